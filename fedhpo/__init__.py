@@ -1,0 +1,44 @@
+"""Tune the hyperparameters of federated learning from one YAML file.
+
+`__all__` is the public interface. Its names load on first use, so that importing is quick.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+_PUBLIC = {
+    "api": ["train", "tune"],
+    "config": ["CN", "global_cfg", "load_config"],
+    "errors": ["ConfigError", "DataError"],
+    "federated.policies.base": ["Policy"],
+    "metrics": ["SUPPORT_METRICS", "register_metric"],
+    "register": [
+        "register_config",
+        "register_criterion",
+        "register_data",
+        "register_model",
+        "register_policy",
+        "register_scheduler",
+        "register_searcher",
+        "register_splitter",
+    ],
+    "search.group": ["TrialGroup"],
+    "search.searcher": ["Searcher"],
+    "search.space": ["Space"],
+    "study.study": ["Study"],
+}
+_HOME = {name: module for module, names in _PUBLIC.items() for name in names}
+
+__all__ = sorted(_HOME)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME:
+        raise AttributeError(f"module 'fedhpo' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"fedhpo.{_HOME[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

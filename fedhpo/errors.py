@@ -1,0 +1,30 @@
+"""The errors that fedhpo raises on purpose. Each names the place, the cause and the way out."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """The user's mistake: the command line prints it without a traceback and exits with 2."""
+
+
+class ConfigError(InputError):
+    """A config, an override or a search space is not valid."""
+
+
+class DataError(InputError):
+    """The data cannot be read, or cannot be used as the config asks."""
+
+
+class FolderError(InputError):
+    """An experiment folder is missing, foreign, damaged, busy or of another experiment."""
+
+
+class RunError(RuntimeError):
+    """A run with valid input could not go on: the command line exits with 1."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that suggests the nearest known name; or nothing."""
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""

@@ -1,0 +1,1 @@
+"""A federated course: its settings, policies, server, evaluation and engines."""

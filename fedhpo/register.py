@@ -1,0 +1,128 @@
+"""The registries through which plugins and built-in parts alike are found by name."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from fedhpo.errors import ConfigError, did_you_mean
+
+
+def same_definition(old: Any, new: Any) -> bool:
+    """Whether `new` is `old` defined once more, as when a notebook cell is run again."""
+    if old is new:
+        return True
+    name = getattr(old, "__qualname__", None)
+    if name is None or name != getattr(new, "__qualname__", None):
+        return False
+    if getattr(old, "__module__", None) != getattr(new, "__module__", None):
+        return False
+    # All lambdas have one name, so for them only the same code counts.
+    return not name.endswith("<lambda>") or old.__code__ == new.__code__
+
+
+class Registry:
+    """Things of one kind, by a name in any letter case.
+
+    Built-in things are given as 'module:attribute' under `fedhpo` and imported on first use, so
+    that listing or checking names never imports torch.
+    """
+
+    def __init__(self, kind: str, built_in: dict[str, str]) -> None:
+        self.kind = kind
+        self._entries: dict[str, tuple[str, Any]] = {
+            name.lower(): (name, place) for name, place in built_in.items()
+        }
+
+    def register(self, name: str, thing: Any = None, *, override: bool = False) -> Any:
+        """Register `thing` under `name`; without a thing, return a decorator that does."""
+        if not isinstance(name, str) or not name:
+            raise ConfigError(f"A {self.kind} is registered under a name, not under {name!r}.")
+        if thing is None:
+            return lambda decorated: self.register(name, decorated, override=override)
+        if not callable(thing):
+            raise ConfigError(f"The {self.kind} '{name}' must be callable, and {thing!r} is not.")
+        taken = self._entries.get(name.lower())
+        if taken and not override and not same_definition(taken[1], thing):
+            raise ConfigError(
+                f"The {self.kind} '{name}' is already registered. "
+                "Choose another name, or pass override=True."
+            )
+        self._entries[name.lower()] = (name, thing)
+        return thing
+
+    def names(self) -> list[str]:
+        """The registered names, oldest first."""
+        return [name for name, _ in self._entries.values()]
+
+    def __contains__(self, name: str) -> bool:
+        return name.lower() in self._entries
+
+    def spelling(self, name: str) -> str:
+        """`name` as it was registered; an unknown name is an error that lists the known ones."""
+        if name not in self:
+            known = ", ".join(sorted(self.names())) or "none"
+            hint = did_you_mean(name, self.names())
+            raise ConfigError(f"unknown {self.kind} '{name}'.{hint} Known: {known}.")
+        return self._entries[name.lower()][0]
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        _, thing = self._entries[self.spelling(name).lower()]
+        if isinstance(thing, str):
+            module, attribute = thing.split(":")
+            return getattr(importlib.import_module(f"fedhpo.{module}"), attribute)
+        return thing
+
+
+CONFIGS = Registry(
+    "config section",
+    {},
+)
+DATA = Registry(
+    "data type",
+    {},
+)
+SPLITTERS = Registry(
+    "splitter",
+    {},
+)
+MODELS = Registry(
+    "model",
+    {
+        "lr": "models.dense:linear",
+        "mlp": "models.dense:mlp",
+    },
+)
+CRITERIA = Registry(
+    "criterion",
+    {
+        "CrossEntropyLoss": "models.criteria:cross_entropy",
+        "MSELoss": "models.criteria:squared_error",
+        "L1Loss": "models.criteria:absolute_error",
+        "BCEWithLogitsLoss": "models.criteria:binary_cross_entropy",
+    },
+)
+SEARCHERS = Registry(
+    "searcher",
+    {
+        "random": "search.sampling:RandomSearcher",
+        "sobol": "search.sampling:SobolSearcher",
+    },
+)
+SCHEDULERS = Registry(
+    "scheduler",
+    {
+        "rs": "schedulers.random_search:random_search",
+        "grid": "schedulers.grid:grid",
+        "sha": "schedulers.sha:sha",
+    },
+)
+POLICIES = Registry("policy", {})
+
+register_config = CONFIGS.register
+register_data = DATA.register
+register_splitter = SPLITTERS.register
+register_model = MODELS.register
+register_criterion = CRITERIA.register
+register_searcher = SEARCHERS.register
+register_scheduler = SCHEDULERS.register
+register_policy = POLICIES.register

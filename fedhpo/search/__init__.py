@@ -1,0 +1,1 @@
+"""Search spaces, searchers, trial groups and the work that a study hands out."""

@@ -1,0 +1,81 @@
+"""What a study asks of whatever trains its trials, and what it gets back."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+Params = dict[str, Any]  # dotted keys
+Status = Literal["ok", "stopped", "diverged", "failed"]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The params under which a trial trains in the rounds after `after_round`.
+
+    A trial that was started from a parent has its ancestors' stages before its own.
+    """
+
+    after_round: int
+    group: int
+    params: Params
+    clients: tuple[str, ...] | None = None  # only these train and are scored
+
+
+@dataclass(frozen=True)
+class Job:
+    """One trial's share of an advance."""
+
+    trial_id: str
+    repeat: int
+    stages: tuple[Stage, ...]
+    round: int = 0  # rounds already trained
+    checkpoint: Path | None = None  # the state at `round`; None at round 0
+    logdir: Path | None = None  # where the new checkpoint goes; None saves nothing
+
+
+@dataclass
+class Outcome:
+    """What became of a job. Everything in it is plain JSON data."""
+
+    round: int  # the round reached: short of the target if it ended early or time ran out
+    status: Status = "ok"  # 'stopped' is a sound early end; only an 'ok' trial goes on
+    results: list[dict[str, Any]] = field(default_factory=list)  # with 'training_iteration'
+    client_scores: dict[str, float] = field(default_factory=dict)  # of the last result
+    client_table: dict[str, list[Any]] = field(default_factory=dict)  # 'client', 'val_acc', ...
+    decisions: list[dict[str, Any]] = field(default_factory=list)  # a learning policy's, by round
+    checkpoints: dict[int, str] = field(default_factory=dict)  # round -> folder name in logdir
+    client_updates: int = 0
+    local_steps: int = 0
+    error: str | None = None  # the traceback of a failed trial
+
+
+class Runner(Protocol):
+    """Trains cohorts. It keeps no trial's state between calls: that is in the checkpoints."""
+
+    def check(self, stages: tuple[Stage, ...]) -> None:
+        """Raise an `InputError` if a trial with these stages cannot be trained."""
+
+    def cohort(self, job: Job) -> tuple[Hashable, int]:
+        """A key, equal for jobs that can advance together, and the most that should."""
+
+    def client_updates(self, stages: tuple[Stage, ...], start: int, stop: int) -> int:
+        """How many client updates the rounds after `start`, up to `stop`, take."""
+
+    def advance(
+        self,
+        jobs: Sequence[Job],
+        to_round: int,
+        seconds: float = float("inf"),
+        on_rounds: Callable[[int], None] | None = None,
+    ) -> list[Outcome]:
+        """Train one cohort up to `to_round`, evaluate there and checkpoint.
+
+        Once `seconds` have passed it checkpoints at the end of a round and returns, without an
+        evaluation of its own, so that going on gives the same bits as never having paused.
+        `on_rounds` is told how many more trial rounds are done. A trial that raises is 'failed'
+        and leaves the others as they would have been.
+        """
+
+    def usable(self, checkpoint: Path) -> bool:
+        """Whether a checkpoint is there and whole."""

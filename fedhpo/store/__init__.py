@@ -1,0 +1,1 @@
+"""The experiment folder: journal, checkpoints, lock and format version."""

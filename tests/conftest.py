@@ -1,0 +1,45 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# The tensors in tests are small, and tests run side by side.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def fixtures():
+    """The folder of real data sets, oracles and FederatedScope's files."""
+    folder = os.environ.get("FEDHPO_FIXTURES")
+    if not folder:
+        pytest.skip("FEDHPO_FIXTURES does not name a folder with data/, oracles/ and compat/")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    """Relative output paths never land in the checkout."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def clean_registries():
+    """What a test registers is gone after it."""
+    from fedhpo import register
+
+    registries = [r for r in vars(register).values() if isinstance(r, register.Registry)]
+    before = [dict(registry._entries) for registry in registries]
+    yield
+    for registry, entries in zip(registries, before, strict=True):
+        registry._entries = entries
