@@ -37,9 +37,13 @@ def in_scratch_folder(tmp_path, monkeypatch):
 def clean_registries():
     """What a test registers is gone after it."""
     from fedhpo import register
+    from fedhpo.metrics import SUPPORT_METRICS
 
     registries = [r for r in vars(register).values() if isinstance(r, register.Registry)]
     before = [dict(registry._entries) for registry in registries]
+    metrics = dict(SUPPORT_METRICS)
     yield
+    SUPPORT_METRICS.clear()
+    SUPPORT_METRICS.update(metrics)
     for registry, entries in zip(registries, before, strict=True):
         registry._entries = entries

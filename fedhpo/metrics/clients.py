@@ -1,0 +1,63 @@
+"""The value of each metric for each trial and client."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from fedhpo.errors import ConfigError
+from fedhpo.metrics.built_in import BuiltIn
+from fedhpo.metrics.predictions import Predictions
+from fedhpo.metrics.registry import lookup_metric
+
+
+def client_metrics(
+    names: Iterable[str],
+    outputs: np.ndarray,  # [trials, rows, outputs], as the model gives them, in any memory layout
+    losses: np.ndarray,  # [trials, rows]
+    y: np.ndarray,  # int64 classes [rows], or float32 targets [rows, outputs]
+    offsets: np.ndarray,  # [clients + 1], from 0 to rows
+) -> dict[str, np.ndarray]:
+    """Each metric as float64 [trials, clients], with NaN where it is undefined for a client.
+
+    A trial with any non-finite output has NaN for all clients, in every metric but `total`.
+    """
+    shape = (len(outputs), len(offsets) - 1)
+    if len(y) == 0:
+        return {name: np.full(shape, 0.0 if name == "total" else np.nan) for name in names}
+    finite = np.isfinite(outputs).all(axis=(1, 2))  # [trials]
+    predictions = Predictions(outputs, losses, y, offsets)
+    values = {}
+    with np.errstate(all="ignore"):
+        for name in names:
+            fn, _ = lookup_metric(name)
+            if isinstance(fn, BuiltIn):
+                values[name] = fn.batched(predictions)
+            else:
+                values[name] = _one_by_one(name, fn, predictions, np.flatnonzero(finite))
+            if name != "total":
+                values[name][~finite] = np.nan
+    return values
+
+
+def _one_by_one(
+    name: str, fn: Callable[..., float], p: Predictions, trials: np.ndarray
+) -> np.ndarray:
+    if p.classification:
+        y, predicted, prob = p.y, p.labels.astype(np.int64), np.exp(p.log_probabilities)
+    else:
+        y, predicted = (p.y[:, 0], p.outputs[..., 0]) if p.y.shape[1] == 1 else (p.y, p.outputs)
+        prob = predicted
+    values = np.full((len(p.outputs), len(p.sizes)), np.nan)
+    for client in np.flatnonzero(p.sizes):
+        rows = slice(p.offsets[client], p.offsets[client + 1])
+        for trial in trials:
+            # Copies, so that a function which works in place cannot change the data.
+            value = fn(y[rows].copy(), predicted[trial, rows].copy(), prob[trial, rows].copy())
+            try:
+                values[trial, client] = float(value)
+            except (TypeError, ValueError):
+                raise ConfigError(
+                    f"The metric '{name}' returned {value!r}. "
+                    "Return one number, or NaN where the metric is undefined."
+                ) from None
+    return values
