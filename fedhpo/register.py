@@ -79,11 +79,25 @@ CONFIGS = Registry(
 )
 DATA = Registry(
     "data type",
-    {},
+    {
+        "digits": "data.bundled:digits",
+        "breast_cancer": "data.bundled:breast_cancer",
+        "wine": "data.bundled:wine",
+        "diabetes": "data.bundled:diabetes",
+        "toy": "data.generated:toy",
+        "synthetic": "data.generated:synthetic",
+        "csv": "data.table:table",
+        "table": "data.table:table",
+        "npz": "data.npz:npz",
+    },
 )
 SPLITTERS = Registry(
     "splitter",
-    {},
+    {
+        "iid": "data.splitters:iid",
+        "lda": "data.splitters:lda",
+        "shard": "data.splitters:shard",
+    },
 )
 MODELS = Registry(
     "model",

@@ -1,6 +1,9 @@
 """The data of a federation, held once: flat arrays with offsets for the clients."""
 
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -34,3 +37,38 @@ class FederatedData:
     def outputs(self) -> int:
         """The number of classes, or of regression targets."""
         return len(self.classes) if self.classes else self.splits["train"].y.shape[1]
+
+    def fingerprint(self) -> str:
+        """A hash of the rows, the clients' names and the classes."""
+        return self._fingerprint
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        digest = hashlib.sha256(repr((self.names, self.classes)).encode())
+        for split in (self.splits[name] for name in SPLITS):
+            for array in (split.x, split.y, split.offsets):
+                digest.update(f"{array.dtype.str}{array.shape}".encode())
+                digest.update(np.ascontiguousarray(array).reshape(-1).data)
+        return digest.hexdigest()[:32]
+
+    def describe(self) -> list[str]:
+        """What was understood, in lines for the user."""
+        rows = {name: len(self.splits[name].y) for name in SPLITS}
+        sizes = np.diff(np.sum([split.offsets for split in self.splits.values()], axis=0))
+        by_split = ", ".join(f"{count:,} {name}" for name, count in rows.items())
+        return [
+            f"clients: {len(self.names):,} ({listing(self.names)})",
+            f"rows: {sum(rows.values()):,} ({by_split}); "
+            f"{sizes.min():,} to {sizes.max():,} for a client",
+            f"input shape: {' x '.join(map(str, self.input_shape))}",
+            f"classes: {len(self.classes):,} ({listing(self.classes)})"
+            if self.classes
+            else f"regression targets: {self.outputs}",
+            *self.understood,
+        ]
+
+
+def listing(names: Sequence[str], most: int = 12) -> str:
+    """Names for a message, cut short if they are many."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,93 @@
+"""Typed columns become model inputs, by statistics of the training rows alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedhpo.data.dataset import FederatedData, listing
+from fedhpo.data.partition import Partition
+from fedhpo.errors import DataError
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """A column of numbers, or of text if it has `categories`."""
+
+    name: str
+    values: np.ndarray  # [rows]: numbers, NaN if missing; or indices of categories, -1 if missing
+    categories: tuple[str, ...] | None = None
+
+    @property
+    def missing(self) -> np.ndarray:
+        return np.isnan(self.values) if self.categories is None else self.values < 0
+
+
+class _Numbers:
+    width = 1
+
+    def __init__(self, column: Column, train: np.ndarray, standardize: bool) -> None:
+        self.column = column
+        known = column.values[train[~column.missing[train]]].astype(np.float64)
+        self.mean = known.mean() if len(known) else 0.0
+        self.shift, self.scale = (self.mean if standardize else 0.0), 1.0
+        if standardize and len(known) and known.min() < known.max():
+            self.scale = np.sqrt(np.square(known - self.mean).sum() / len(train))
+
+    def write(self, rows: np.ndarray, out: np.ndarray) -> None:
+        values = self.column.values[rows].astype(np.float64)
+        out[:, 0] = (np.where(np.isnan(values), self.mean, values) - self.shift) / self.scale
+
+
+class _OneHot:
+    def __init__(self, column: Column, train: np.ndarray) -> None:
+        self.column = column
+        codes = column.values[train]
+        counts = np.bincount(codes[codes >= 0], minlength=len(column.categories or ()))
+        self.width = int((counts > 0).sum())
+        # A category that training never saw has no place; the last entry is for missing cells.
+        places = np.where(counts > 0, (counts > 0).cumsum() - 1, -1)
+        self.places = np.append(places, places[counts.argmax()])
+
+    def write(self, rows: np.ndarray, out: np.ndarray) -> None:
+        out[:] = self.places[self.column.values[rows], None] == np.arange(self.width)
+
+
+def encode(
+    columns: Sequence[Column], dealt: Partition, standardize: bool, understood: Sequence[str] = ()
+) -> FederatedData:
+    """Standardise numbers and one-hot encode text; missing cells get the mean or the commonest."""
+    train = dealt.rows["train"]
+    encoders: list[_Numbers | _OneHot] = [
+        _Numbers(column, train, standardize)
+        if column.categories is None
+        else _OneHot(column, train)
+        for column in columns
+    ]
+    edges = np.cumsum([0, *(encoder.width for encoder in encoders)])
+
+    def inputs(rows: np.ndarray) -> np.ndarray:
+        x = np.empty((len(rows), edges[-1]), np.float32)
+        for encoder, start, stop in zip(encoders, edges[:-1], edges[1:], strict=True):
+            with np.errstate(over="ignore"):
+                encoder.write(rows, x[:, start:stop])
+            if not np.isfinite(x[:, start:stop]).all():
+                raise DataError(
+                    f"The column '{encoder.column.name}' has numbers too far apart for 32 bits. "
+                    "Rescale it, or list it in data.drop_columns."
+                )
+        return x
+
+    kinds = {
+        f"number columns{', standardised' if standardize else ''}": [
+            e.column.name for e in encoders if isinstance(e, _Numbers)
+        ],
+        "text columns, one-hot": [
+            f"{e.column.name} ({e.width})" for e in encoders if isinstance(e, _OneHot)
+        ],
+        "missing cells, imputed": [
+            f"{column.name} ({count:,})" for column in columns if (count := column.missing.sum())
+        ],
+    }
+    lines = [f"{kind}: {listing(names, 30)}" for kind, names in kinds.items() if names]
+    return dealt.fill(inputs, [*understood, *lines])

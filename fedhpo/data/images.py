@@ -1,0 +1,51 @@
+"""Images as the models take them, and `data.transform`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fedhpo.errors import ConfigError
+
+_CHANNELS = (1, 3, 4)
+_EXAMPLE = "[[ToTensor], [Normalize, {mean: [0.5], std: [0.5]}]]"
+
+
+def from_pixels(pixels: np.ndarray) -> np.ndarray:
+    """uint8 images, with channels first, last or absent, as [rows, channels, height, width]."""
+    if pixels.ndim == 3:
+        pixels = pixels[:, None]
+    elif pixels.shape[3] in _CHANNELS and pixels.shape[1] not in _CHANNELS:
+        pixels = pixels.transpose(0, 3, 1, 2)
+    images = pixels.astype(np.float32, order="C")
+    images /= 255
+    return images
+
+
+def transform(images: np.ndarray, steps: Sequence[Any]) -> None:
+    """Apply the steps in place to float32 [rows, channels, height, width]."""
+    for step in steps:
+        name, *args = step if isinstance(step, list | tuple) and step else [step]
+        if name == "Normalize":
+            mean, std = _mean_and_std(args, images.shape[1])
+            images -= mean
+            images /= std
+        elif name != "ToTensor":
+            raise ConfigError(
+                f"data.transform: {name!r} is not supported. The steps are those of {_EXAMPLE}."
+            )
+
+
+def _mean_and_std(args: list[Any], channels: int) -> list[np.ndarray]:
+    given = args[0] if len(args) == 1 and isinstance(args[0], Mapping) else {}
+    try:
+        both = [np.array(given[key], np.float32).reshape(-1, 1, 1) for key in ("mean", "std")]
+    except (KeyError, TypeError, ValueError):
+        both = []
+    fits = all(len(values) in (1, channels) and np.isfinite(values).all() for values in both)
+    if len(given) != 2 or not both or not fits or (both[1] <= 0).any():
+        raise ConfigError(
+            "data.transform: Normalize takes a mean and a positive std, one for all channels or "
+            f"for each of the {channels}, as in {_EXAMPLE}."
+        )
+    return both

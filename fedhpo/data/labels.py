@@ -1,0 +1,104 @@
+"""Whether labels are classes or regression targets, and their encoding as either."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedhpo.data.arrays import Place, finite_floats
+from fedhpo.data.names import sorted_codes
+from fedhpo.data.settings import DataSettings
+from fedhpo.errors import DataError
+
+MOST_GUESSED_CLASSES = 20
+_LARGEST_SPARSE_INDEX = 255
+_OVERRULE = "set criterion.type to {} if that is wrong"
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """Every row's label."""
+
+    y: np.ndarray  # classes: int64 [rows]; else float32 [rows, outputs]
+    classes: tuple[str, ...] | None
+    understood: str
+
+
+def array_labels(values: np.ndarray, source: str, place: Place, settings: DataSettings) -> Labels:
+    """Labels from an array, whose type says what they are unless the config does."""
+    integers = values.dtype.kind in "iub"
+
+    def guess(distinct: np.ndarray) -> tuple[bool, str]:
+        return integers, f"they are stored as {'integers' if integers else 'floats'}"
+
+    labels = _encode(values, source, place, settings, guess)
+    if labels.classes is None or values.dtype.kind not in "iuf":
+        return labels
+    # The user's model and metrics may rely on the indices, so those of absent classes are kept.
+    top = int(values.max())
+    plausible = max(_LARGEST_SPARSE_INDEX, 10 * len(labels.classes), settings.out_channels - 1)
+    binary = settings.criterion.lower() == "bcewithlogitsloss"
+    if values.min() < 0 or top > (1 if binary else plausible):
+        return labels
+    classes = tuple(map(str, range(max(top + 1, 2))))
+    return Labels(values.reshape(-1).astype(np.int64), classes, labels.understood)
+
+
+def column_labels(values: np.ndarray, source: str, place: Place, settings: DataSettings) -> Labels:
+    """Labels from a table's column, where whole numbers may be either."""
+
+    def guess(distinct: np.ndarray) -> tuple[bool, str]:
+        few = len(distinct) <= max(2, min(MOST_GUESSED_CLASSES, len(values) // 2))
+        hint = _OVERRULE.format("MSELoss" if few else "CrossEntropyLoss")
+        return few, f"a guess from {len(distinct):,} distinct whole numbers; {hint}"
+
+    labels = _encode(values, source, place, settings, guess)
+    if labels.classes and len(labels.classes) == 1:
+        raise DataError(
+            f"{source}: every row has the label '{labels.classes[0]}', so there is nothing to "
+            "learn. Check data.label_column."
+        )
+    return labels
+
+
+def _encode(
+    values: np.ndarray,
+    source: str,
+    place: Place,
+    settings: DataSettings,
+    guess: Callable[[np.ndarray], tuple[bool, str]],
+) -> Labels:
+    if values.ndim > 2 or values.dtype.kind not in "iubfUS" or values.size == 0:
+        raise DataError(
+            f"{source}: the labels are {values.dtype} of shape {values.shape}. "
+            "Give each row one class, or a vector of regression targets."
+        )
+    values = values.reshape(len(values), -1)  # [rows, outputs]
+    wanted, why = settings.wants_classes()
+    if values.dtype.kind in "US":
+        if values.shape[1] > 1 or (wanted is False and why.startswith("criterion")):
+            problem = "several to a row" if values.shape[1] > 1 else f"{why} needs numbers"
+            raise DataError(f"{source}: the labels are text, but {problem}. Give a row one class.")
+        classes, y = sorted_codes(values[:, 0], place, "label")
+        return Labels(y, classes, "labels: classes (they are text)")
+
+    targets = finite_floats(values, place, "label")
+    fractional = np.flatnonzero((values % 1 != 0).any(1))
+    if values.shape[1] > 1 or len(fractional):
+        if settings.criterion.lower() == "crossentropyloss":
+            row = int(fractional[0]) if len(fractional) else 0
+            raise DataError(
+                f"{place(row)}: the label {values[row].squeeze()} is not one whole number, which "
+                f"{why} needs. Give class indices, or use MSELoss."
+            )
+        why = "a row has several" if values.shape[1] > 1 else "they are not all whole numbers"
+        return Labels(targets, None, f"labels: regression targets ({why})")
+    distinct, y = np.unique(values[:, 0], return_inverse=True)
+    if wanted is None:
+        wanted, why = guess(distinct)
+    else:
+        why = f"as {why} asks"
+    if not wanted:
+        return Labels(targets, None, f"labels: regression targets ({why})")
+    classes = tuple(str(int(value)) for value in distinct)
+    return Labels(y.astype(np.int64), classes, f"labels: classes ({why})")

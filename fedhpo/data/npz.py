@@ -1,0 +1,78 @@
+"""A NumPy archive with the arrays `x` and `y`, and optionally `client` and `split`."""
+
+import logging
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedhpo.data import images
+from fedhpo.data.arrays import model_inputs
+from fedhpo.data.dataset import FederatedData, listing
+from fedhpo.data.labels import array_labels
+from fedhpo.data.names import sorted_codes, split_codes
+from fedhpo.data.partition import partition
+from fedhpo.data.settings import PARTITION_KEYS, DataSettings
+from fedhpo.errors import DataError
+
+logger = logging.getLogger("fedhpo")
+
+_ARRAYS = ("x", "y", "client", "split")
+
+
+def npz(cfg: Any) -> FederatedData:
+    """The data of `data.type: npz`."""
+    settings = DataSettings.read(cfg)
+    settings.reads_only("file_path", "transform", *PARTITION_KEYS)
+    path = settings.file()
+    arrays = _read(path)
+
+    def place(row: int) -> str:
+        return f"{path}, row {row}"
+
+    x = arrays.pop("x")
+    understood = []
+    if x.dtype == np.uint8 and x.ndim in (3, 4):
+        x = images.from_pixels(x)
+        understood.append("inputs: images, scaled from 0..255 to 0..1")
+    x = model_inputs(x, str(path), place, tokens=settings.model == "lstm")
+    if x.ndim == 4 and x.dtype == np.float32:
+        images.transform(x, settings.transform)
+    else:
+        settings.without_effect(["transform"], f"inputs of shape {x.shape[1:]} are not images")
+    labels = array_labels(arrays["y"], str(path), place, settings)
+    clients = sorted_codes(arrays["client"], place, "client") if "client" in arrays else None
+    splits = split_codes(arrays["split"], place) if "split" in arrays else None
+    return partition(labels, clients, splits, settings).fill(x.__getitem__, understood)
+
+
+def _read(path: Path) -> dict[str, np.ndarray]:
+    if not zipfile.is_zipfile(path):
+        raise DataError(f"{path} is not an npz archive. Write it with numpy.savez(path, x=x, y=y).")
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            found = list(archive.files)
+            arrays = {name: np.asarray(archive[name]) for name in _ARRAYS if name in found}
+    except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(
+            f"{path} cannot be read: {error}. Save it again with numpy.savez, with arrays of "
+            "numbers or of text (array.astype(str)), not of objects."
+        ) from None
+    if "x" not in arrays or "y" not in arrays:
+        raise DataError(
+            f"{path} has the arrays {listing(found) or '(none)'}. "
+            "It needs 'x' and 'y', and may have 'client' and 'split'."
+        )
+    if others := [name for name in found if name not in arrays]:
+        logger.info("%s: the arrays %s are not used.", path, listing(others))
+    rows = arrays["x"].shape[:1]
+    for name, array in arrays.items():
+        shape = array.shape[:1] if name in ("x", "y") else array.shape
+        if shape != rows or array.ndim == 0 or len(array) == 0:
+            raise DataError(
+                f"{path}: '{name}' has the shape {array.shape} and 'x' has {arrays['x'].shape}. "
+                "There must be rows, and one entry for each in every array."
+            )
+    return arrays

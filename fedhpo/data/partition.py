@@ -1,0 +1,175 @@
+"""Which client and which split each row goes to."""
+
+import logging
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedhpo.data.dataset import SPLITS, FederatedData, Split
+from fedhpo.data.labels import Labels
+from fedhpo.data.names import generated_names
+from fedhpo.data.settings import DEFAULT_CLIENTS, DataSettings
+from fedhpo.errors import DataError
+from fedhpo.register import SPLITTERS
+
+logger = logging.getLogger("fedhpo")
+
+TRAIN, VAL, TEST = range(3)
+Clients = tuple[tuple[str, ...], np.ndarray]  # names, and each row's index among them (-1: none)
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """For each split, the indices of its rows, client after client in their original order."""
+
+    names: tuple[str, ...]
+    labels: Labels
+    rows: dict[str, np.ndarray]
+    offsets: dict[str, np.ndarray]
+    understood: tuple[str, ...]
+
+    def fill(
+        self, inputs: Callable[[np.ndarray], np.ndarray], understood: Iterable[str] = ()
+    ) -> FederatedData:
+        """The data, given a function from row indices to those rows' inputs."""
+        splits = {
+            name: Split(inputs(rows), self.labels.y[rows], self.offsets[name])
+            for name, rows in self.rows.items()
+        }
+        lines = (self.labels.understood, *self.understood, *understood)
+        return FederatedData(self.names, splits, self.labels.classes, lines)
+
+
+def partition(
+    labels: Labels, clients: Clients | None, splits: np.ndarray | None, settings: DataSettings
+) -> Partition:
+    """Deal out the rows, keeping the `clients` and `splits` (indices in `SPLITS`) that they have."""
+    understood = []
+    if clients is None:
+        settings.without_effect(["subsample"], "the data has no clients of its own")
+        splitter = SPLITTERS.spelling(settings.splitter or "iid")
+        names, owners = _run_splitter(splitter, labels.y, settings)
+        understood.append(f"rows were dealt to the clients by the splitter {splitter}")
+    else:
+        settings.without_effect(["splitter", "splitter_args"], "the data has its own clients")
+        names, owners = _choose_clients(*clients, settings)
+
+    rows = np.flatnonzero(owners >= 0)
+    owners = owners[rows]
+    train, val, test = settings.splits
+    if splits is None:
+        splits = _draw_splits(rows, owners, labels, (train, val, test), settings)
+        if val > 0 and not (splits == VAL).any():
+            raise DataError(
+                f"{len(rows):,} rows for {len(names):,} clients leave no client a row to validate "
+                "on. Use fewer clients (federate.client_num), or check data.client_column."
+            )
+    else:
+        splits = splits[rows]
+        training = splits == TRAIN
+        if not training.any():
+            raise DataError(f"None of the {len(rows):,} rows is for training. Mark some as train.")
+        if (splits == VAL).any():
+            settings.without_effect(["splits"], "the data has its own splits")
+        elif val > 0:
+            shares = (train, val, 0.0)
+            splits[training] = _draw_splits(
+                rows[training], owners[training], labels, shares, settings
+            )
+            understood.append(f"val rows are {val / (train + val):.0%} of the data's train rows")
+
+    by_client = np.argsort(owners, kind="stable")
+    chosen = {name: by_client[splits[by_client] == code] for code, name in enumerate(SPLITS)}
+    offsets = {
+        name: np.searchsorted(owners[some], np.arange(len(names) + 1)).astype(np.int64)
+        for name, some in chosen.items()
+    }
+    indices = {name: rows[some] for name, some in chosen.items()}
+    return Partition(names, labels, indices, offsets, tuple(understood))
+
+
+def _run_splitter(name: str, y: np.ndarray, settings: DataSettings) -> Clients:
+    count = settings.client_num or DEFAULT_CLIENTS
+    if count > len(y):
+        raise DataError(
+            f"{len(y):,} rows cannot be dealt to {count:,} clients. Lower federate.client_num."
+        )
+    labels = (y[:, 0] if y.shape[1:] == (1,) else y).copy()
+    parts = settings.call_with_args(
+        SPLITTERS[name], f"The splitter '{name}'", labels, count, settings.rng("clients")
+    )
+    parts = [np.asarray(part) for part in parts] if isinstance(parts, Iterable) else []
+    filled = [part for part in parts if part.size]
+    problem = ""
+    if len(parts) != count or not filled:
+        problem = f"{len(parts)} parts, {len(filled)} of them with rows"
+    elif any(part.ndim != 1 or part.dtype.kind not in "iu" for part in filled):
+        problem = "a part that is not a list of integers"
+    elif (rows := np.concatenate(filled, dtype=np.int64)).min() < 0 or rows.max() >= len(y):
+        problem = f"rows from {rows.min()} to {rows.max()}"
+    elif (uses := np.bincount(rows)).max() > 1:
+        problem = f"row {uses.argmax()} more than once"
+    if problem:
+        raise DataError(
+            f"The splitter '{name}' returned {problem}. It must return {count} disjoint arrays "
+            f"of row indices from 0 to {len(y) - 1}."
+        )
+    if len(rows) < len(y):
+        logger.info("The splitter '%s' left out %d of %d rows.", name, len(y) - len(rows), len(y))
+    owners = np.full(len(y), -1)
+    owners[rows] = np.repeat(np.arange(count), [part.size for part in parts])
+    return generated_names(count), owners
+
+
+def _choose_clients(names: tuple[str, ...], owners: np.ndarray, settings: DataSettings) -> Clients:
+    kept = np.arange(len(names))
+    if settings.subsample < 1:
+        # Rounded first, as 0.07 * 100 is just above 7 in floating point.
+        count = max(1, math.ceil(round(settings.subsample * len(names), 9)))
+        kept = np.sort(settings.rng("subsample").permutation(kept)[:count])
+    wanted = settings.client_num or len(kept)
+    if wanted > len(kept):
+        after = " after data.subsample" if len(kept) < len(names) else ""
+        raise DataError(
+            f"federate.client_num is {wanted}, but the data has {len(kept)} clients{after}. "
+            "Lower it, or set it to 0 for all of them."
+        )
+    if wanted < len(kept):
+        logger.info("federate.client_num keeps the first %d of %d clients.", wanted, len(kept))
+        kept = kept[:wanted]
+    renumbered = np.full(len(names), -1)
+    renumbered[kept] = np.arange(len(kept))
+    return tuple(names[client] for client in kept.tolist()), renumbered[owners]
+
+
+def _draw_splits(
+    rows: np.ndarray,
+    owners: np.ndarray,
+    labels: Labels,
+    shares: tuple[float, float, float],
+    settings: DataSettings,
+) -> np.ndarray:
+    """Split each client's rows at random, with the same mix of classes in each part."""
+    rng = settings.rng("splits")
+    strata = owners * len(labels.classes) + labels.y[rows] if labels.classes else owners
+    order = rng.permutation(len(rows))
+    order = order[np.argsort(strata[order], kind="stable")]
+    starts = np.flatnonzero(np.diff(strata[order], prepend=-1))
+    counts = np.diff(starts, append=len(rows))
+    # Each stratum is spread evenly over [0, 1), so any stretch of a client's rows has its share.
+    steps = np.arange(len(rows)) + np.repeat(rng.random(len(starts)) - starts, counts)
+    order = order[np.lexsort((steps / np.repeat(counts, counts), owners[order]))]
+
+    sizes = np.bincount(owners)  # [clients]
+    parts = np.zeros((len(sizes), len(SPLITS)), np.int64)
+    # Of a small client's rows the first trains, the second validates and the third tests.
+    for split in (VAL, TEST):
+        if shares[split] > 0:
+            wanted = np.maximum(np.rint(sizes * shares[split] / sum(shares)), 1)
+            parts[:, split] = np.minimum(wanted, np.maximum(sizes - 1 - parts.sum(1), 0))
+    parts[:, TRAIN] = sizes - parts.sum(1)
+    splits = np.empty(len(rows), np.int8)
+    splits[order] = np.repeat(np.tile(np.arange(len(SPLITS)), len(sizes)), parts.ravel())
+    return splits

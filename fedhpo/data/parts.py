@@ -1,0 +1,132 @@
+"""Data in the form that `register_data` takes: {client: {split: part}}."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedhpo.data.arrays import model_inputs
+from fedhpo.data.dataset import SPLITS, FederatedData
+from fedhpo.data.labels import array_labels
+from fedhpo.data.names import SPLIT_NAMES, is_number
+from fedhpo.data.partition import partition
+from fedhpo.data.settings import DataSettings
+from fedhpo.errors import DataError
+
+_FORM = "{client: {'train': (x, y), 'val': (x, y), 'test': (x, y)}}"
+_PART = "A part is (x, y), {'x': x, 'y': y} or a torch Dataset of such rows."
+
+
+def from_parts(data: Any, source: str, settings: DataSettings) -> FederatedData:
+    """Join all parts; the clients keep their names and, unless those are numbers, their order."""
+    settings.reads_only("splits", why=f"fedhpo does not apply it to {source}")
+    settings = replace(settings, splitter="", splitter_args={}, subsample=1.0)
+    clients = _clients(data, source)
+    xs: list[np.ndarray] = []
+    ys: list[np.ndarray] = []
+    places, owners, splits = [], [], []
+    for client, (name, parts) in enumerate(clients.items()):
+        for split, part in parts.items():
+            where = f"{source}, client '{name}', {split}"
+            x, y = _read_part(part, where)
+            if len(x) == 0:
+                continue
+            y = y[:, 0] if y.shape[1:] == (1,) else y
+            if xs and (x.shape[1:], y.shape[1:]) != (xs[0].shape[1:], ys[0].shape[1:]):
+                raise DataError(
+                    f"{where}: a row's x and y have the shapes {x.shape[1:]} and {y.shape[1:]}, "
+                    f"but {xs[0].shape[1:]} and {ys[0].shape[1:]} in {places[0]}. Make them equal."
+                )
+            xs.append(x)
+            ys.append(y)
+            places.append(where)
+            owners.append(client)
+            splits.append(SPLIT_NAMES[split])
+    if not xs:
+        raise DataError(f"{source} has no rows. Give {_FORM}.")
+    sizes = [len(x) for x in xs]
+    starts = np.cumsum([0, *sizes])
+
+    def place(row: int) -> str:
+        part = int(np.searchsorted(starts, row, "right")) - 1
+        return f"{places[part]}, row {row - starts[part]}"
+
+    x = model_inputs(np.concatenate(xs), source, place, tokens=True)
+    labels = array_labels(np.concatenate(ys), source, place, settings)
+    own_clients = (tuple(clients), np.repeat(owners, sizes))
+    return partition(labels, own_clients, np.repeat(splits, sizes), settings).fill(x.__getitem__)
+
+
+def _clients(data: Any, source: str) -> dict[str, Mapping[str, Any]]:
+    if not isinstance(data, Mapping):
+        raise DataError(f"{source} is a {type(data).__name__}. Give {_FORM}.")
+    clients = {}
+    for key, parts in data.items():
+        name = str(key)
+        if name in clients:
+            raise DataError(f"{source} has two clients named '{name}'. Rename one.")
+        if not isinstance(parts, Mapping):
+            raise DataError(f"{source}, client '{name}' is a {type(parts).__name__}. Give {_FORM}.")
+        for split in parts:
+            if split not in SPLIT_NAMES:
+                raise DataError(
+                    f"{source}, client '{name}': {split!r} is not a split. "
+                    f"Use {', '.join(SPLITS)}, as in {_FORM}."
+                )
+        clients[name] = {split: part for split, part in parts.items() if part is not None}
+    if all(map(is_number, clients)):
+        return {name: clients[name] for name in sorted(clients, key=float)}
+    return clients
+
+
+def _read_part(part: Any, where: str) -> tuple[np.ndarray, np.ndarray]:
+    if hasattr(part, "dataset") and hasattr(part, "batch_sampler"):
+        raise DataError(f"{where} is a DataLoader. Give its .dataset; fedhpo makes the batches.")
+    # A subclass of TensorDataset may transform its rows, so only the class itself is read whole.
+    if type(part).__name__ == "TensorDataset" and hasattr(part, "tensors"):
+        part = part.tensors
+    if isinstance(part, Mapping | tuple | list | np.ndarray | str):
+        x, y = _pair(part, where)
+    else:
+        rows = [_pair(row, f"{where}, row {index}") for index, row in enumerate(_rows(part, where))]
+        x, y = (_array([row[side] for row in rows], where) for side in (0, 1))
+    if x.ndim == 0 or y.ndim == 0 or len(x) != len(y):
+        raise DataError(
+            f"{where}: x has the shape {x.shape} and y has {y.shape}. Give one label for each row."
+        )
+    return x, y
+
+
+def _rows(dataset: Any, where: str) -> Any:
+    # An IterableDataset inherits a __getitem__ that only raises, so iteration comes first.
+    if hasattr(dataset, "__iter__"):
+        return dataset
+    if hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__"):
+        return (dataset[index] for index in range(len(dataset)))
+    raise DataError(f"{where} is a {type(dataset).__name__}. {_PART}")
+
+
+def _pair(pair: Any, where: str) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(pair, Mapping) and "x" in pair and "y" in pair:
+        pair = pair["x"], pair["y"]
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise DataError(f"{where} is a {type(pair).__name__} without just an x and a y. {_PART}")
+    return _array(pair[0], where), _array(pair[1], where)
+
+
+def _array(values: Any, where: str) -> np.ndarray:
+    if hasattr(values, "detach"):
+        tensor = values.detach().cpu()
+        return (tensor.float() if tensor.is_floating_point() else tensor).numpy()
+    if hasattr(values, "toarray"):
+        return values.toarray()
+    try:
+        array = np.asarray(values)
+        if array.dtype == object:
+            # pandas holds text, and columns of mixed types, as objects.
+            cells = [np.nan if cell is None else cell for cell in array.ravel().tolist()]
+            array = np.array(cells).reshape(array.shape)
+    except ValueError:
+        raise DataError(f"{where}: the rows differ in shape. Pad or cut them to one.") from None
+    return array

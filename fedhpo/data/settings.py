@@ -1,0 +1,161 @@
+"""What the config says about the data."""
+
+import inspect
+import logging
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedhpo.errors import ConfigError, DataError, did_you_mean
+from fedhpo.metrics import needs_classes, parse_metric
+
+logger = logging.getLogger("fedhpo")
+
+DEFAULT_CLIENTS = 10
+
+# The keys that only some types of data read, with their defaults.
+_OPTIONAL: dict[str, Any] = {
+    "root": "data",
+    "file_path": "",
+    "label_column": "",
+    "client_column": "",
+    "split_column": "",
+    "drop_columns": (),
+    "standardize": True,
+    "splits": (0.8, 0.1, 0.1),
+    "splitter": "",
+    "splitter_args": {},
+    "subsample": 1.0,
+    "transform": (),
+}
+PARTITION_KEYS = ("splits", "splitter", "splitter_args", "subsample")
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """The `data` section, and the keys of other sections that bear on the data."""
+
+    type: str
+    seed: int
+    client_num: int
+    root: str
+    file_path: str
+    label_column: str
+    client_column: str
+    split_column: str
+    drop_columns: tuple[str, ...]
+    standardize: bool
+    splits: tuple[float, ...]
+    splitter: str
+    splitter_args: dict[str, Any]
+    subsample: float
+    transform: tuple[Any, ...]
+    criterion: str
+    model: str
+    out_channels: int
+    metrics: tuple[str, ...]  # the tuned one first
+
+    @classmethod
+    def read(cls, cfg: Any) -> "DataSettings":
+        data = cfg.data
+        args = data.splitter_args or {}
+        splits = tuple(data.splits)
+        if len(splits) != 3 or min(splits) < 0 or splits[0] == 0 or abs(sum(splits) - 1) > 0.011:
+            raise ConfigError(
+                f"data.splits is {list(splits)}. Give the shares of train, val and test rows, "
+                "with some for training and a sum of 1, such as [0.8, 0.1, 0.1]."
+            )
+        return cls(
+            type=data.type,
+            seed=data.seed if data.seed >= 0 else cfg.seed,
+            client_num=cfg.federate.client_num,
+            root=data.root,
+            file_path=data.file_path,
+            label_column=data.label_column,
+            client_column=data.client_column,
+            split_column=data.split_column,
+            drop_columns=tuple(map(str, data.drop_columns)),
+            standardize=data.standardize,
+            splits=splits,
+            splitter=data.splitter,
+            splitter_args=dict(args if isinstance(args, Mapping) else args[0]),
+            subsample=data.subsample,
+            transform=tuple(data.transform or ()),
+            criterion=cfg.criterion.type,
+            model=cfg.model.type.lower(),
+            out_channels=cfg.model.out_channels,
+            metrics=(parse_metric(cfg.hpo.metric).metric, *cfg.eval.metrics),
+        )
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """A stream that follows the data's seed alone."""
+        return np.random.default_rng([self.seed % 2**64, *purpose.encode()])
+
+    def wants_classes(self) -> tuple[bool | None, str]:
+        """Whether the criterion or a metric asks for classes (True) or regression, and which."""
+        criterion = self.criterion.lower()
+        if criterion in ("crossentropyloss", "bcewithlogitsloss", "mseloss", "l1loss"):
+            return criterion not in ("mseloss", "l1loss"), f"criterion.type {self.criterion}"
+        for metric in self.metrics:
+            if (classes := needs_classes(metric)) is not None:
+                return classes, f"the metric {metric}"
+        return None, ""
+
+    def file(self) -> Path:
+        """The one file that `data.file_path` names."""
+        if not self.file_path:
+            raise ConfigError(f"data.type '{self.type}' reads a file. Name it in data.file_path.")
+        path = Path(self.file_path)
+        if path.is_file():
+            return path
+        if path.is_dir() or "*" in self.file_path:
+            raise DataError(f"data.file_path '{path}' is a folder or a pattern. Name one file.")
+        hint = did_you_mean(path.name, (other.name for other in path.parent.glob("*")))
+        raise DataError(f"data.file_path: there is no file '{path}'.{hint}")
+
+    def reads_only(self, *keys: str, why: str = "") -> None:
+        """Give notice of the optional keys that are set but not among `keys`."""
+        unread = [key for key in _OPTIONAL if key not in keys]
+        self.without_effect(unread, why or f"data.type '{self.type}' has no use for it")
+
+    def without_effect(self, keys: Iterable[str], why: str) -> None:
+        """Give notice of those of `keys` that are set."""
+        for key in keys:
+            value = getattr(self, key)
+            # The default root may have been made absolute.
+            if (Path(value).name if key == "root" else value) != _OPTIONAL[key]:
+                logger.info("data.%s has no effect: %s.", key, why)
+
+    def call_with_args(self, fn: Callable[..., Any], owner: str, *fixed: Any) -> Any:
+        """`fn(*fixed, **data.splitter_args)`, refusing arguments that do not fit."""
+        signature = inspect.signature(fn)
+        try:
+            signature.bind(*fixed, **self.splitter_args)
+        except TypeError as error:
+            known = ", ".join(list(signature.parameters)[len(fixed) :]) or "no arguments"
+            raise ConfigError(f"data.splitter_args: {error}. {owner} takes {known}.") from None
+        return fn(*fixed, **self.splitter_args)
+
+
+def number_arg(name: str, value: Any, *, zero_allowed: bool = False) -> float:
+    """An entry of `data.splitter_args` that must be a positive number."""
+    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if not is_number or value < 0 or (value == 0 and not zero_allowed):
+        bound = "of at least 0" if zero_allowed else "above 0"
+        raise ConfigError(f"data.splitter_args: {name} must be a number {bound}, not {value!r}.")
+    return float(value)
+
+
+def count_arg(name: str, value: Any, least: int = 1) -> int:
+    """An entry of `data.splitter_args` that must be a whole number."""
+    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if not whole or isinstance(value, bool) or value < least:
+        raise ConfigError(
+            f"data.splitter_args: {name} must be a whole number of at least {least}, not {value!r}."
+        )
+    return int(value)
