@@ -75,7 +75,17 @@ class Registry:
 
 CONFIGS = Registry(
     "config section",
-    {},
+    {
+        "run": "config.sections.course:extend_run",
+        "federate": "config.sections.course:extend_federate",
+        "data": "config.sections.data:extend_data",
+        "model": "config.sections.course:extend_model",
+        "train": "config.sections.training:extend_train",
+        "algorithms": "config.sections.training:extend_algorithms",
+        "personalization": "config.sections.training:extend_personalization",
+        "eval": "config.sections.course:extend_eval",
+        "hpo": "config.sections.hpo:extend_hpo",
+    },
 )
 DATA = Registry(
     "data type",

@@ -1,0 +1,163 @@
+"""FederatedScope's keys that fedhpo lacks: each is accepted with a notice, or refused by name."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fedhpo.config.kinds import plain
+from fedhpo.errors import ConfigError
+
+ALIASES = {
+    "data.batch_size": "dataloader.batch_size",
+    "data.shuffle": "dataloader.shuffle",
+    "data.drop_last": "dataloader.drop_last",
+}
+
+
+@dataclass(frozen=True)
+class _Lacks:
+    """Any value but the `harmless` ones asks for `feature`."""
+
+    feature: str
+    harmless: tuple[Any, ...] = ()
+    advice: str = "Remove the key."
+
+
+_GRAPHS = "graph learning"
+_NOTHING: tuple[Any, ...] = ("", [], {}, None, False)
+_TRAINERS = ("general", "cvtrainer", "nlptrainer")
+
+# None: no value can change a result. A name that ends in a dot covers the keys below it.
+_TABLE: dict[str, _Lacks | None] = {
+    **dict.fromkeys(
+        [
+            "federate.share_local_model",
+            "federate.online_aggr",
+            "federate.process_num",
+            "federate.master_addr",
+            "federate.master_port",
+            "federate.join_in_info",
+            "federate.resource_info_file",
+            "eval.count_flops",
+            "eval.report",
+            "eval.monitoring",
+            "eval.save_data",
+            "eval.best_res_update_round_wise_key",
+            "data.num_workers",
+            "data.save_data",
+            "dataloader.num_workers",
+            "dataloader.pin_memory",
+            "model.in_channels",
+            "model.input_shape",
+            "early_stop.the_smaller_the_better",
+            "expname",
+            "expname_tag",
+            "print_decimal_digits",
+            "cfg_file",
+            "hpo.log_scale",
+            "hpo.plot_interval",
+            "distribute.",
+            "attack.",
+            "nbafl.",
+            "sgdmf.",
+            "asyn.",
+            "wandb.",
+            "vertical.",
+        ]
+    ),
+    "backend": _Lacks("a backend other than torch", ("torch",)),
+    "federate.mode": _Lacks("distributed deployment", ("standalone",), "Use 'standalone'."),
+    "federate.method": _Lacks(
+        "this federated method",
+        ("fedavg",),
+        "For FedOpt set fedopt.use, for FedProx fedprox.use, and for FedBN "
+        "personalization.local_param.",
+    ),
+    "federate.sampler": _Lacks("client sampling that is not uniform", ("uniform",)),
+    "federate.unseen_clients_rate": _Lacks("held-out clients", (0,)),
+    "federate.data_weighted_aggr": _Lacks("this weighting", (False,), "See ignore_weight."),
+    "federate.merge_test_data": _Lacks("merged test data", (False,), "See make_global_eval."),
+    "federate.merge_val_data": _Lacks("merged validation data", (False,), "See make_global_eval."),
+    "trainer.type": _Lacks(
+        "this trainer (graph learning and custom trainers)",
+        _TRAINERS,
+        f"These work: {', '.join(_TRAINERS)}.",
+    ),
+    "data.args": _Lacks(
+        "arguments for a data set's loader",
+        ([], *([{"download": download}] for download in (True, False))),
+    ),
+    "data.target_transform": _Lacks("label transforms", _NOTHING),
+    "data.pre_transform": _Lacks("pre-transforms", _NOTHING, "See data.transform."),
+    "data.server_holds_all": _Lacks("data held by the server", (False,)),
+    "data.consistent_label_distribution": None,
+    "data.loader": _Lacks(_GRAPHS, _NOTHING),
+    "data.graphsaint.": _Lacks(_GRAPHS),
+    "dataloader.type": _Lacks("this kind of loader", ("base",)),
+    "model.task": _Lacks("this task", ("node", "classification", "regression")),
+    "model.model_num_per_trainer": _Lacks("several models on a client", (1,)),
+    "model.graph_pooling": _Lacks(_GRAPHS),
+    "grad.grad_accum_count": _Lacks("gradient accumulation", (1,), "Raise the batch size."),
+    "train.scheduler.": _Lacks(
+        "torch's rate schedulers", ("", 0), "Use train.lr_decay or train.schedule."
+    ),
+    "finetune.freeze_param": _Lacks("frozen parameters in fine-tuning", _NOTHING),
+    "fedopt.annealing": _Lacks("annealing on the server", (False,), "Use train.schedule."),
+    "regularizer.": _Lacks("regularizers", ("", 0), "Use fedprox or weight_decay."),
+    "personalization.share_non_trainable_para": _Lacks("this kind of sharing", (False,)),
+    **dict.fromkeys(
+        (
+            f"personalization.{name}"
+            for name in ("K", "beta", "lr", "local_update_steps", "regular_weight")
+        ),
+        _Lacks("Ditto and pFedMe", advice="Use finetune or personalization.local_param."),
+    ),
+    "aggregator.robust_rule": _Lacks("robust aggregation", ("fedavg",)),
+    "aggregator.": _Lacks("robust aggregation", (0,)),
+    "quantization.method": _Lacks("quantised messages", ("none", None)),
+    "quantization.nbits": None,
+    # With its switch off, the rest of such a section is harmless.
+    "distribute.use": _Lacks("distributed deployment", (False,)),
+    "attack.attack_method": _Lacks("attack simulation", _NOTHING),
+    "nbafl.use": _Lacks("NbAFL's differential privacy", (False,)),
+    "sgdmf.use": _Lacks("private matrix factorisation", (False,)),
+    "asyn.use": _Lacks("asynchronous training", (False,)),
+    "wandb.use": _Lacks("logging to Weights & Biases", (False,)),
+    "vertical.use": _Lacks("vertical federated learning", (False,)),
+    "fedsageplus.": _Lacks(_GRAPHS),
+    "gcflplus.": _Lacks(_GRAPHS),
+    "flitplus.": _Lacks(_GRAPHS),
+    "llm.": _Lacks("language model fine-tuning"),
+}
+# Values of keys that fedhpo has.
+_GRAPH_NAMES = {
+    "data.type": ("cora", "citeseer", "pubmed", "dblp_conf", "dblp_org", "graph_multi_domain_mix"),
+    "data.splitter": ("louvain", "rel_type", "scaffold", "scaffold_lda", "rand_chunk"),
+    "model.type": ("gcn", "sage", "gat", "gin", "gpr", "mpnn"),
+}
+
+
+def accepts(key: str, value: Any) -> bool:
+    """Whether `key` is FederatedScope's and harmless. One that asks for what we lack raises."""
+    parts = key.split(".")
+    names = [key, *(".".join(parts[:end]) + "." for end in range(len(parts) - 1, 0, -1))]
+    name = next((name for name in names if name in _TABLE), None)
+    if name is None:
+        return False
+    lacks, value = _TABLE[name], plain(value)
+    if lacks and (value.lower() if isinstance(value, str) else value) not in lacks.harmless:
+        raise ConfigError(
+            f"'{key}: {value}' asks for {lacks.feature}, which is not supported. {lacks.advice}"
+        )
+    return True
+
+
+def is_section(key: str) -> bool:
+    """Whether FederatedScope has keys below `key` that the table names."""
+    return any(name.startswith(f"{key}.") for name in _TABLE)
+
+
+def graph_hint(key: str, value: Any) -> str:
+    """A sentence, with a leading space, if a refused `value` asks for graph learning."""
+    if str(value).lower() in _GRAPH_NAMES.get(key, ()):
+        return f" '{value}' belongs to {_GRAPHS}, which is not supported yet."
+    return ""

@@ -1,0 +1,222 @@
+"""The kinds of value that keys take: how each is converted, and which values are in range."""
+
+import math
+import numbers
+import os
+import re
+import reprlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fedhpo import register
+from fedhpo.config.yaml_text import MAX_DEPTH, TRUTH, Bare, interpret
+from fedhpo.errors import ConfigError, did_you_mean
+
+# PyYAML leaves these as text, so they arrive as such in dicts that it loaded.
+_EXPONENT = re.compile(r"[-+]?[0-9]+\.?[0-9]*[eE][-+]?[0-9]{1,2}")
+
+
+def refusal(value: Any, wanted: str) -> ConfigError:
+    """The error for a value that is not what is `wanted`."""
+    shown = str(value) if isinstance(value, str) else value
+    shown = dict(shown) if isinstance(shown, dict) else shown
+    return ConfigError(f"must be {wanted}, not {reprlib.repr(shown)}.")
+
+
+def structure(value: Any) -> Any:
+    """`value`, with text that spells a list or a mapping parsed and arrays made lists."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{", "(")):
+        return interpret(Bare(value))
+    if isinstance(value, tuple | range):
+        return list(value)
+    return value.tolist() if hasattr(type(value), "tolist") else value
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """A copy of `value` as JSON data, for keys that declare no type."""
+    if depth > MAX_DEPTH:
+        raise ConfigError(f"is nested more than {MAX_DEPTH} deep. Flatten it.")
+    value = interpret(value)
+    if isinstance(value, str | os.PathLike):
+        text = str(os.fspath(value))
+        return float(text) if _EXPONENT.fullmatch(text) else text
+    value = structure(value)
+    if isinstance(value, Mapping):
+        return {str(key): plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item, depth + 1) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        raise refusal(value, "a finite number")
+    if value is None or isinstance(value, bool | int | float):
+        return value
+    raise refusal(value, "a number, text, true or false, a list or a mapping")
+
+
+class Kind:
+    """Any JSON data. Subclasses narrow that."""
+
+    def convert(self, value: Any) -> Any:
+        """`value` in this kind's type."""
+        return plain(value)
+
+    def check(self, value: Any) -> Any:
+        """A converted `value` in its usual spelling, if it is in range."""
+        return value
+
+
+class Flag(Kind):
+    def convert(self, value: Any) -> bool:
+        found = TRUTH.get(value.strip().lower()) if isinstance(value, str) else structure(value)
+        if not isinstance(found, bool):
+            raise refusal(value, "true or false")
+        return found
+
+
+@dataclass(frozen=True)
+class Number(Kind):
+    """A finite number from `low` to `high`. `off` is one more value, which stands for 'not set'."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    open_low: bool = False
+    open_high: bool = False
+    off: float | None = None
+
+    def convert(self, value: Any) -> Any:
+        try:
+            if not isinstance(structure(value), bool | list) and math.isfinite(float(value)):
+                return float(value)
+        except (TypeError, ValueError, OverflowError):
+            pass
+        raise refusal(value, "a finite number")
+
+    def check(self, value: Any) -> Any:
+        too_low = value <= self.low if self.open_low else value < self.low
+        too_high = value >= self.high if self.open_high else value > self.high
+        if (too_low or too_high) and value != self.off:
+            wanted = f"{'above' if self.open_low else 'at least'} {self.low:g}"
+            if self.high < math.inf:
+                wanted += f" and {'below' if self.open_high else 'at most'} {self.high:g}"
+            raise refusal(value, wanted if self.off is None else f"{wanted}, or {self.off:g}")
+        return value
+
+
+class Whole(Number):
+    def convert(self, value: Any) -> int:
+        try:
+            number = super().convert(value)
+        except ConfigError:
+            raise refusal(value, "a whole number") from None
+        if not number.is_integer():
+            raise refusal(value, "a whole number")
+        # A float would lose the last digits of a large seed.
+        exact = isinstance(value, numbers.Integral) or str(value).isdecimal()
+        return int(value if exact else number)
+
+
+class Text(Kind):
+    def convert(self, value: Any) -> str:
+        if isinstance(value, Bare) and value.startswith(("'", '"')):
+            return str(interpret(value))
+        if isinstance(value, Bare) and value in ("null", "~"):
+            raise refusal(None, "text ('' for none)")
+        if isinstance(value, str | os.PathLike):
+            return str(os.fspath(value))
+        if isinstance(value, numbers.Real) and not isinstance(value, bool):
+            return str(value)
+        raise refusal(value, "text")
+
+
+class OneOf(Text):
+    """One of a few names, in any letter case."""
+
+    def __init__(self, *names: str) -> None:
+        self.names = names
+
+    def check(self, value: str) -> str:
+        for name in self.names:
+            if name.lower() == value.lower():
+                return name
+        error = refusal(value, f"one of {', '.join(self.names)}")
+        raise ConfigError(f"{error}{did_you_mean(value, self.names)}")
+
+
+@dataclass(frozen=True)
+class Registered(Text):
+    """A name in one of the registries, which is given by its name in `fedhpo.register`."""
+
+    registry: str
+    optional: bool = False
+
+    def check(self, value: str) -> str:
+        if self.optional and not value:
+            return value
+        return getattr(register, self.registry).spelling(value)
+
+
+@dataclass(frozen=True)
+class ListOf(Kind):
+    """A list; a single value stands for a list of one."""
+
+    item: Kind
+
+    def convert(self, value: Any) -> list[Any]:
+        items = structure(value)
+        if items is None or isinstance(items, Mapping):
+            raise refusal(value, "a list")
+        if not isinstance(items, list):
+            items = [] if items == "" else [items]
+        return [self.item.convert(item) for item in items]
+
+    def check(self, value: list[Any]) -> list[Any]:
+        return [self.item.check(item) for item in value]
+
+
+class Arguments(Kind):
+    """Keyword arguments: a mapping, or FederatedScope's list of one mapping."""
+
+    def convert(self, value: Any) -> dict[str, Any]:
+        found = plain(structure(value))
+        if isinstance(found, list) and len(found) <= 1:
+            found = found[0] if found else {}
+        if not isinstance(found, dict):
+            raise refusal(value, "a mapping such as {alpha: 0.5}")
+        return found
+
+
+class PathOrMapping(Kind):
+    """A search space: the path of its file, or the mapping itself."""
+
+    def convert(self, value: Any) -> Any:
+        found = structure(value)
+        if isinstance(found, Mapping):
+            return plain(found) or ""
+        if isinstance(found, str | os.PathLike):
+            return Text().convert(found)
+        raise refusal(value, "the path of a YAML file, or a mapping")
+
+
+def kind_of(default: Any) -> Kind:
+    """The kind of a key that is declared by its default alone, as a plugin's keys are."""
+    if isinstance(default, bool):
+        return Flag()
+    if isinstance(default, int):
+        return Whole()
+    if isinstance(default, float):
+        return Number()
+    if isinstance(default, str):
+        return Text()
+    if isinstance(default, list | tuple):
+        alike = len({type(item) for item in default}) == 1
+        return ListOf(kind_of(default[0]) if alike else Kind())
+    return Kind()
+
+
+@dataclass(frozen=True)
+class Key:
+    """The declaration of one key."""
+
+    default: Any
+    help: str
+    kind: Kind

@@ -1,0 +1,130 @@
+"""`load_config`: from a file or a mapping to a checked, self-contained config."""
+
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fedhpo.config.defaults import frozen_defaults, new_config
+from fedhpo.config.entries import Entries, combine, read_overrides
+from fedhpo.config.kinds import refusal
+from fedhpo.config.merging import INPUT_KEYS, SPACE_KEYS, adopt, apply, load_named_plugins, slot
+from fedhpo.config.node import CN
+from fedhpo.config.paths import absolute_input, find_input, looked_in
+from fedhpo.config.places import Located, at
+from fedhpo.config.roles import without_effect
+from fedhpo.config.searched import checked_arms, checked_space
+from fedhpo.config.sections.changes import Clients
+from fedhpo.config.yaml_text import read_mapping
+from fedhpo.errors import ConfigError
+
+PathLike = str | os.PathLike[str]
+
+
+def load_config(
+    path_or_dict: PathLike | Mapping[str, Any],
+    overrides: Any = (),
+    *,
+    client_cfg: PathLike | None = None,
+) -> CN:
+    """Read a YAML file, a mapping or a `CN`, apply the overrides, and check the result once.
+
+    `overrides` is a list of `KEY, VALUE` pairs and `KEY=VALUE` strings, or a mapping.
+    `client_cfg` is a file of settings for each client, which is merged into `clients`.
+    """
+    mapping, folder = _read(path_or_dict)
+    mappings = [mapping, *read_overrides(overrides)]
+    plugins = load_named_plugins(mappings, folder)
+    cfg = new_config()
+    cfg.__dict__["_folder"] = folder
+    if isinstance(mapping, CN):
+        adopt(cfg, mapping)
+        cfg.__dict__["_said"] = mapping._said
+    entries = combine(cfg, mappings)
+    apply(cfg, entries)
+    cfg["plugins"] = plugins
+    if client_cfg:
+        _merge_clients(cfg, Path(absolute_input(os.fspath(client_cfg), folder)))
+    _make_inputs_absolute(cfg)
+    cfg.assert_cfg()
+    _inline_spaces(cfg, entries)
+    _report_idle_keys(cfg)
+    return cfg
+
+
+def searched_space(cfg: CN) -> dict[str, Any]:
+    """The space that the scheduler of a loaded config searches; empty if there is none."""
+    own = [method.ss for method in (cfg.hpo.fts, cfg.hpo.pfedhpo) if method.use and method.ss]
+    return (own[0] if own else cfg.hpo.ss) or {}
+
+
+def _read(source: Any) -> tuple[Mapping[str, Any], Path | None]:
+    if isinstance(source, CN):
+        return source.clone(), source.source_folder()
+    if isinstance(source, Mapping):
+        return source, None
+    if not isinstance(source, str | os.PathLike):
+        raise ConfigError(f"A config {refusal(source, 'the path of a YAML file, or a mapping')}")
+    path = Path(os.path.expanduser(source))
+    return read_mapping(path), Path(os.path.abspath(path)).parent
+
+
+def _merge_clients(cfg: CN, path: Path) -> None:
+    with at("", str(path)):
+        for name, params in Clients().convert(read_mapping(path)).items():
+            cfg.clients[name] = {**cfg.clients.get(name, {}), **params}
+
+
+def _make_inputs_absolute(cfg: CN) -> None:
+    for key in INPUT_KEYS:
+        section, name = key.split(".")
+        path = cfg[section][name]
+        is_default = path == frozen_defaults()[section][name]
+        if path and (not is_default or find_input(path, cfg.source_folder())):
+            cfg[section][name] = absolute_input(path, cfg.source_folder())
+
+
+def _space_mapping(cfg: CN, key: str, entries: Entries) -> Any:
+    """The mapping that a key holds or names, with its lines where those are known."""
+    value, folder = cfg.lookup(key), cfg.source_folder()
+    if isinstance(value, str):
+        path = find_input(value, folder)
+        if path is None:
+            raise ConfigError(f"the file '{value}' was not found{looked_in(value, folder)}.")
+        return read_mapping(path)
+    whole = key in entries and not any(other.startswith(f"{key}.") for other in entries)
+    return entries[key].value if whole and isinstance(entries[key].value, Located) else value
+
+
+def _inline_spaces(cfg: CN, entries: Entries) -> None:
+    outer: dict[str, list[Any]] = {}
+    for key in SPACE_KEYS:
+        node, name = slot(cfg, key) or (cfg, key)
+        if not node[name]:
+            continue
+        with at(node._places.get(name), key):
+            mapping = _space_mapping(cfg, key, entries)
+            if key == "hpo.fedex.ss":
+                node[name] = checked_arms(cfg, mapping, outer) or ""
+            else:
+                space, values = checked_space(cfg, mapping)
+                node[name] = space or ""
+                outer.update(values)
+
+
+def _report_idle_keys(cfg: CN) -> None:
+    """Name the keys that were set in vain. Where a search may give them an effect, it is tried."""
+    space, defaults = searched_space(cfg), frozen_defaults().flat()
+    idle = {
+        key: reason
+        for key, value in cfg.flat().items()
+        if value != defaults.get(key) and (reason := without_effect(cfg, key))
+    }
+    for searched, spec in space.items() if idle else ():
+        for value in spec.get("choices") or ([spec["upper"]] if "upper" in spec else []):
+            variant = cfg.with_params({searched: value}, check=False)
+            idle = {key: reason for key, reason in idle.items() if without_effect(variant, key)}
+    if idle and not cfg.hpo.trainable:
+        listed = "; ".join(f"{key} ({reason})" for key, reason in idle.items())
+        cfg._say(logging.INFO, f"These keys have no effect in this config: {listed}.")

@@ -1,0 +1,114 @@
+"""Check search spaces and FedEx's arms against the config in which they are to run."""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fedhpo.config.entries import entries_of
+from fedhpo.config.kinds import Whole, refusal, structure
+from fedhpo.config.merging import checked_value, slot
+from fedhpo.config.node import CN
+from fedhpo.config.places import at, place_of
+from fedhpo.config.roles import why_not_searchable, without_effect
+from fedhpo.config.sections.changes import client_params, require_client_key
+from fedhpo.config.spaces import Dimension, convert_freely, distinct, parse_space
+from fedhpo.errors import ConfigError
+
+# Of a long list of choices, this many are tried against the checks that span several keys.
+_TRIED_CHOICES = 64
+_ARM = re.compile(r"arm[0-9]+")
+
+
+def _tried(dimension: Dimension) -> list[Any]:
+    return list(dimension.choices[:_TRIED_CHOICES]) or [dimension.lower, dimension.upper]
+
+
+def _variants(cfg: CN, params: dict[str, Any], values: dict[str, list[Any]]) -> Iterator[CN]:
+    """The valid configs with `params`: alone, and with each value of one other searched key.
+
+    If there is none, the error of `params` alone is raised.
+    """
+    others = [{key: value} for key in values if key not in params for value in values[key]]
+    errors = []
+    for other in [{}, *others]:
+        try:
+            yield cfg.with_params({**other, **params})
+        except ConfigError as error:
+            errors.append(error)
+    if len(errors) > len(others):
+        raise errors[0]
+
+
+def _warn_without_effect(cfg: CN, values: dict[str, list[Any]], others: dict[str, Any]) -> None:
+    for key in values:
+        reason = without_effect(cfg, key)
+        variants = _variants(cfg, {key: values[key][0]}, {**others, **values})
+        if reason and all(without_effect(variant, key) for variant in variants):
+            cfg._say(logging.WARNING, f"Searching {key} has no effect: {reason}.")
+
+
+def checked_space(cfg: CN, mapping: Any) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+    """A space in its usual spelling, and some values of each of its keys that `cfg` has."""
+    trainable = cfg.hpo.trainable
+
+    def require_searchable(key: str) -> None:
+        if slot(cfg, key) is None:
+            raise cfg._unknown(key)
+        if reason := why_not_searchable(key):
+            raise ConfigError(f"{key} cannot be searched: {reason}. Set it in the config.")
+
+    def convert(key: str, value: Any) -> Any:
+        if trainable and slot(cfg, key) is None:
+            return convert_freely(key, value)
+        require_searchable(key)
+        return checked_value(cfg, key, value)
+
+    space = parse_space(mapping, convert)
+    values = {key: _tried(dim) for key, dim in space.dimensions.items() if slot(cfg, key)}
+    for key, dimension in space.dimensions.items():
+        if trainable and key not in values:
+            continue
+        with at(space.places[key]):
+            require_searchable(key)
+            node, name = slot(cfg, key) or (cfg, key)
+            if dimension.kind == "float" and isinstance(node._kind(name), Whole):
+                raise ConfigError(f"{key} takes whole numbers. Give its range 'type: int'.")
+            for value in values[key]:
+                next(_variants(cfg, {key: value}, values))
+    if not trainable:
+        _warn_without_effect(cfg, values, {})
+    return space.to_dict(), values
+
+
+def checked_arms(cfg: CN, mapping: Any, outer: dict[str, list[Any]]) -> dict[str, Any]:
+    """`hpo.fedex.ss` in its usual spelling: `arm0`, `arm1`, ... or a list for each key."""
+    arms = [name for name in mapping if _ARM.fullmatch(str(name))]
+    if arms and len(arms) < len(mapping):
+        raise ConfigError("give either arm0, arm1, ... or a list of values for each key, not both.")
+    found: dict[str, Any] = {}
+    values: dict[str, list[Any]] = {}
+    for arm in arms:
+        with at(place_of(mapping, arm), arm):
+            found[arm] = client_params(mapping[arm])
+            next(_variants(cfg, found[arm], outer))
+        for key, value in found[arm].items():
+            values.setdefault(key, []).append(value)
+    for key, (choices, place) in ({} if arms else entries_of(cfg, mapping)).items():
+        with at(place):
+            found[key] = values[key] = _choices(cfg, key, structure(choices))
+            for value in values[key][:_TRIED_CHOICES]:
+                next(_variants(cfg, {key: value}, outer))
+    _warn_without_effect(cfg, values, outer)
+    return found
+
+
+def _choices(cfg: CN, key: str, choices: Any) -> list[Any]:
+    if isinstance(choices, Mapping) and "choices" in choices:
+        choices = structure(choices["choices"])
+    if slot(cfg, key) is None:
+        raise cfg._unknown(key)
+    require_client_key(key)
+    if not isinstance(choices, list) or not choices:
+        raise ConfigError(f"{key}: for FedEx it {refusal(choices, 'a list of values')}")
+    return distinct([checked_value(cfg, key, choice) for choice in choices])

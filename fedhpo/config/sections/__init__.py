@@ -1,0 +1,1 @@
+"""The built-in sections: each key with its default, its line of help and its range."""

@@ -1,0 +1,112 @@
+"""The values that change other keys: `clients` by client, and `train.schedule` by round."""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from fedhpo.config import federatedscope
+from fedhpo.config.defaults import frozen_defaults
+from fedhpo.config.entries import entries_of
+from fedhpo.config.kinds import Flag, Kind, Whole, refusal, structure
+from fedhpo.config.merging import checked_value, slot
+from fedhpo.config.node import CN
+from fedhpo.config.places import at, place_of
+from fedhpo.config.roles import CLIENT_KEYS, ROUND_KEYS, is_client_key, is_round_key
+from fedhpo.errors import ConfigError, did_you_mean
+
+_ENTRY_FIELDS = ("round", "params", "restart_policy")
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    return ", ".join(f"{name}*" if name.endswith(".") else name for name in names)
+
+
+def require_client_key(key: str) -> None:
+    if not is_client_key(key):
+        raise ConfigError(
+            f"{key} cannot differ between clients. These can: {_listed(CLIENT_KEYS)}."
+        )
+
+
+def _require_round_key(key: str) -> None:
+    if not is_round_key(key):
+        raise ConfigError(f"{key} cannot change between rounds. These can: {_listed(ROUND_KEYS)}.")
+
+
+def _params(value: Any, require: Callable[[str], None], defaults: CN) -> dict[str, Any]:
+    mapping = structure(value)
+    if not isinstance(mapping, Mapping):
+        raise refusal(value, "a mapping of keys to values, such as {train.optimizer.lr: 0.1}")
+    params = {}
+    for key, (item, place) in entries_of(defaults, mapping).items():
+        with at(place):
+            if slot(defaults, key):
+                require(key)
+            elif federatedscope.accepts(key, item):
+                logging.getLogger("fedhpo").info(
+                    f"The FederatedScope key {key} has no effect here."
+                )
+                continue
+            params[key] = checked_value(defaults, key, item)
+    return params
+
+
+def client_params(value: Any) -> dict[str, Any]:
+    """A mapping of client keys, nested or dotted, as dotted keys with checked values."""
+    return _params(value, require_client_key, frozen_defaults())
+
+
+def with_client_entry(clients: dict[str, Any], path: str, value: Any) -> dict[str, Any]:
+    """`clients` with one more setting. `path` is a client's name, and perhaps a key after it."""
+    defaults, name = frozen_defaults(), path
+    # A name may hold dots, so it ends where a section's name starts.
+    starts = [i for i, c in enumerate(path) if c == "." and path[i + 1 :].split(".")[0] in defaults]
+    if starts:
+        name, value = path[: starts[0]], {path[starts[0] + 1 :]: value}
+    with at("", f"clients.{name}"):
+        return {**clients, name: {**clients.get(name, {}), **client_params(value)}}
+
+
+class Clients(Kind):
+    """Client keys for each client's name."""
+
+    def convert(self, value: Any) -> dict[str, Any]:
+        mapping = structure(value)
+        if not isinstance(mapping, Mapping):
+            raise refusal(value, "a mapping of client names to their settings")
+        clients, defaults = {}, frozen_defaults()
+        for name, params in mapping.items():
+            with at(place_of(mapping, name), f"client '{name}'"):
+                clients[str(name)] = _params(params, require_client_key, defaults)
+        return clients
+
+
+class Schedule(Kind):
+    """Entries `{round, params, restart_policy}`, in the order of their rounds."""
+
+    def convert(self, value: Any) -> list[dict[str, Any]]:
+        entries = structure(value)
+        if not isinstance(entries, list):
+            raise refusal(value, "a list of entries such as {round: 11, params: {...}}")
+        schedule, defaults = [], frozen_defaults()
+        for number, entry in enumerate(entries, 1):
+            with at(place_of(entry, "round"), f"schedule entry {number}"):
+                schedule.append(self._entry(entry, defaults))
+        return sorted(schedule, key=lambda entry: entry["round"])
+
+    def _entry(self, entry: Any, defaults: CN) -> dict[str, Any]:
+        if not isinstance(entry, Mapping):
+            raise refusal(entry, "a mapping such as {round: 11, params: {...}}")
+        for name in entry:
+            if name not in _ENTRY_FIELDS:
+                hint = did_you_mean(str(name), _ENTRY_FIELDS) or " Keys go under 'params'."
+                raise ConfigError(f"unknown field '{name}'.{hint}")
+        if "round" not in entry or len(entry) == 1:
+            raise ConfigError("needs both 'round' and 'params'.")
+        with at("", "round"):
+            found = {"round": Whole(1).check(Whole().convert(entry["round"]))}
+        found["params"] = _params(entry.get("params", {}), _require_round_key, defaults)
+        if "restart_policy" in entry:
+            with at("", "restart_policy"):
+                found["restart_policy"] = Flag().convert(entry["restart_policy"])
+        return found

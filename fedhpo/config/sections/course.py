@@ -1,0 +1,92 @@
+"""The keys of a course: the run as a whole, the server, the model and evaluation."""
+
+from typing import Any
+
+from fedhpo.config.defaults import declarer
+from fedhpo.config.kinds import Flag, ListOf, Number, OneOf, Registered, Text, Whole, refusal
+from fedhpo.config.node import CN
+from fedhpo.config.sections.changes import Clients
+from fedhpo.errors import ConfigError
+
+NAMES = ListOf(Text())
+COUNT_OR_ALL = Whole(1, off=-1)
+
+
+class _Verbosity(Whole):
+    def convert(self, value: Any) -> int:
+        try:
+            return int(Flag().convert(value))
+        except ConfigError:
+            return super().convert(value)
+
+
+class _MetricName(Text):
+    def check(self, value: str) -> str:
+        from fedhpo.metrics import lookup_metric
+
+        lookup_metric(value)
+        return value
+
+
+class _Splits(ListOf):
+    def check(self, value: list[Any]) -> list[Any]:
+        if not value:
+            raise refusal(value, "at least one of train, val and test")
+        return super().check(value)
+
+
+def extend_run(cfg: CN) -> None:
+    key = declarer(cfg)
+    key("seed", 0, "Seed of every random stream.", Whole(0))
+    key("use_gpu", False, "Train on a GPU if there is one.")
+    key("device", -1, "Index of the GPU; -1 is the first.", Whole(-1))
+    key("outdir", "exp", "Output folder of `fedhpo train`.")
+    key("verbose", 1, "How much is logged: 0 warnings only, 1 notices too.", _Verbosity(0))
+    key("plugins", [], "Modules or .py files to import before the rest is read.", NAMES)
+    key("clients", {}, "Settings for single clients, by name or as client_N from 1.", Clients())
+
+
+def extend_federate(cfg: CN) -> None:
+    key = declarer(cfg, "federate")
+    rate = Number(0, 1, open_low=True, off=-1)
+    engines = OneOf("auto", "loop", "fused")
+    key("client_num", 0, "Number of clients; 0 is as the data says.", Whole(0))
+    key("total_round_num", 50, "Rounds of a full course.", Whole(1))
+    key("sample_client_num", -1, "Clients that train in a round; -1 is all.", COUNT_OR_ALL)
+    key("sample_client_rate", -1.0, "Share of clients in a round; comes before the number.", rate)
+    key("only_clients", [], "Names of the only clients that train and are scored.", NAMES)
+    key("use_diff", False, "Clients report their validation loss before and after training.")
+    key("use_ss", False, "Sum the updates from additive secret shares.")
+    key("make_global_eval", False, "Also evaluate on all clients' rows pooled.")
+    key("ignore_weight", False, "Average clients equally, not by their training rows.")
+    key("save_to", "", "File for the final model; under `tune`, the winner's.")
+    key("restore_from", "", "File with the weights to start from.")
+    key("engine", "auto", "What trains a cohort: auto, loop or fused.", engines)
+
+
+def extend_model(cfg: CN) -> None:
+    key = declarer(cfg, "model")
+    key("type", "lr", "A registered model.", Registered("MODELS"))
+    key("hidden", 256, "Width of the hidden layers.", Whole(1))
+    key("layer", 2, "Number of linear layers of mlp, or of LSTM layers.", Whole(1))
+    key("dropout", 0.5, "Dropout probability.", Number(0, 1))
+    key("out_channels", 0, "Number of outputs; 0 is from the data.", Whole(0))
+    key("use_bias", True, "Give the layers a bias.")
+    key("embed_size", 8, "Size of lstm's character embedding.", Whole(1))
+    losses = Registered("CRITERIA", optional=True)
+    declarer(cfg)("criterion.type", "", "A registered loss; '' is from the labels.", losses)
+
+
+def extend_eval(cfg: CN) -> None:
+    key = declarer(cfg, "eval")
+    splits = _Splits(OneOf("train", "val", "test"))
+    key("freq", 1, "Evaluate every this many rounds, and at the last.", Whole(1))
+    key("metrics", [], "Metrics beside loss, avg_loss and total.", ListOf(_MetricName()))
+    key("split", ["test", "val"], "The splits that are evaluated.", splits)
+    key("sample_client_num", -1, "Clients that are evaluated; -1 is all.", COUNT_OR_ALL)
+
+    key = declarer(cfg, "early_stop")
+    modes = OneOf("best", "mean")
+    key("patience", 0, "Stop after this many evaluations without gain; 0 is never.", Whole(0))
+    key("delta", 0.0, "The least change of hpo.metric that counts as a gain.", Number(0))
+    key("improve_indicator_mode", "best", "Compare with the best score or the mean.", modes)

@@ -1,0 +1,103 @@
+"""The checks of the `hpo` section that span several keys."""
+
+import logging
+
+from fedhpo.config.node import CN, copy_value
+from fedhpo.config.places import error_at
+from fedhpo.errors import ConfigError
+
+_METHODS = ("fedex", "fts", "pfedhpo")
+
+
+def _refuse(cfg: CN, key: str, message: str) -> ConfigError:
+    section, _, name = key.rpartition(".")
+    return error_at(cfg.lookup(section)._places.get(name), message)
+
+
+def check_metric(cfg: CN) -> None:
+    """Give `hpo.metric` its full name, and `hpo.larger_better` the metric's direction."""
+    from fedhpo.metrics import parse_metric
+
+    hpo = cfg["hpo"]
+    if hpo["trainable"]:
+        _direct_own_metric(hpo)
+        return
+    try:
+        metric = parse_metric(hpo["metric"])
+    except ConfigError as error:
+        raise _refuse(cfg, "hpo.metric", f"hpo.metric: {error}") from None
+    if metric.split == "test":
+        raise _refuse(
+            cfg,
+            "hpo.metric",
+            f"hpo.metric: '{hpo['metric']}' is on the test split, which must not influence "
+            "a decision. Use the val split.",
+        )
+    hpo["metric"], larger_better = metric.full, metric.larger_better
+    if "larger_better" in hpo._places:
+        if hpo["larger_better"] != larger_better:
+            cfg._say(
+                logging.WARNING,
+                f"hpo.larger_better is set to {larger_better}, against the config: "
+                f"{'larger' if larger_better else 'smaller'} is better for {metric.full}.",
+            )
+        hpo._set("larger_better", larger_better, None)
+    hpo["larger_better"] = larger_better
+    if metric.summary == "server_global_eval":
+        cfg["federate"]["make_global_eval"] = True
+
+
+def _direct_own_metric(hpo: CN) -> None:
+    """A trainable reports names of its own, and the direction is the user's if they gave one."""
+    from fedhpo.metrics import SUPPORT_METRICS, parse_metric
+
+    if "larger_better" in hpo._places:
+        return
+    try:
+        hpo["larger_better"] = parse_metric(hpo["metric"]).larger_better
+    except ConfigError:
+        if hpo["metric"] in SUPPORT_METRICS:
+            hpo["larger_better"] = SUPPORT_METRICS[hpo["metric"]][1]
+
+
+def check_methods(cfg: CN) -> None:
+    """Bring the scheduler and the flags of FedEx, FTS and pFedHPO into agreement."""
+    hpo, federate = cfg["hpo"], cfg["federate"]
+    scheduler = hpo["scheduler"]
+    named = "fedex" if scheduler.startswith("wrap_") else scheduler
+    if named in _METHODS:
+        hpo[named]["use"] = True
+        federate["use_diff"] = federate["use_diff"] or named != "pfedhpo"
+    used = [method for method in _METHODS if hpo[method]["use"]]
+    if not used:
+        return
+    method, flag = used[0], f"hpo.{used[0]}.use"
+    if len(used) > 1:
+        flags = " and ".join(f"hpo.{name}.use" for name in used)
+        cause = f" (hpo.scheduler: {scheduler} switches one on)" if named in _METHODS else ""
+        raise _refuse(cfg, flag, f"{flags} exclude each other{cause}. Choose one method.")
+    if method != "pfedhpo" and not federate["use_diff"]:
+        raise _refuse(cfg, flag, f"{flag} needs federate.use_diff. Set that to true.")
+    if method == "fedex":
+        _check_fedex(cfg)
+        return
+    if scheduler not in (method, "rs"):
+        cfg._say(logging.WARNING, f"{flag} selects the scheduler {method}, not {scheduler}.")
+    hpo["scheduler"] = method
+    own = hpo[method]
+    if (not own["ss"] or "ss" not in own._places) and own["ss"] != hpo["ss"]:
+        own._set("ss", copy_value(hpo["ss"]), None)
+
+
+def _check_fedex(cfg: CN) -> None:
+    optimiser = cfg["train"]["optimizer"]["type"]
+    if optimiser != "SGD":
+        key = "train.optimizer.type"
+        raise _refuse(cfg, key, f"FedEx (hpo.fedex.use) needs {key}: SGD, not {optimiser}.")
+    if cfg["federate"]["use_ss"]:
+        raise _refuse(
+            cfg,
+            "federate.use_ss",
+            "FedEx (hpo.fedex.use) needs each client's own loss, which federate.use_ss hides. "
+            "Switch one off.",
+        )

@@ -1,0 +1,31 @@
+"""The base class of everything that proposes params."""
+
+from typing import Any
+
+from fedhpo.errors import ConfigError
+
+
+class Searcher:
+    """Proposes params, and may learn from their results.
+
+    `metric` names the entry of a result that is optimised, and `mode` is 'min' or 'max'.
+    """
+
+    # For subclasses that do not call `__init__`.
+    metric: str | None = None
+    mode: str | None = None
+
+    def __init__(self, metric: str | None = None, mode: str | None = None) -> None:
+        if mode not in (None, "min", "max"):
+            raise ConfigError(f"A searcher's mode is 'min' or 'max', not {mode!r}.")
+        self.metric = metric
+        self.mode = mode
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | None:
+        """The params for a new trial; None if there are none to give."""
+        raise NotImplementedError(f"{type(self).__name__} must define suggest(trial_id).")
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, **kwargs: Any
+    ) -> None:
+        """Take note of a trial's result, which is None if the trial failed."""
