@@ -54,7 +54,7 @@ def _load(name: str, cfg: Any, label_type: type) -> FederatedData:
         loader = getattr(importlib.import_module("sklearn.datasets"), f"load_{name}")
         unscaled = {"scaled": False} if name == "diabetes" else {}
         table = np.column_stack(loader(return_X_y=True, **unscaled))
-    y = table[:, -1].astype(label_type)
+    y: np.ndarray = table[:, -1].astype(label_type)
     labels = array_labels(y, name, lambda row: f"{name}, row {row}", settings)
     columns = [Column(f"x{index}", values) for index, values in enumerate(table.T[:-1])]
     return encode(columns, partition(labels, None, None, settings), settings.standardize)

@@ -1,5 +1,6 @@
 """From a config to the data that it names."""
 
+import logging
 from typing import Any
 
 from fedhpo.data.dataset import FederatedData
@@ -7,13 +8,20 @@ from fedhpo.data.parts import from_parts
 from fedhpo.data.settings import DataSettings
 from fedhpo.register import DATA
 
+logger = logging.getLogger("fedhpo")
+
 
 def load_data(cfg: Any, data: Any = None) -> FederatedData:
     """The data of `cfg.data.type`, or `data` in its place, in the form `register_data` takes."""
-    source = "the data passed in"
-    if data is None:
-        source = f"the data '{cfg.data.type}'"
-        data = DATA[cfg.data.type](cfg)
-    if isinstance(data, FederatedData):
-        return data
-    return from_parts(data, source, DataSettings.read(cfg))
+    made = DATA[cfg.data.type](cfg) if data is None else data
+    if isinstance(made, FederatedData):
+        return made
+    settings = DataSettings.read(cfg)
+    unapplied = [key for key in settings.changed() if key != "splits"]
+    if data is not None:
+        settings.without_effect(unapplied, "the data was passed in")
+        return from_parts(made, "the data passed in", settings)
+    source = f"the data '{settings.type}'"
+    for key in unapplied:
+        logger.info("data.%s has no effect unless the function of %s reads it.", key, source)
+    return from_parts(made, source, settings)

@@ -45,7 +45,7 @@ class Partition:
 def partition(
     labels: Labels, clients: Clients | None, splits: np.ndarray | None, settings: DataSettings
 ) -> Partition:
-    """Deal out the rows, keeping the `clients` and `splits` (indices in `SPLITS`) that they have."""
+    """Deal out the rows, keeping any `clients` and `splits` (indices in `SPLITS`) they have."""
     understood = []
     if clients is None:
         settings.without_effect(["subsample"], "the data has no clients of its own")

@@ -20,12 +20,12 @@ _PART = "A part is (x, y), {'x': x, 'y': y} or a torch Dataset of such rows."
 
 def from_parts(data: Any, source: str, settings: DataSettings) -> FederatedData:
     """Join all parts; the clients keep their names and, unless those are numbers, their order."""
-    settings.reads_only("splits", why=f"fedhpo does not apply it to {source}")
     settings = replace(settings, splitter="", splitter_args={}, subsample=1.0)
     clients = _clients(data, source)
     xs: list[np.ndarray] = []
     ys: list[np.ndarray] = []
-    places, owners, splits = [], [], []
+    places: list[str] = []
+    owners, splits = [], []
     for client, (name, parts) in enumerate(clients.items()):
         for split, part in parts.items():
             where = f"{source}, client '{name}', {split}"
@@ -61,7 +61,7 @@ def from_parts(data: Any, source: str, settings: DataSettings) -> FederatedData:
 def _clients(data: Any, source: str) -> dict[str, Mapping[str, Any]]:
     if not isinstance(data, Mapping):
         raise DataError(f"{source} is a {type(data).__name__}. Give {_FORM}.")
-    clients = {}
+    clients: dict[str, Mapping[str, Any]] = {}
     for key, parts in data.items():
         name = str(key)
         if name in clients:

@@ -3,7 +3,7 @@
 import inspect
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
@@ -64,12 +64,6 @@ class DataSettings:
     def read(cls, cfg: Any) -> "DataSettings":
         data = cfg.data
         args = data.splitter_args or {}
-        splits = tuple(data.splits)
-        if len(splits) != 3 or min(splits) < 0 or splits[0] == 0 or abs(sum(splits) - 1) > 0.011:
-            raise ConfigError(
-                f"data.splits is {list(splits)}. Give the shares of train, val and test rows, "
-                "with some for training and a sum of 1, such as [0.8, 0.1, 0.1]."
-            )
         return cls(
             type=data.type,
             seed=data.seed if data.seed >= 0 else cfg.seed,
@@ -81,7 +75,7 @@ class DataSettings:
             split_column=data.split_column,
             drop_columns=tuple(map(str, data.drop_columns)),
             standardize=data.standardize,
-            splits=splits,
+            splits=tuple(data.splits),
             splitter=data.splitter,
             splitter_args=dict(args if isinstance(args, Mapping) else args[0]),
             subsample=data.subsample,
@@ -118,17 +112,21 @@ class DataSettings:
         hint = did_you_mean(path.name, (other.name for other in path.parent.glob("*")))
         raise DataError(f"data.file_path: there is no file '{path}'.{hint}")
 
-    def reads_only(self, *keys: str, why: str = "") -> None:
+    def changed(self) -> list[str]:
+        """The optional keys that are set to something other than their default."""
+        values = {key: getattr(self, key) for key in _OPTIONAL}
+        values["root"] = Path(self.root).name  # the default may have been made absolute
+        return [key for key, value in values.items() if value != _OPTIONAL[key]]
+
+    def reads_only(self, *keys: str) -> None:
         """Give notice of the optional keys that are set but not among `keys`."""
         unread = [key for key in _OPTIONAL if key not in keys]
-        self.without_effect(unread, why or f"data.type '{self.type}' has no use for it")
+        self.without_effect(unread, f"data.type '{self.type}' has no use for it")
 
-    def without_effect(self, keys: Iterable[str], why: str) -> None:
+    def without_effect(self, keys: Collection[str], why: str) -> None:
         """Give notice of those of `keys` that are set."""
-        for key in keys:
-            value = getattr(self, key)
-            # The default root may have been made absolute.
-            if (Path(value).name if key == "root" else value) != _OPTIONAL[key]:
+        for key in self.changed():
+            if key in keys:
                 logger.info("data.%s has no effect: %s.", key, why)
 
     def call_with_args(self, fn: Callable[..., Any], owner: str, *fixed: Any) -> Any:

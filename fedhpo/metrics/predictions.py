@@ -29,9 +29,9 @@ class Predictions:
         rows = len(y_true)
         offsets = np.array([0, rows])
         if not classification:
-            y = np.asarray(y_true, np.float64).reshape(rows, -1)
+            targets = np.asarray(y_true, np.float64).reshape(rows, -1)
             outputs = np.asarray(y_pred, np.float64).reshape(1, rows, -1)
-            return cls(outputs, np.square(outputs - y).mean(2), y, offsets)
+            return cls(outputs, np.square(outputs - targets).mean(2), targets, offsets)
         y = np.asarray(y_true, np.int64).reshape(rows)
         if y_prob is None:
             labels = np.asarray(y_pred, np.int64).reshape(rows, 1)

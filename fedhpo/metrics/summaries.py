@@ -25,7 +25,8 @@ def summarize(
     if not filled.any():
         stacked = np.full((len(stacked), len(metrics), 1), np.nan)  # [trials, metrics, clients]
     weights = np.asarray(sizes, np.float64)[filled] if filled.any() else np.ones(1)
-    diverged = ~np.isfinite(stacked[:, [name in _LOSSES for name in metrics]]).all(axis=(1, 2))
+    losses = stacked[:, [name in _LOSSES for name in metrics]]
+    diverged = np.asarray(~np.isfinite(losses).all(axis=(1, 2)))  # [trials]
     counts = np.array([name == "total" for name in metrics])
     stacked[diverged[:, None] & ~counts] = np.nan
 
