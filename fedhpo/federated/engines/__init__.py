@@ -1,30 +1,64 @@
 """The engines that train a cohort's (trial, client) pairs, and the rule that picks one."""
 
+import math
+
 from torch import nn
 
+from fedhpo.errors import ConfigError
 from fedhpo.federated.device_data import DeviceSplit
+from fedhpo.federated.engines.dense import DensePasses
+from fedhpo.federated.engines.fused import FusedEngine
 from fedhpo.federated.engines.interface import Criterion, Engine
+from fedhpo.federated.engines.layers import dense_layers
 from fedhpo.federated.engines.loop import LoopEngine
+from fedhpo.federated.engines.probe import NotBatchable, probe
 
-_COHORT_FLOATS = 1 << 22
-_MOST_TRIALS, _FEWEST_TRIALS, _HEAVY_TRIALS = 128, 2, 4
-_HEAVY_LAYERS = (nn.Conv2d, nn.Conv3d, nn.RNNBase, nn.MultiheadAttention)
+_HEAVY_COST = 1 << 20  # from here on, a step on a CPU is arithmetic rather than Python
+_COHORT_COST = 1 << 23
+_FEWEST_TRIALS, _MOST_TRIALS = 2, 128
 
 
 def make_engine(
     choice: str, model: nn.Module, criterion: Criterion, data: dict[str, DeviceSplit]
 ) -> Engine:
-    """The engine `choice` ('auto', 'loop' or 'fused') for a template `model` on the data's device."""
-    return LoopEngine(model, criterion, data, "it runs any model")
+    """The engine `choice` ('auto', 'loop' or 'fused') for a template on the data's device."""
+    if choice not in ("auto", "loop", "fused"):
+        raise ConfigError(f"federate.engine: '{choice}' is none of auto, loop and fused.")
+    if not model.state_dict():
+        raise ConfigError("model.type: the model has no parameters, so there is nothing to train.")
+    if choice == "loop":
+        return LoopEngine(model, criterion, data, "federate.engine asks for it")
+    train = data["train"]
+    if layers := dense_layers(model, train.x):
+        reason = "the model is a chain of linear layers, whose passes are written out"
+        return FusedEngine(model, DensePasses(layers, criterion), data, reason)
+    if choice == "auto" and train.x.is_cpu and _cost(model, train.x.shape[1:]) > _HEAVY_COST:
+        reason = "the model is too heavy for batching to pay on a CPU"
+        return LoopEngine(model, criterion, data, reason)
+    try:
+        passes = probe(model, criterion, train)
+    except NotBatchable as cause:
+        if choice == "fused":
+            raise ConfigError(
+                f"federate.engine: 'fused' cannot run this model: {cause}. Use 'auto' or 'loop'."
+            ) from cause
+        return LoopEngine(model, criterion, data, f"the model cannot be batched: {cause}")
+    return FusedEngine(model, passes, data, "torch.vmap can batch the model")
 
 
 def cohort_limit(model: nn.Module, input_shape: tuple[int, ...]) -> int:
     """The most trials in a cohort: many of a tiny model, few of one that is slow to train."""
-    floats = sum(value.numel() for value in model.state_dict().values())
-    limit = min(max(_COHORT_FLOATS // max(floats, 1), _FEWEST_TRIALS), _MOST_TRIALS)
-    return min(limit, _HEAVY_TRIALS) if _is_heavy(model, input_shape) else limit
+    return min(max(_COHORT_COST // _cost(model, input_shape), _FEWEST_TRIALS), _MOST_TRIALS)
 
 
-def _is_heavy(model: nn.Module, input_shape: tuple[int, ...]) -> bool:
-    """Whether arithmetic outweighs Python in a step, as where weights serve many positions."""
-    return any(isinstance(layer, _HEAVY_LAYERS) for layer in model.modules())
+def _cost(model: nn.Module, input_shape: tuple[int, ...]) -> int:
+    """Roughly the multiplications for a row: each weight, times the positions that it serves."""
+    cost = 1
+    for layer in model.modules():
+        positions = 1
+        if isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d):
+            positions = math.prod(input_shape[-len(layer.kernel_size) :])
+        elif isinstance(layer, nn.RNNBase | nn.MultiheadAttention):
+            positions = math.prod(input_shape[:1])
+        cost += positions * sum(value.numel() for value in layer.parameters(recurse=False))
+    return cost

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from fedhpo.federated.device_data import DeviceSplit
 from fedhpo.federated.engines.batches import Pairs
 from fedhpo.federated.engines.interface import LocalWork, Weights
 from fedhpo.federated.engines.transfer import upload
@@ -29,10 +30,11 @@ class Average:
         self,
         start: Weights,
         work: LocalWork,
-        frozen: Collection[str] = (),
-        unbounded: Collection[str] = (),
+        val: DeviceSplit,
+        frozen: Collection[str],
+        unbounded: Collection[str],
     ) -> None:
-        self._start, self._work, self._unbounded = start, work, unbounded
+        self._start, self._work, self._val, self._unbounded = start, work, val, unbounded
         self._device = device = next(iter(start.values())).device
         self._sums = {  # [trials, *shape]; counters are summed as doubles and rounded
             name: value.new_zeros(
@@ -48,13 +50,12 @@ class Average:
             if work.drop_diverged is not None:
                 self._may_drop = work.drop_diverged
 
-    def add(
-        self, pairs: Pairs, weights: Weights, losses: torch.Tensor | None, scored: np.ndarray
-    ) -> None:
-        """Add pairs' weights, [pairs, *shape]; `losses` count for the pairs that are `scored`."""
-        flat = {name: weights[name].reshape(len(pairs.trial), -1) for name in self._sums}
+    def add(self, pairs: Pairs, weights: Weights, losses: torch.Tensor | None = None) -> None:
+        """Add some pairs' weights, [pairs, *shape], and note their validation losses."""
+        count = len(pairs.trial)
+        flat = {name: weights[name].reshape(count, -1) for name in weights if name in self._sums}
         if losses is not None:
-            diverged = self._record_losses(pairs, flat, losses, scored)
+            diverged = self._record_losses(pairs, flat, losses)
             if self._may_drop.any():
                 dropped = (diverged & upload(self._may_drop[pairs.trial], self._device))[:, None]
                 flat = {name: value.masked_fill(dropped, 0) for name, value in flat.items()}
@@ -75,11 +76,9 @@ class Average:
         total = self._sums[name]
         total.view(len(total), -1).index_add_(0, trials, sums.reshape(len(trials), -1))
 
-    def _record_losses(
-        self, pairs: Pairs, flat: Weights, losses: torch.Tensor, scored: np.ndarray
-    ) -> torch.Tensor:
+    def _record_losses(self, pairs: Pairs, flat: Weights, losses: torch.Tensor) -> torch.Tensor:
         """Note the losses, and tell which pairs diverged."""
-        has_loss = upload(scored, self._device)
+        has_loss = upload(self._val.sizes[pairs.client] > 0, self._device)
         diverged = has_loss & ~losses.isfinite()
         for name, value in flat.items():
             if value.is_floating_point() and name not in self._unbounded:

@@ -17,7 +17,7 @@ from fedhpo.federated.engines.dropout import KeyedDropout, step_seeds
 from fedhpo.federated.engines.interface import Criterion, LocalWork, Optimizer, Trained, Weights
 from fedhpo.federated.engines.transfer import upload
 
-_ROWS_AT_ONCE = 512  # in evaluation
+ROWS_AT_ONCE = 512  # in evaluation
 
 
 class LoopEngine:
@@ -42,11 +42,11 @@ class LoopEngine:
     def train(self, weights: Weights, work: LocalWork) -> Trained:
         """Train every pair from its trial's weights with a fresh optimiser, and average."""
         pairs = list_pairs(work, self._data["train"])
-        average = Average(weights, work, self._frozen, self._unbounded)
+        average = Average(weights, work, self._data["val"], self._frozen, self._unbounded)
         for index in range(len(pairs.trial)):
             pair = pairs.take(slice(index, index + 1))
             trained, loss = self.train_pair(weights, work, pair)
-            average.add(pair, trained, loss, self._data["val"].sizes[pair.client] > 0)
+            average.add(pair, trained, loss)
         return Trained(average.result(), steps_taken(pairs, len(work.clients)), average.losses)
 
     def train_pair(
@@ -54,7 +54,7 @@ class LoopEngine:
     ) -> tuple[Weights, torch.Tensor | None]:
         """One pair's weights, [1, *shape] and good until the next call, and its loss if asked."""
         self._load(weights, int(pair.trial[0]))
-        with seeded(int(pair.stream[0]), self._device):
+        with seeded(int(pair.stream[0]), self._device), torch.enable_grad():
             if pair.steps[0] > 0 and self._parameters:
                 self._take_steps(work, pair)
             loss = self._validation_loss(int(pair.client[0])) if work.report_losses else None
@@ -119,7 +119,7 @@ class LoopEngine:
     def _outputs(self, x: torch.Tensor) -> torch.Tensor:
         self._model.eval()
         # The clone shields the data from a model that works in place.
-        parts = x.split(_ROWS_AT_ONCE)
+        parts = x.split(ROWS_AT_ONCE)
         return torch.cat([as_outputs(self._model(part.clone()), len(part)) for part in parts])
 
 
