@@ -1,0 +1,175 @@
+"""A trial's config as stretches of rounds with fixed settings.
+
+This is where the two fixed policies act: `train.schedule` cuts the course into stretches, and
+`clients` gives some clients settings of their own. A learning policy's choice goes on top of both.
+"""
+
+import bisect
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from fedhpo.config import CN
+from fedhpo.config.sections.changes import client_params
+from fedhpo.errors import ConfigError
+from fedhpo.federated.cache import Cache
+from fedhpo.federated.client_settings import ClientParams, Decay, Values, overlay, read_client
+from fedhpo.federated.policies.learning import policy_name
+from fedhpo.federated.sampling import Pool
+from fedhpo.federated.server import ServerSettings, read_server
+from fedhpo.federated.setting import Setting
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """The settings from `first_round` until the next stretch."""
+
+    first_round: int
+    trial_cfg: CN
+    changes: Values  # what the schedule has set so far
+    values: Values  # all of the config in force
+    client: ClientParams
+    own_changes: dict[int, Values]  # of the clients named under `clients`, by index
+    own: dict[int, ClientParams]
+    finetune: ClientParams | None
+    server: ServerSettings
+    pool: Pool
+    sampled: int
+    equal_shares: bool
+    decay: Decay
+    policy: str
+    restarts_policy: bool
+    group: int
+    _chosen: Cache[ClientParams] = field(default_factory=lambda: Cache(256))
+
+    def cfg(self) -> CN:
+        """The config in force."""
+        changes = dict(self.changes)
+        return self.trial_cfg.with_params(changes, check=False) if changes else self.trial_cfg
+
+    def chosen(self, client: int, params: Any, setting: Setting, source: str) -> ClientParams:
+        """The settings of `client` under the `params` that `source` chose for it."""
+        if not isinstance(params, Mapping):
+            raise ConfigError(f"{source} gave a client {params!r:.60}, not a dict of params.")
+
+        def read() -> ClientParams:
+            try:
+                layers = [self.own_changes.get(client, {}), client_params(params)]
+                return _read_own(self.values, self.decay, layers, setting)
+            except ConfigError as error:
+                raise ConfigError(f"{source} chose {dict(params)}: {error}") from None
+
+        who = client if client in self.own else -1
+        try:
+            key: Any = (who, *params.items())
+            hash(key)
+        except TypeError:
+            key = (who, repr(params))
+        return self._chosen.get(key, read)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """All the rounds of one trial, for any repeat."""
+
+    setting: Setting
+    stretches: tuple[Stretch, ...]
+
+    def at(self, round: int) -> Stretch:
+        """The stretch that holds `round`; the first for round 0."""
+        place = bisect.bisect_right(self.stretches, round, key=lambda s: s.first_round)
+        return self.stretches[max(place - 1, 0)]
+
+
+def read_plan(cfg: CN, setting: Setting) -> Plan:
+    """The plan of the trial that `cfg` describes."""
+    values = cfg.flat()
+    if setting.task.keeps_rates:
+        values["model.dropout"] = None
+    entries: dict[int, list[Mapping[str, Any]]] = {1: []}
+    for entry in cfg.train.schedule:
+        entries.setdefault(entry["round"], []).append(entry)
+    stretches: list[Stretch] = []
+    changes: dict[str, Any] = {}
+    for round in sorted(entries):
+        previous = stretches[-1] if stretches else None
+        try:
+            for entry in entries[round]:
+                values = overlay(values, entry["params"])
+                changes = changes | dict(entry["params"])
+            restart = any(entry.get("restart_policy") for entry in entries[round])
+            stretches.append(_stretch(round, cfg, changes, values, restart, previous, setting))
+        except ConfigError as error:
+            if not entries[round]:
+                raise
+            raise ConfigError(f"train.schedule, round {round}: {error}") from None
+    return Plan(setting, tuple(stretches))
+
+
+def _stretch(
+    round: int,
+    cfg: CN,
+    changes: Values,
+    values: Values,
+    restart: bool,
+    previous: Stretch | None,
+    setting: Setting,
+) -> Stretch:
+    policy, decay = policy_name(values), Decay()
+    if previous:
+        rounds = round - 1 - previous.decay.round
+        factor = previous.decay.factor * previous.values["train.lr_decay"] ** rounds
+        decay = Decay(factor * values["train.lr_decay"], round)
+        restart |= policy != previous.policy
+        restart |= values["hpo.fedex.ss"] != previous.values["hpo.fedex.ss"]
+    own_changes: dict[int, Values] = {}
+    own = {}
+    for name, params in values["clients"].items():
+        client = setting.client(name, "clients")
+        own_changes[client] = {**own_changes.get(client, {}), **params}
+        try:
+            own[client] = _read_own(values, decay, [own_changes[client]], setting)
+        except ConfigError as error:
+            raise ConfigError(f"clients, '{name}': {error}") from None
+    pool = setting.pool(tuple(values["federate.only_clients"]))
+    finetunes = values["finetune.before_eval"]
+    return Stretch(
+        first_round=round,
+        trial_cfg=cfg,
+        changes=changes,
+        values=values,
+        client=read_client(values, decay, setting.notices),
+        own_changes=own_changes,
+        own=own,
+        finetune=read_client(values, Decay(), setting.notices, "finetune") if finetunes else None,
+        server=read_server(values, setting.notices),
+        pool=pool,
+        sampled=_sampled(values, pool, len(setting.task.data.names)),
+        equal_shares=values["federate.ignore_weight"],
+        decay=decay,
+        policy=policy,
+        restarts_policy=restart,
+        group=values["hpo.table.idx"],
+    )
+
+
+def _read_own(values: Values, decay: Decay, layers: list[Values], setting: Setting) -> ClientParams:
+    """A client's settings after each of `layers`. Its own lr_decay counts from round 1."""
+    for changes in layers:
+        values = overlay(values, changes)
+        decay = Decay() if "train.lr_decay" in changes else decay
+    return read_client(values, decay, setting.notices)
+
+
+def _sampled(values: Values, pool: Pool, clients: int) -> int:
+    rate, number = values["federate.sample_client_rate"], values["federate.sample_client_num"]
+    available = len(pool.trainable)
+    if rate > 0:
+        # The margin keeps 0.29 of 100 from being rounded down to 28.
+        return min(max(int(rate * len(pool.members) + 1e-9), 1), available)
+    if number > clients:
+        raise ConfigError(
+            f"federate.sample_client_num: {number} is more than the {clients} clients. "
+            "Lower it, or leave it out to train all of them in each round."
+        )
+    return min(number, available) if number > 0 else available

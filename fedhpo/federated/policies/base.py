@@ -1,0 +1,53 @@
+"""The interface of a policy that chooses client hyperparameters inside a course."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Choice = Sequence[Mapping[str, Any]] | Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Feedback:
+    """What a round's clients report. Each array has an entry for each of `clients`.
+
+    A loss is the mean over the client's validation rows. It is NaN without such rows, and
+    `loss_after` is infinite if the client diverged.
+    """
+
+    round: int
+    clients: tuple[str, ...]
+    params: tuple[Mapping[str, Any], ...]  # as `choose` gave them
+    loss_before: np.ndarray
+    loss_after: np.ndarray
+    val_size: np.ndarray
+
+
+class Policy:
+    """Picks hyperparameters for each sampled client, and may learn from what they report."""
+
+    # Whether a diverged client is left out of the average, instead of ending the trial.
+    _drops_diverged = False
+
+    def choose(self, round: int, clients: Sequence[str], rng: np.random.Generator) -> Choice:
+        """Params with dotted keys for each of `clients`: a list in their order, or by name.
+
+        `round` counts from 1. Draw only from `rng`, so that a resumed course repeats the draws.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define choose().")
+
+    def update(self, feedback: Feedback) -> None:
+        """Learn from the round that has just ended."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that was learnt: JSON data, NumPy arrays and tensors, nested in any way."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take up what `state_dict` gave."""
+
+    def _decision(self) -> dict[str, Any] | None:
+        """A JSON record of the round that has just ended, for the analysis."""
+        return None

@@ -1,0 +1,224 @@
+"""The runner whose trials are federated courses."""
+
+import contextlib
+import math
+import time
+import traceback
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fedhpo.config import CN
+from fedhpo.config.roles import is_round_key
+from fedhpo.data import load_data
+from fedhpo.data.dataset import FederatedData
+from fedhpo.errors import FolderError, InputError
+from fedhpo.federated.advance import advance_cohort
+from fedhpo.federated.cache import Cache
+from fedhpo.federated.cohort import Cohort
+from fedhpo.federated.engines.interface import Weights
+from fedhpo.federated.lineage import export_stages
+from fedhpo.federated.model_files import write_model
+from fedhpo.federated.notices import Notices
+from fedhpo.federated.plan import Plan, read_plan
+from fedhpo.federated.setting import Setting, read_setting
+from fedhpo.federated.state import CourseState, load_course, save_course
+from fedhpo.federated.task import Task
+from fedhpo.search.work import Job, Outcome, Params, Stage
+from fedhpo.store.checkpoints import checkpoint_name, load_state
+
+Shape = tuple[tuple[str, str], ...]  # a trial's overrides that hold for its whole course
+
+# What each kind of part does not depend on. Any other key may matter to it, a plugin's too.
+_NOT_OF_SETTING = ("clients", "train.schedule", "federate.only_clients", "hpo.table.idx")
+_NOT_OF_TASK = (
+    *("eval.", "early_stop.", "finetune.", "personalization.", "hpo.", "train.", "fedopt."),
+    *("federate.use_", "federate.make_global_eval", "federate.total_round_num"),
+)
+_NOT_OF_DATA = (*_NOT_OF_TASK, "model.", "criterion.", "federate.engine", "federate.restore_from")
+
+
+@dataclass(frozen=True)
+class _Outline:
+    """What a study asks about a trial again and again, without the model and the data."""
+
+    shape: Shape
+    limit: int  # of its cohort
+    sampled: tuple[tuple[int, int], ...]  # after which round, how many clients in a round
+
+
+def _without(shape: Shape, prefixes: tuple[str, ...]) -> Shape:
+    return tuple(item for item in shape if not item[0].startswith(prefixes))
+
+
+class FederatedRunner:
+    """Trains each trial as the fresh course that `export` describes, a cohort at a time.
+
+    `data` is in-memory data for `load_data`. `model` is a factory as for `register_model`, one
+    without arguments, or a module to copy.
+    """
+
+    def __init__(self, cfg: CN, data: Any = None, model: Any = None) -> None:
+        self._cfg, self._given_data, self._given_model = cfg, data, model
+        self.data: FederatedData = load_data(cfg, data)
+        self._notices = Notices()
+        self._data: Cache[FederatedData] = Cache(2)
+        self._tasks: Cache[Task] = Cache(8)
+        # Plans are kept beside their setting, so that none keeps discarded data alive.
+        self._settings: Cache[tuple[Setting, Cache[Plan]]] = Cache(8)
+        self._configs: Cache[tuple[CN, Shape]] = Cache(1024)
+        self._outlines: Cache[_Outline] = Cache(16384)
+        self._base = (Stage(0, cfg.hpo.table.idx, {}),)
+        self.check(self._base)
+
+    @property
+    def clients(self) -> tuple[str, ...]:
+        """The names of the clients."""
+        return self.data.names
+
+    def describe(self) -> list[str]:
+        """Lines on the data, the model, the criterion and the engine."""
+        return [*self.data.describe(), *self.plan(self._base).setting.task.describe()]
+
+    def export(self, stages: tuple[Stage, ...]) -> Params:
+        """Dotted overrides on the config, under which a fresh course is exactly this trial."""
+        return export_stages(self._cfg, stages)
+
+    def plan(self, stages: tuple[Stage, ...]) -> Plan:
+        """The rounds of the trial with these stages, from which a `Cohort` is made."""
+        name = repr(stages)
+        cfg, shape = self._configs.get(name, lambda: self._read(stages))
+        setting, plans = self._settings.get(
+            shape, lambda: (read_setting(cfg, self._task(cfg, shape), self._notices), Cache(1024))
+        )
+        return plans.get(name, lambda: read_plan(cfg, setting))
+
+    def _read(self, stages: tuple[Stage, ...]) -> tuple[CN, Shape]:
+        overrides = self.export(stages)
+        cfg = self._cfg.with_params(overrides)
+        fixed = [k for k in overrides if not is_round_key(k) and not k.startswith(_NOT_OF_SETTING)]
+        shape: Shape = ()
+        if fixed:
+            base = self._cfg.flat()
+            changed = {key: cfg.lookup(key) for key in sorted(fixed)}
+            shape = tuple((k, repr(v)) for k, v in changed.items() if base.get(k, ...) != v)
+        if cfg.model.dropout != self._cfg.model.dropout:
+            usual = cfg.with_params({"model.dropout": self._cfg.model.dropout}, check=False)
+            if not self._task(usual, shape).takes_dropout:
+                shape += (("model.dropout", repr(cfg.model.dropout)),)
+        return cfg, shape
+
+    def _task(self, cfg: CN, shape: Shape) -> Task:
+        def build() -> Task:
+            data = self.data
+            if changed := _without(shape, _NOT_OF_DATA):
+                data = self._data.get(changed, lambda: load_data(cfg, self._given_data))
+            return Task(cfg, data, self._given_model, self._notices)
+
+        return self._tasks.get(_without(shape, _NOT_OF_TASK), build)
+
+    def _outline(self, stages: tuple[Stage, ...]) -> _Outline | None:
+        """None if the user's own code raises: `advance` then reports that trial as failed."""
+
+        def build() -> _Outline:
+            plan = self.plan(stages)
+            return _Outline(
+                self._configs.get(name, lambda: self._read(stages))[1],
+                self._cfg.hpo.cohort_size or plan.setting.task.cohort_limit,
+                tuple((stretch.first_round - 1, stretch.sampled) for stretch in plan.stretches),
+            )
+
+        name = repr(stages)
+        try:
+            return self._outlines.get(name, build)
+        except InputError:
+            raise
+        except Exception:
+            return None
+
+    def check(self, stages: tuple[Stage, ...]) -> None:
+        """Raise an `InputError` if a trial with these stages cannot be trained."""
+        self._outline(stages)
+
+    def cohort(self, job: Job) -> tuple[Hashable, int]:
+        """A key, equal for jobs that can advance together, and the most that should."""
+        outline = self._outline(job.stages)
+        return ((outline.shape, job.round), outline.limit) if outline else (job.trial_id, 1)
+
+    def client_updates(self, stages: tuple[Stage, ...], start: int, stop: int) -> int:
+        """How many client updates the rounds after `start`, up to `stop`, take."""
+        outline, total = self._outline(stages), 0
+        for after_round, sampled in reversed(outline.sampled if outline else ()):
+            total += sampled * max(stop - max(after_round, start), 0)
+            stop = min(stop, after_round)
+        return total
+
+    def advance(
+        self,
+        jobs: Sequence[Job],
+        to_round: int,
+        seconds: float = math.inf,
+        on_rounds: Callable[[int], None] | None = None,
+    ) -> list[Outcome]:
+        """Train one cohort up to `to_round`, or until `seconds` have passed, and checkpoint."""
+        deadline = time.monotonic() + seconds
+        done = told = 0
+
+        def count(rounds: int) -> None:
+            # Rounds that are trained again after a failure are not told twice.
+            nonlocal done, told
+            done += rounds
+            if on_rounds and done > told:
+                on_rounds(done - told)
+                told = done
+
+        def attempt(some: Sequence[Job]) -> list[tuple[Outcome, CourseState | None]]:
+            nonlocal done
+            done_before = done
+            try:
+                return advance_cohort(self._gather(some), to_round, deadline, count)
+            except InputError:
+                raise
+            except Exception:
+                done, error = done_before, traceback.format_exc()
+            if len(some) == 1:
+                return [(Outcome(some[0].round, "failed", error=error), None)]
+            return [ended for job in some for ended in attempt([job])]
+
+        ended = attempt(jobs) if jobs else []
+        for job, (outcome, state) in zip(jobs, ended, strict=True):
+            if job.logdir is not None and state is not None and state.round > 0:
+                outcome.checkpoints[state.round] = checkpoint_name(state.round)
+                save_course(job.logdir / checkpoint_name(state.round), state)
+        return [outcome for outcome, _ in ended]
+
+    def _gather(self, jobs: Sequence[Job]) -> Cohort:
+        plans = [self.plan(job.stages) for job in jobs]
+        device = plans[0].setting.task.device
+        states = [job.checkpoint and load_course(job.checkpoint, device) for job in jobs]
+        for job, state in zip(jobs, states, strict=True):
+            if job.round != (state.round if state else 0):
+                raise FolderError(
+                    f"{job.checkpoint}: not the checkpoint of {job.trial_id} at round {job.round}."
+                )
+        return Cohort(plans, [job.repeat for job in jobs], states)
+
+    def usable(self, checkpoint: Path) -> bool:
+        """Whether a checkpoint is there and whole."""
+        with contextlib.suppress(FolderError):
+            load_state(checkpoint)
+            return True
+        return False
+
+    def weights(self, stages: tuple[Stage, ...], checkpoint: Path) -> Weights:
+        """The global model in a checkpoint, as a `state_dict` on the CPU."""
+        weights = load_course(checkpoint, torch.device("cpu")).weights
+        dtypes = self.plan(stages).setting.task.dtypes
+        return {name: weights[name].to(dtype) for name, dtype in dtypes.items()}
+
+    def save_model(self, state_dict: Weights, path: Path | str) -> None:
+        """Write `state_dict`: for `torch.load` if `path` ends in .pt or .pth, else safetensors."""
+        write_model(state_dict, Path(path))
