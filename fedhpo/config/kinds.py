@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedhpo import register
+from fedhpo.config.places import at, place_of
 from fedhpo.config.yaml_text import MAX_DEPTH, TRUTH, Bare, interpret
 from fedhpo.errors import ConfigError, did_you_mean
 
@@ -43,7 +44,7 @@ def plain(value: Any, depth: int = 0) -> Any:
         return float(text) if _EXPONENT.fullmatch(text) else text
     value = structure(value)
     if isinstance(value, Mapping):
-        return {str(key): plain(item, depth + 1) for key, item in value.items()}
+        return {str(key): _plain_member(value, key, depth + 1) for key in value}
     if isinstance(value, list):
         return [plain(item, depth + 1) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
@@ -51,6 +52,11 @@ def plain(value: Any, depth: int = 0) -> Any:
     if value is None or isinstance(value, bool | int | float):
         return value
     raise refusal(value, "a number, text, true or false, a list or a mapping")
+
+
+def _plain_member(mapping: Mapping[Any, Any], key: Any, depth: int) -> Any:
+    with at(place_of(mapping, key), str(key) if depth < 4 else ""):
+        return plain(mapping[key], depth)
 
 
 class Kind:

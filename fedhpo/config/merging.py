@@ -10,7 +10,7 @@ from typing import Any
 from fedhpo.config import federatedscope
 from fedhpo.config.defaults import add_sections
 from fedhpo.config.entries import Entries, combine, read_overrides
-from fedhpo.config.kinds import Arguments, ListOf, PathOrMapping, Text, refusal
+from fedhpo.config.kinds import Arguments, Kind, ListOf, PathOrMapping, Text, refusal
 from fedhpo.config.node import CN, copy_value
 from fedhpo.config.paths import absolute_input, find_input
 from fedhpo.config.places import at, place_of
@@ -43,12 +43,19 @@ def slot(cfg: CN, key: str) -> tuple[CN, str] | None:
     return node, name
 
 
+def kind_at(cfg: CN, key: str) -> Kind | None:
+    """The kind of value that a dotted key takes; None if `cfg` does not take the key."""
+    if found := slot(cfg, key):
+        return found[0]._kind(found[1])
+    outer = slot(cfg, key.rpartition(".")[0])
+    return Kind() if outer and isinstance(outer[0]._kind(outer[1]), Arguments) else None
+
+
 def checked_value(cfg: CN, key: str, value: Any) -> Any:
     """`value` as `key` would hold it, if it is of the key's type and in its range."""
-    found = slot(cfg, key)
-    if found is None:
+    kind = kind_at(cfg, key)
+    if kind is None:
         raise cfg._unknown(key)
-    kind = found[0]._kind(found[1])
     with at("", key):
         return kind.check(kind.convert(value))
 
@@ -58,9 +65,11 @@ def set_params(cfg: CN, params: Mapping[str, Any], check: bool) -> None:
     for key, value in params.items():
         found = slot(cfg, federatedscope.ALIASES.get(key, key))
         if found is None:
-            if cfg.get("hpo", {}).get("trainable"):
-                continue
-            raise cfg._unknown(key)
+            if kind_at(cfg, key):
+                _set_inside(cfg, key, value, "")
+            elif not cfg.get("hpo", {}).get("trainable"):
+                raise cfg._unknown(key)
+            continue
         node, name = found
         try:
             node._set(name, node._kind(name).convert(value), "")

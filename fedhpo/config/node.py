@@ -3,6 +3,7 @@
 import copy
 import logging
 import os
+import pickle
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from yacs.config import CfgNode
 from fedhpo.config.federatedscope import ALIASES, graph_hint
 from fedhpo.config.kinds import Key, Kind, kind_of
 from fedhpo.config.places import error_at
+from fedhpo.config.plugins import load_plugins
 from fedhpo.config.yaml_text import dump_yaml
 from fedhpo.errors import ConfigError, did_you_mean
 
@@ -79,9 +81,8 @@ class CN(CfgNode):
         # Checks may be closures, or live in a plugin that the receiver has yet to load.
         import cloudpickle
 
-        state = dict(self.__dict__)
-        checks = {name: state.pop(name) for name in ("_checks", "_section_checks") if name in state}
-        return _unpickle, (dict(self), state, cloudpickle.dumps(checks) if checks else b"")
+        plugins = list(self.get("plugins", ())) if self._sections else None
+        return _unpickle, (cloudpickle.dumps((dict(self), self.__dict__)), plugins, self._folder)
 
     def register_cfg_check_fun(self, fn: Check) -> None:
         """Add `fn(cfg)` to the checks. It raises ConfigError for a config that is not valid."""
@@ -159,6 +160,16 @@ class CN(CfgNode):
         """The folder of the file that this config was read from, if it was."""
         return self._folder
 
+    def register_deprecated_key(self, key: str) -> None:
+        """Have merges pass over `key`, with a warning."""
+        self.__dict__[CfgNode.DEPRECATED_KEYS] = {*self.__dict__[CfgNode.DEPRECATED_KEYS]}
+        super().register_deprecated_key(key)
+
+    def register_renamed_key(self, old_name: str, new_name: str, message: Any = None) -> None:
+        """Have merges refuse `old_name`, and point to `new_name`."""
+        self.__dict__[CfgNode.RENAMED_KEYS] = {**self.__dict__[CfgNode.RENAMED_KEYS]}
+        super().register_renamed_key(old_name, new_name, message)
+
     def _immutable(self, is_immutable: bool) -> None:
         self.__dict__[CfgNode.IMMUTABLE] = is_immutable
         for value in self.values():
@@ -174,7 +185,7 @@ class CN(CfgNode):
         dict.update(node, self)
         node.__dict__.update(self.__dict__)
         node.__dict__[CfgNode.IMMUTABLE] = frozen
-        for name, value in dict.items(self):
+        for name, value in self.items():
             kind = type(value)
             if kind is CN:
                 node[name] = value._copy(copy_leaf, frozen)
@@ -256,16 +267,11 @@ def _merging() -> Any:
     return merging
 
 
-def _unpickle(values: dict[str, Any], state: dict[str, Any], checks: bytes) -> CN:
-    import pickle
-
-    from fedhpo.config.plugins import load_plugins
-
+def _unpickle(contents: bytes, plugins: list[str] | None, folder: Path | None) -> CN:
+    if plugins is not None:
+        load_plugins(plugins, folder)
+    values, state = pickle.loads(contents)
     node = dict.__new__(CN)
     dict.update(node, values)
     node.__dict__.update(state)
-    if node._sections:
-        load_plugins(values.get("plugins", ()), node._folder)
-    if checks:
-        node.__dict__.update(pickle.loads(checks))
     return node

@@ -7,7 +7,7 @@ from typing import Any
 
 from fedhpo.config.entries import entries_of
 from fedhpo.config.kinds import Whole, refusal, structure
-from fedhpo.config.merging import checked_value, slot
+from fedhpo.config.merging import checked_value, kind_at
 from fedhpo.config.node import CN
 from fedhpo.config.places import at, place_of
 from fedhpo.config.roles import why_not_searchable, without_effect
@@ -53,26 +53,25 @@ def checked_space(cfg: CN, mapping: Any) -> tuple[dict[str, Any], dict[str, list
     trainable = cfg.hpo.trainable
 
     def require_searchable(key: str) -> None:
-        if slot(cfg, key) is None:
+        if kind_at(cfg, key) is None:
             raise cfg._unknown(key)
         if reason := why_not_searchable(key):
             raise ConfigError(f"{key} cannot be searched: {reason}. Set it in the config.")
 
     def convert(key: str, value: Any) -> Any:
-        if trainable and slot(cfg, key) is None:
+        if trainable and kind_at(cfg, key) is None:
             return convert_freely(key, value)
         require_searchable(key)
         return checked_value(cfg, key, value)
 
     space = parse_space(mapping, convert)
-    values = {key: _tried(dim) for key, dim in space.dimensions.items() if slot(cfg, key)}
+    values = {key: _tried(dim) for key, dim in space.dimensions.items() if kind_at(cfg, key)}
     for key, dimension in space.dimensions.items():
         if trainable and key not in values:
             continue
         with at(space.places[key]):
             require_searchable(key)
-            node, name = slot(cfg, key) or (cfg, key)
-            if dimension.kind == "float" and isinstance(node._kind(name), Whole):
+            if dimension.kind == "float" and isinstance(kind_at(cfg, key), Whole):
                 raise ConfigError(f"{key} takes whole numbers. Give its range 'type: int'.")
             for value in values[key]:
                 next(_variants(cfg, {key: value}, values))
@@ -106,7 +105,7 @@ def checked_arms(cfg: CN, mapping: Any, outer: dict[str, list[Any]]) -> dict[str
 def _choices(cfg: CN, key: str, choices: Any) -> list[Any]:
     if isinstance(choices, Mapping) and "choices" in choices:
         choices = structure(choices["choices"])
-    if slot(cfg, key) is None:
+    if kind_at(cfg, key) is None:
         raise cfg._unknown(key)
     require_client_key(key)
     if not isinstance(choices, list) or not choices:

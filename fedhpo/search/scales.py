@@ -50,13 +50,13 @@ class RangeScale:
         )
 
     def to_unit(self, value: Any) -> float:
-        unit = float(self.scaler.to_vector(np.float64(self._bounded(value))))
+        unit = float(self.scaler.to_vector(np.array([self._bounded(value)], dtype=float))[0])
         return min(max(unit, 0.0), 1.0)
 
     def from_unit(self, unit: float) -> Any:
         if unit in (0.0, 1.0):
             return self.upper if unit else self.lower
-        value = float(self.scaler.to_value(unit))
+        value = float(self.scaler.to_value(np.array(unit)))
         return self._bounded(round(value) if self.whole else value)
 
     def _bounded(self, value: Any) -> Any:

@@ -34,6 +34,13 @@ class _Scheduler(Text):
         return f"wrap_{inner}"
 
 
+class _Folder(Text):
+    def check(self, value: str) -> str:
+        if not value.strip():
+            raise refusal(value, "a folder's path")
+        return value
+
+
 class _Trainable(Text):
     def check(self, value: str) -> str:
         if value and not re.fullmatch(r".+:[\w.]+", value):
@@ -56,7 +63,7 @@ def extend_hpo(cfg: CN) -> None:
     key("time_budget", 0.0, "Limit on the search's seconds; 0 is none.", Number(0))
     key("trial_timeout", 0.0, "Limit on a trial's seconds; 0 is none.", Number(0))
     key("trainable", "", "module:name of your own training code, to tune it.", _Trainable())
-    key("working_folder", "hpo", "The experiment folder.")
+    key("working_folder", "hpo", "The experiment folder.", _Folder())
     kept = OneOf("needed", "best", "all")
     key("keep_checkpoints", "needed", "Checkpoints that stay: needed, best or all.", kept)
     key("num_workers", 0, "Worker processes; 0 runs in this process.", Whole(0))
