@@ -102,14 +102,15 @@ class SettingsTable:
 
     def __init__(self, entries: Sequence[ClientParams]) -> None:
         rows = np.frombuffer(b"".join([entry.row for entry in entries])).reshape(len(entries), -1)
-        self._columns = {
+        self._columns: dict[str, np.ndarray] = {
             name: rows[:, place].astype(kind) for place, (name, kind) in enumerate(_COLUMNS.items())
         }
-        places: dict[Optimizer, int] = {}
-        self._columns["optimizer"] = np.array(
-            [places.setdefault(entry.optimizer, len(places)) for entry in entries], dtype=np.int64
-        )
-        self._optimizers = tuple(places)
+        optimizers = [entry.optimizer for entry in entries]
+        # Equal optimisers are mostly one object, which spares hashing each of them.
+        distinct = {id(optimizer): optimizer for optimizer in optimizers}
+        self._optimizers = tuple(dict.fromkeys(distinct.values()))
+        places = {key: self._optimizers.index(optimizer) for key, optimizer in distinct.items()}
+        self._columns["optimizer"] = np.array([places[id(o)] for o in optimizers], dtype=np.int64)
         self._decay = rows[:, len(_COLUMNS) :].T
         self.decays = bool((self._decay[:2] != 1).any())
 

@@ -169,15 +169,10 @@ class Cohort:
             rng = generator(task.seed, course.repeat, Purpose.POLICY, round, stretch.group)
             choice = self._policies[trial].choose(round, list(names), rng)
         params = tuple(in_order(choice, names, task.client_index, source))
-        read: dict[int, ClientParams] = {}  # by identity: clients often share a few dicts
-        settings = []
-        for client, own in zip(clients, params, strict=True):
-            if client in stretch.own:
-                settings.append(stretch.chosen(client, own, self.setting, source))
-                continue
-            if id(own) not in read:
-                read[id(own)] = stretch.chosen(client, own, self.setting, source)
-            settings.append(read[id(own)])
+        settings = [
+            stretch.chosen(client, own, self.setting, source)
+            for client, own in zip(clients, params, strict=True)
+        ]
         return names, params, settings
 
     def _train(self, work: LocalWork) -> Trained:

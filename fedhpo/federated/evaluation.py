@@ -105,7 +105,8 @@ def _summaries(
     scored: Sequence[tuple[torch.Tensor, torch.Tensor]],
 ) -> list[Evaluation]:
     names: list[str] = []
-    columns, by_client = [], {}
+    columns = []
+    by_client: dict[str, np.ndarray] = {}
     for rows, pair in zip(parts, scored, strict=True):
         outputs, losses = (tensor.numpy(force=True) for tensor in pair)
         y = setting.task.data.splits[rows.split].y

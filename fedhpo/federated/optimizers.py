@@ -18,6 +18,7 @@ _CLASSES = {
     and thing is not torch.optim.Optimizer
 }
 _SPELLINGS = {name.lower(): name for name in _CLASSES}
+_PLAIN = {name: Optimizer(name) for name in _CLASSES}
 
 
 def optimizer_name(name: str, section: str) -> str:
@@ -51,6 +52,8 @@ def checked_optimizer(
     name: str, arguments: dict[str, Any], momentum: float, section: str
 ) -> Optimizer:
     """The optimiser `name` with its further `arguments`, if torch accepts them."""
+    if not arguments:
+        return _PLAIN[name]
     known = optimizer_defaults(name)
     for key in arguments.keys() - known.keys():
         raise ConfigError(
@@ -61,16 +64,15 @@ def checked_optimizer(
         key: tuple(value) if isinstance(value, list) else value
         for key, value in sorted(arguments.items())
     }
-    if given:
-        for key, value in given.items():
-            if isinstance(known[key], bool) and not isinstance(value, bool):
-                raise ConfigError(f"{section}.{key}: {value!r} is neither true nor false.")
-        with_momentum = given | {"momentum": momentum} if "momentum" in known else given
-        try:
-            _without_parameters(name)([torch.zeros(1)], **with_momentum)
-        except (ValueError, TypeError, IndexError, RuntimeError) as error:
-            raise ConfigError(
-                f"{section}: {name} refuses the arguments {with_momentum} ({error}). "
-                f"See the documentation of torch.optim.{name}."
-            ) from None
+    for key, value in given.items():
+        if isinstance(known[key], bool) and not isinstance(value, bool):
+            raise ConfigError(f"{section}.{key}: {value!r} is neither true nor false.")
+    with_momentum = given | {"momentum": momentum} if "momentum" in known else given
+    try:
+        _without_parameters(name)([torch.zeros(1)], **with_momentum)
+    except (ValueError, TypeError, IndexError, RuntimeError) as error:
+        raise ConfigError(
+            f"{section}: {name} refuses the arguments {with_momentum} ({error}). "
+            f"See the documentation of torch.optim.{name}."
+        ) from None
     return Optimizer(name, tuple(item for item in given.items() if item[1] != known[item[0]]))

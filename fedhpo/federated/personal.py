@@ -61,7 +61,9 @@ def train_client_by_client(
         trials, slots = np.nonzero(work.clients == client)
         rows = upload(trials, device)
         start = on_client(
-            {name: w[rows] for name, w in weights.items()}, [kept[i] for i in trials], client
+            {name: w[rows] for name, w in weights.items()},
+            [kept[i] for i in trials.tolist()],
+            client,
         )
         alone = replace(
             work,
@@ -89,7 +91,7 @@ def train_client_by_client(
             else:
                 total.index_add_(0, rows, weighted)
         if local:
-            for row, trial in enumerate(trials):
+            for row, trial in enumerate(trials.tolist()):
                 kept[trial][client] = {name: after[name][row].clone() for name in local}
     totals |= {name: shared.total() for name, shared in sums.items()}
     for name, total in totals.items():

@@ -12,12 +12,15 @@ from typing import Any
 from fedhpo.config import CN
 from fedhpo.config.sections.changes import client_params
 from fedhpo.errors import ConfigError
-from fedhpo.federated.cache import Cache
 from fedhpo.federated.client_settings import ClientParams, Decay, Values, overlay, read_client
 from fedhpo.federated.policies.learning import policy_name
 from fedhpo.federated.sampling import Pool
 from fedhpo.federated.server import ServerSettings, read_server
 from fedhpo.federated.setting import Setting
+
+_SECTIONS = ("train", "dataloader", "grad", "fedprox", "fedopt", "finetune", "federate")
+_SINGLE_KEYS = ("clients", "model.dropout", "hpo.fedex.use", "hpo.fedex.ss", "hpo.table.idx")
+_MOST_CHOICES = 512  # that a stretch remembers
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +30,7 @@ class Stretch:
     first_round: int
     trial_cfg: CN
     changes: Values  # what the schedule has set so far
-    values: Values  # all of the config in force
+    values: Values  # the keys of a round, as they are in force
     client: ClientParams
     own_changes: dict[int, Values]  # of the clients named under `clients`, by index
     own: dict[int, ClientParams]
@@ -40,7 +43,7 @@ class Stretch:
     policy: str
     restarts_policy: bool
     group: int
-    _chosen: Cache[ClientParams] = field(default_factory=lambda: Cache(256))
+    _chosen: dict[tuple[Any, ...], ClientParams] = field(default_factory=dict)
 
     def cfg(self) -> CN:
         """The config in force."""
@@ -49,23 +52,26 @@ class Stretch:
 
     def chosen(self, client: int, params: Any, setting: Setting, source: str) -> ClientParams:
         """The settings of `client` under the `params` that `source` chose for it."""
-        if not isinstance(params, Mapping):
-            raise ConfigError(f"{source} gave a client {params!r:.60}, not a dict of params.")
-
-        def read() -> ClientParams:
-            try:
-                layers = [self.own_changes.get(client, {}), client_params(params)]
-                return _read_own(self.values, self.decay, layers, setting)
-            except ConfigError as error:
-                raise ConfigError(f"{source} chose {dict(params)}: {error}") from None
-
         who = client if client in self.own else -1
         try:
-            key: Any = (who, *params.items())
-            hash(key)
-        except TypeError:
+            key = (who, *params.items())
+            found = self._chosen.get(key)
+        except (AttributeError, TypeError):  # no mapping, or one that holds a list
             key = (who, repr(params))
-        return self._chosen.get(key, read)
+            found = self._chosen.get(key)
+        if found:
+            return found
+        if not isinstance(params, Mapping):
+            raise ConfigError(f"{source} gave a client {params!r:.60}, not a dict of params.")
+        try:
+            layers = [self.own_changes.get(client, {}), client_params(params)]
+            found = _read_own(self.values, self.decay, layers, setting)
+        except ConfigError as error:
+            raise ConfigError(f"{source} chose {dict(params)}: {error}") from None
+        if len(self._chosen) >= _MOST_CHOICES:
+            self._chosen.clear()
+        self._chosen[key] = found
+        return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,9 +87,22 @@ class Plan:
         return self.stretches[max(place - 1, 0)]
 
 
+def _values(cfg: CN) -> dict[str, Any]:
+    """What stretches read of `cfg`, by dotted key. `flat` takes several times as long."""
+    values = {key: cfg.lookup(key) for key in _SINGLE_KEYS}
+    nodes = [(name, cfg[name]) for name in _SECTIONS]
+    for prefix, node in nodes:
+        for name, value in node.items():
+            if isinstance(value, CN):
+                nodes.append((f"{prefix}.{name}", value))
+            else:
+                values[f"{prefix}.{name}"] = value
+    return values
+
+
 def read_plan(cfg: CN, setting: Setting) -> Plan:
     """The plan of the trial that `cfg` describes."""
-    values = cfg.flat()
+    values = _values(cfg)
     if setting.task.keeps_rates:
         values["model.dropout"] = None
     entries: dict[int, list[Mapping[str, Any]]] = {1: []}

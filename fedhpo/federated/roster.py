@@ -97,11 +97,11 @@ class Roster:
         self, round: int, clients: np.ndarray, chosen: Mapping[int, Sequence[ClientParams]]
     ) -> ClientSettings:
         index, entries = self._index(clients), list(self._entries)
-        for trial, slots in chosen.items():
-            distinct = {id(params): params for params in slots}
-            places = {identity: len(entries) + i for i, identity in enumerate(distinct)}
-            entries += distinct.values()
-            index[trial, : len(slots)] = [places[id(params)] for params in slots]
-            # An empty slot copies a filled one, so that it brings no settings of its own.
-            index[trial, len(slots) :] = index[trial, 0]
+        trials = list(chosen)
+        first = len(entries) + np.cumsum(self.sampled[trials]) - self.sampled[trials]
+        # An empty slot repeats the last filled one, so that it brings no settings of its own.
+        slots = np.minimum(np.arange(self._shape[1]), self.sampled[trials, None] - 1)
+        index[trials] = first[:, None] + slots
+        for settings in chosen.values():
+            entries += settings
         return SettingsTable(entries).at(index, round)

@@ -1,7 +1,9 @@
 """The runner whose trials are federated courses."""
 
 import contextlib
+import hashlib
 import math
+import re
 import time
 import traceback
 from collections.abc import Callable, Hashable, Sequence
@@ -64,7 +66,7 @@ class FederatedRunner:
     def __init__(self, cfg: CN, data: Any = None, model: Any = None) -> None:
         self._cfg, self._given_data, self._given_model = cfg, data, model
         self.data: FederatedData = load_data(cfg, data)
-        self._notices = Notices()
+        self._usual, self._notices = cfg.flat(), Notices()
         self._data: Cache[FederatedData] = Cache(2)
         self._tasks: Cache[Task] = Cache(8)
         # Plans are kept beside their setting, so that none keeps discarded data alive.
@@ -78,6 +80,12 @@ class FederatedRunner:
     def clients(self) -> tuple[str, ...]:
         """The names of the clients."""
         return self.data.names
+
+    def fingerprints(self) -> dict[str, str]:
+        """What a resume compares beside the config: the data, and the model's layers."""
+        layers = re.sub(r" at 0x[0-9a-fA-F]+", "", str(self.plan(self._base).setting.task.model))
+        model = hashlib.sha256(layers.encode()).hexdigest()[:16]
+        return {"data_fingerprint": self.data.fingerprint(), "model_fingerprint": model}
 
     def describe(self) -> list[str]:
         """Lines on the data, the model, the criterion and the engine."""
@@ -100,11 +108,12 @@ class FederatedRunner:
         overrides = self.export(stages)
         cfg = self._cfg.with_params(overrides)
         fixed = [k for k in overrides if not is_round_key(k) and not k.startswith(_NOT_OF_SETTING)]
+        if cfg.federate.use_diff != self._cfg.federate.use_diff:
+            fixed.append("federate.use_diff")  # hpo.fedex.use switches it on
         shape: Shape = ()
         if fixed:
-            base = self._cfg.flat()
             changed = {key: cfg.lookup(key) for key in sorted(fixed)}
-            shape = tuple((k, repr(v)) for k, v in changed.items() if base.get(k, ...) != v)
+            shape = tuple((k, repr(v)) for k, v in changed.items() if self._usual.get(k, ...) != v)
         if cfg.model.dropout != self._cfg.model.dropout:
             usual = cfg.with_params({"model.dropout": self._cfg.model.dropout}, check=False)
             if not self._task(usual, shape).takes_dropout:
@@ -198,7 +207,7 @@ class FederatedRunner:
     def _gather(self, jobs: Sequence[Job]) -> Cohort:
         plans = [self.plan(job.stages) for job in jobs]
         device = plans[0].setting.task.device
-        states = [job.checkpoint and load_course(job.checkpoint, device) for job in jobs]
+        states = [load_course(job.checkpoint, device) if job.checkpoint else None for job in jobs]
         for job, state in zip(jobs, states, strict=True):
             if job.round != (state.round if state else 0):
                 raise FolderError(

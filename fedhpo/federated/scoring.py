@@ -10,6 +10,7 @@ from fedhpo.federated.engines.calling import row_losses
 from fedhpo.federated.engines.interface import Weights
 from fedhpo.federated.engines.transfer import upload
 from fedhpo.federated.task import Task
+from fedhpo.models.criteria import cross_entropy
 
 _ELEMENTS = 1 << 22  # of the outputs held at once, and of one layer's activations
 
@@ -50,6 +51,16 @@ def of_trials(weights: Weights, trials: np.ndarray) -> Weights:
     return {name: w[index] for name, w in weights.items()}
 
 
+def _losses(task: Task, output: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    targets = y.expand(len(output), *y.shape)  # [trials, rows, ...]
+    if task.criterion is cross_entropy:
+        # With the rows innermost, the softmax over a few classes is several times as fast.
+        logs = output.transpose(1, 2).log_softmax(1)  # [trials, classes, rows]
+        return -logs.gather(1, targets[:, None])[:, 0]
+    losses = row_losses(task.criterion, output.flatten(0, 1), targets.flatten(0, 1))
+    return losses.view(len(output), -1)
+
+
 @torch.no_grad()
 def score(task: Task, weights: Weights, rows: Rows) -> tuple[torch.Tensor, torch.Tensor]:
     """The outputs [trials, rows, outputs] and the losses [trials, rows]."""
@@ -65,9 +76,7 @@ def score(task: Task, weights: Weights, rows: Rows) -> tuple[torch.Tensor, torch
         if rows.index is not None:
             chunk = upload(rows.index[start : start + step], task.device)
         output, y = task.engine.predict(weights, part.x[chunk]), part.y[chunk]
-        targets = y.expand(trials, *y.shape).flatten(0, 1)
-        losses = row_losses(task.criterion, output.reshape(len(targets), -1), targets)
-        chunks.append((output, losses.view(trials, -1)))
+        chunks.append((output, _losses(task, output, y)))
     if len(chunks) == 1:
         return chunks[0]
     return torch.cat([c[0] for c in chunks], 1), torch.cat([c[1] for c in chunks], 1)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from pytest import approx
 
+from fedhpo.data.dataset import SPLITS, FederatedData, Split
 from fedhpo.federated.cohort import Cohort
 
 LR = "train.optimizer.lr"
@@ -208,3 +209,23 @@ def test_evaluation_in_small_chunks_gives_the_same_metrics(blobs, monkeypatch):
     monkeypatch.setattr("fedhpo.federated.scoring._ELEMENTS", 1)
     for cut, expected in zip(made.runner.advance(jobs, 1), whole, strict=True):
         assert cut.results[0] == approx(expected.results[0], rel=1e-4)
+
+
+def test_the_number_of_models_does_not_follow_the_number_of_clients(courses):
+    def models_made(clients):
+        made = []
+
+        class Counted(torch.nn.Linear):
+            def __new__(cls, *args):
+                made.append(cls)  # copies are counted too
+                return super().__new__(cls)
+
+        rows = np.ones((clients, 1), np.float32)
+        splits = dict.fromkeys(SPLITS, Split(rows, rows, np.arange(clients + 1)))
+        data = FederatedData(tuple(map(str, range(clients))), splits, None)
+        settings = {"federate.sample_client_num": 10, "eval.sample_client_num": 10}
+        outcome = courses(settings, data, lambda: Counted(1, 1)).run(3)
+        assert (outcome.status, outcome.client_updates) == ("ok", 30)
+        return len(made)
+
+    assert models_made(100_000) == models_made(20)

@@ -210,7 +210,11 @@ def test_a_damaged_checkpoint_is_not_usable(points):
         ({"model.out_channels": 2}, None, "2 outputs, but the data has 3 classes"),
         ({}, nn.Linear(7, 3), "does not fit the data"),
         ({}, lambda: "net", "Return a torch.nn.Module"),
-        ({"eval.metrics": ["rmse"]}, None, "is for regression"),
+        (
+            {"eval.metrics": ["rmse"], "criterion.type": "CrossEntropyLoss"},
+            None,
+            "is for regression",
+        ),
         ({"federate.sample_client_num": 7}, None, "more than the 6 clients"),
         ({"federate.restore_from": __file__}, None, "cannot be read"),
         (
