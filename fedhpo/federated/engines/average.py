@@ -111,7 +111,7 @@ class Average:
     def _corrections(self, used: np.ndarray) -> tuple[torch.Tensor | None, torch.Tensor | None]:
         """For each trial, the factor that makes up for dropped pairs, and whether none is left."""
         if self.losses is None or not self._may_drop.any():
-            idle = ~used.any(1)
+            idle = used.sum(1) == 0
             return None, upload(idle, self._device) if idle.any() else None
         shares = upload(self._work.shares, self._device)
         dropped = self.losses.isinf() & upload(self._may_drop, self._device)[:, None]

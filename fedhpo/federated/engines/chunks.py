@@ -78,9 +78,9 @@ def _even_part(total: int, most: int) -> int:
     return math.ceil(total / math.ceil(total / max(most, 1)))
 
 
-def padded_width(rows: int) -> int:
-    """The width at which batches of up to `rows` rows vectorise best."""
-    return rows if rows <= _VECTOR // 2 else math.ceil(rows / _VECTOR) * _VECTOR
+def padded_width(length: int) -> int:
+    """The width at which an axis of `length` entries vectorises best."""
+    return length if length <= _VECTOR // 2 else math.ceil(length / _VECTOR) * _VECTOR
 
 
 class Batch(NamedTuple):

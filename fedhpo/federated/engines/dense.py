@@ -2,16 +2,16 @@
 
 Activations are [pairs, units, rows], with the rows innermost. In the first layer the members of a
 lane are stacked along the units, so that a lane takes one product; its bias is a last column of its
-weight, which meets a column of ones in the inputs.
+weight, which meets a column of ones in the inputs. Zeros fill both up to whole SIMD registers: an
+update of 65 columns takes about twice as long as one of 72.
 """
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
-from torch import nn
 
-from fedhpo.federated.engines.chunks import Batch, Chunk, leading
+from fedhpo.federated.engines.chunks import Batch, Chunk, leading, padded_width
 from fedhpo.federated.engines.dropout import gain, hashes, threshold
 from fedhpo.federated.engines.interface import Criterion, Weights
 from fedhpo.federated.engines.layers import Layer
@@ -50,27 +50,38 @@ class DensePasses:
         self.first, *self.later = layers
         self.criterion = criterion
         self.row_floats = sum(layer.outputs for layer in layers)
+        columns = self.first.inputs + (self.first.bias is not None)
+        self._extra_columns = padded_width(columns) - self.first.inputs
 
     def pack(self, weights: Weights) -> Weights:
-        """`weights` with the first layer's bias as a column of its weight."""
+        """`weights` with the first layer's bias and padding as columns of its weight."""
         packed = dict(weights)
-        if self.first.bias:
-            parts = (packed[self.first.weight], packed.pop(self.first.bias).unsqueeze(2))
-            packed[self.first.weight] = torch.cat(parts, 2)
+        bias = packed.pop(self.first.bias) if self.first.bias else None
+        packed[self.first.weight] = self._widen(packed[self.first.weight], bias)
         return packed
 
     def unpack(self, packed: Weights) -> Weights:
         """The reverse of `pack`."""
-        weights = dict(packed)
+        wide, inputs = packed[self.first.weight], self.first.inputs
+        weights = packed | {self.first.weight: wide[:, :, :inputs].contiguous()}
         if self.first.bias:
-            weights[self.first.weight] = packed[self.first.weight][:, :, :-1].contiguous()
-            weights[self.first.bias] = packed[self.first.weight][:, :, -1].contiguous()
+            weights[self.first.bias] = wide[:, :, inputs].contiguous()
         return weights
 
     def features(self, x: torch.Tensor) -> torch.Tensor:
         """Inputs [lanes, rows, *input_shape] as the packed first layer takes them."""
-        flat = x.reshape(x.shape[0], x.shape[1], -1).float()
-        return nn.functional.pad(flat, (0, 1), value=1.0) if self.first.bias else flat
+        flat = x if x.ndim == 3 else x.reshape(x.shape[0], x.shape[1], -1)
+        return self._widen(flat.float(), 1.0 if self.first.bias else None)
+
+    def _widen(self, values: torch.Tensor, column: torch.Tensor | float | None) -> torch.Tensor:
+        if not self._extra_columns:
+            return values
+        wide = torch.constant_pad_nd(values, (0, self._extra_columns))
+        if isinstance(column, torch.Tensor):
+            wide.select(2, self.first.inputs).copy_(column)
+        elif column:
+            wide.select(2, self.first.inputs).fill_(column)
+        return wide
 
     def dropouts(self, chunk: Chunk) -> Dropouts:
         """The dropout layers that drop anything in `chunk`."""

@@ -82,22 +82,24 @@ class KeyedDropout(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if func is nn.functional.dropout and kwargs["training"]:
-            return self._drop(args[0], kwargs["p"])
+            return self._drop(args[0], kwargs["p"], kwargs["inplace"])
         return func(*args, **(kwargs or {}))
 
     def _layer(self, layer: nn.Dropout, x: torch.Tensor) -> torch.Tensor:
         if not layer.training:
             return x
-        if isinstance(self._rate, torch.Tensor):
-            return self._drop(x, self._rate.nan_to_num(layer.p))
-        return self._drop(
-            x, layer.p if self._rate is None or math.isnan(self._rate) else self._rate
-        )
+        rate = self._rate
+        if isinstance(rate, torch.Tensor):
+            rate = rate.nan_to_num(layer.p)
+        elif rate is None or math.isnan(rate):
+            rate = layer.p
+        return self._drop(x, rate, layer.inplace)
 
-    def _drop(self, x: torch.Tensor, rate: torch.Tensor | float) -> torch.Tensor:
+    def _drop(self, x: torch.Tensor, rate: torch.Tensor | float, inplace: bool) -> torch.Tensor:
         layer, self._calls = self._calls, self._calls + 1
         if self._seed is None or (not isinstance(rate, torch.Tensor) and rate == 0):
             return x
         rows, units = hashes(layer, len(x), math.prod(x.shape[1:]), x.device)
         uniforms = ((self._seed * rows)[:, None] * units).float().reshape(x.shape)
-        return x * ((uniforms >= threshold(rate)) * gain(rate)).to(x.dtype)
+        factors = ((uniforms >= threshold(rate)) * gain(rate)).to(x.dtype)
+        return x.mul_(factors) if inplace else x * factors

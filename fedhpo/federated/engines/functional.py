@@ -33,17 +33,29 @@ class FunctionalPasses:
         self._owner = {name: owners.setdefault(id(value), name) for name, value in entries.items()}
         self._trained = [name for name in owners.values() if entries[name].requires_grad]
         self._buffers = [n for n in owners.values() if not isinstance(entries[n], nn.Parameter)]
+        # A batched linear layer's gradient comes out transposed. Holding its weight that way too
+        # keeps the optimiser's passes contiguous.
+        linear = {id(m.weight) for m in self.model.modules() if type(m) is nn.Linear}
+        self._transposed = {name for name in self._trained if id(entries[name]) in linear}
 
     def pack(self, weights: Weights) -> Weights:
-        """`weights` with each tied entry once."""
-        return {name: weights[name] for name, owner in self._owner.items() if name == owner}
+        """`weights` with each tied entry once, and those of linear layers transposed."""
+        flipped = self._flip(self._untied(weights))
+        return {name: value.contiguous() for name, value in flipped.items()}
 
     def unpack(self, packed: Weights) -> Weights:
         """The reverse of `pack`."""
+        weights = {name: value.contiguous() for name, value in self._flip(packed).items()}
         return {
-            name: packed[name] if name == owner else packed[owner].clone()
+            name: weights[name] if name == owner else weights[owner].clone()
             for name, owner in self._owner.items()
         }
+
+    def _untied(self, weights: Weights) -> Weights:
+        return {name: weights[name] for name, owner in self._owner.items() if name == owner}
+
+    def _flip(self, weights: Weights) -> Weights:
+        return weights | {name: weights[name].mT for name in self._transposed}
 
     def gradients(self, weights: Weights, chunk: Chunk) -> Iterator[tuple[Weights, Weights]]:
         """For each step, the weights of the pairs still training and their gradients."""
@@ -78,19 +90,19 @@ class FunctionalPasses:
 
         self.model.train()
         axes = (0, 0, 0, 0 if isinstance(rate, torch.Tensor) else None)
-        return torch.vmap(one, axes)(weights, x, seeds, rate)
+        return torch.vmap(one, axes)(self._flip(weights), x, seeds, rate)
 
     def outputs(self, weights: Weights, x: torch.Tensor) -> torch.Tensor:
         """Outputs [pairs, outputs, rows] in evaluation mode, for inputs [lanes, rows, ...]."""
         members = len(next(iter(weights.values()))) // len(x)
         self.model.eval()
         # The clone shields the data from a model that works in place.
-        return torch.vmap(self._call)(weights, for_members(x, members).clone()).mT
+        return torch.vmap(self._call)(self._flip(weights), for_members(x, members).clone()).mT
 
     def shared_outputs(self, weights: Weights, x: torch.Tensor) -> torch.Tensor:
         """Outputs [trials, outputs, rows] of unpacked weights for the same rows [rows, ...]."""
         self.model.eval()
-        return torch.vmap(self._call, (0, None))(self.pack(weights), x.clone()).mT
+        return torch.vmap(self._call, (0, None))(self._untied(weights), x.clone()).mT
 
     def _call(self, weights: Weights, x: torch.Tensor) -> torch.Tensor:
         return as_outputs(torch.func.functional_call(self.model, weights, (x,)), len(x))

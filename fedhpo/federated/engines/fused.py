@@ -44,7 +44,7 @@ class Budget(NamedTuple):
     narrowest: int  # batches up to this width are padded to share a chunk
 
 
-CPU_BUDGET = Budget(floats=1 << 21, copy_free_floats=1 << 22, narrowest=16)
+CPU_BUDGET = Budget(floats=1 << 21, copy_free_floats=1 << 23, narrowest=16)
 GPU_BUDGET = Budget(floats=1 << 27, copy_free_floats=1 << 27, narrowest=128)
 
 
@@ -130,7 +130,10 @@ class FusedEngine:
 
     def _train_with_gradients(self, this: Round, grid: np.ndarray, optimizer: Optimizer) -> None:
         form = batched_form(optimizer) or SGD
-        for chunk in self._chunks(this, grid, self._capacity(this, grid, copies=3)):
+        capacity = self._capacity(this, grid, copies=3)
+        if isinstance(self._passes, FunctionalPasses):
+            capacity *= 2  # a call through vmap costs more than the cache saves
+        for chunk in self._chunks(this, grid, capacity):
             weights = _copies(this.weights, chunk.pairs.trial)
             stepper = form(chunk, dict(optimizer.arguments), weights)
             for number, step in enumerate(self._passes.gradients(weights, chunk), 1):

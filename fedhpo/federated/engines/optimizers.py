@@ -174,7 +174,7 @@ _BATCHED = {kind.__name__.lower(): kind for kind in (SGD, Adam, AdamW, Adagrad, 
 
 
 def batched_form(optimizer: Optimizer) -> type[BatchedOptimizer] | None:
-    """The class that takes `optimizer`'s steps; None leaves them, or the error, to `torch.optim`."""
+    """The class that takes `optimizer`'s steps; None leaves them, or an error, to torch."""
     kind = _BATCHED.get(optimizer.type.lower())
     arguments = dict(optimizer.arguments)
     if kind is None or arguments.pop("maximize", False):
@@ -192,4 +192,5 @@ def _in_range(name: str, value: Any) -> bool:
     if name == "betas":
         is_pair = isinstance(value, tuple | list) and len(value) == 2
         return is_pair and all(isinstance(beta, int | float) and 0 <= beta < 1 for beta in value)
-    return isinstance(value, int | float) and value >= 0
+    # Without an eps, the zeros that pad a weight would be divided by zero.
+    return isinstance(value, int | float) and (value > 0 if name == "eps" else value >= 0)

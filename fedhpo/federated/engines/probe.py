@@ -80,7 +80,7 @@ def _dry_run(passes: FunctionalPasses, train: DeviceSplit) -> None:
 
 
 def _shaken(value: torch.Tensor) -> torch.Tensor:
-    """[pairs, *shape], with noise on parameters, since a layer of zeros would hide all before it."""
+    """[pairs, *shape], with noise on parameters: a layer of zeros would hide all before it."""
     stacked = torch.stack([value.detach()] * _PAIRS)
     return stacked + 0.05 * torch.randn_like(stacked) if value.requires_grad else stacked
 

@@ -91,7 +91,8 @@ class Residual(nn.Module):
 
     def forward(self, x):
         x = self.norm(x + self.dropout(torch.tanh(self.inner(self.dropout(x)))))
-        return self.head(nn.functional.dropout(x, 0.2, self.training))
+        nn.functional.dropout(x, 0.2, self.training, inplace=True)
+        return self.head(x)
 
 
 class Tied(nn.Module):
