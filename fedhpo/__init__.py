@@ -9,7 +9,9 @@ from typing import Any
 __version__ = "0.1.0"
 
 _PUBLIC = {
-    "api": ["train", "tune"],
+    "analysis.analysis": ["ExperimentAnalysis"],
+    "api.training": ["train"],
+    "api.tuning": ["tune"],
     "config": ["CN", "global_cfg", "load_config"],
     "errors": ["ConfigError", "DataError"],
     "federated.policies.base": ["Policy"],

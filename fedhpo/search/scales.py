@@ -1,8 +1,11 @@
-"""Map the values of one dimension to the unit interval and back."""
+"""Map the values of one dimension to the unit interval and back.
 
+This follows ConfigSpace, which the tests compare it with. That library is not used here because
+importing it takes longer than a small search, and its ranges round to 13 decimals.
+"""
+
+import math
 from typing import Any
-
-import numpy as np
 
 from fedhpo.config.node import copy_value
 from fedhpo.config.spaces import Dimension, same
@@ -33,31 +36,24 @@ class RangeScale:
     """A linear or logarithmic range. Each whole number owns the stretch that rounds to it."""
 
     def __init__(self, key: str, dimension: Dimension) -> None:
-        from ConfigSpace.hyperparameters.hp_components import UnitScaler
-
-        self.lower, self.upper, self.whole = (
-            dimension.lower,
-            dimension.upper,
-            dimension.kind == "int",
-        )
+        self.lower, self.upper, self.log = dimension.lower, dimension.upper, dimension.log
+        self.whole = dimension.kind == "int"
         margin = 0.5 if self.whole else 0.0
-        # Not a hyperparameter, which rounds to 13 decimals and so has no room for 1e-15.
-        self.scaler = UnitScaler(
-            np.float64(self.lower - margin),
-            np.float64(self.upper + margin),
-            np.float64,
-            log=dimension.log,
-        )
+        self.start = self._warped(self.lower - margin)
+        self.length = self._warped(self.upper + margin) - self.start
 
     def to_unit(self, value: Any) -> float:
-        unit = float(self.scaler.to_vector(np.array([self._bounded(value)], dtype=float))[0])
-        return min(max(unit, 0.0), 1.0)
+        return min(max((self._warped(self._bounded(value)) - self.start) / self.length, 0.0), 1.0)
 
     def from_unit(self, unit: float) -> Any:
         if unit in (0.0, 1.0):
             return self.upper if unit else self.lower
-        value = float(self.scaler.to_value(np.array(unit)))
+        value = self.start + unit * self.length
+        value = math.exp(value) if self.log else value
         return self._bounded(round(value) if self.whole else value)
+
+    def _warped(self, value: float) -> float:
+        return math.log(value) if self.log else float(value)
 
     def _bounded(self, value: Any) -> Any:
         return min(max(value, self.lower), self.upper)

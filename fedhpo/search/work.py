@@ -53,6 +53,10 @@ class Outcome:
 class Runner(Protocol):
     """Trains cohorts. It keeps no trial's state between calls: that is in the checkpoints."""
 
+    @property
+    def clients(self) -> tuple[str, ...]:
+        """The names of the clients; none for a user's own training code."""
+
     def check(self, stages: tuple[Stage, ...]) -> None:
         """Raise an `InputError` if a trial with these stages cannot be trained."""
 

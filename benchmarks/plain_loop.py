@@ -1,0 +1,66 @@
+"""The baseline: FedAvg as a careful person writes it in PyTorch, one client at a time.
+
+The data are tensors already, one module and one optimiser serve all clients, weights are copied
+in place, and evaluation is one forward pass over each pooled split.
+"""
+
+import torch
+from torch import nn
+
+
+def pooled(data, split):
+    return [torch.cat([client[split][k] for client in data.values()]) for k in (0, 1)]
+
+
+def batches(rows, size, steps):
+    """Row indices for `steps` batches, through as many shuffled epochs as it takes."""
+    while True:
+        for batch in torch.randperm(rows).split(size):
+            yield batch
+            steps -= 1
+            if not steps:
+                return
+
+
+def local_update(model, optimizer, x, y, params):
+    """Train on one client under `params`, and return the number of steps."""
+    optimizer.state.clear()
+    optimizer.param_groups[0].update(
+        lr=params["train.optimizer.lr"],
+        weight_decay=params.get("train.optimizer.weight_decay", 0.0),
+        momentum=params.get("train.optimizer.momentum", 0.0),
+    )
+    steps = params.get("train.local_update_steps", 5)
+    for batch in batches(len(y), params.get("dataloader.batch_size", 16), steps):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(x[batch]), y[batch]).backward()
+        optimizer.step()
+    return steps
+
+
+def plain_course(model, data, params, rounds, eval_every=10, update=local_update):
+    """Run one course, and return its local steps and its last validation loss."""
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    live = [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
+    shared = [tensor.clone() for tensor in live]
+    held_out = [pooled(data, "test"), pooled(data, "val")]
+    rows = sum(len(client["train"][1]) for client in data.values())
+    steps = 0
+    for round in range(1, rounds + 1):
+        average = [torch.zeros_like(tensor) for tensor in shared]
+        model.train()
+        for client in data.values():
+            x, y = client["train"]
+            for tensor, start in zip(live, shared, strict=True):
+                tensor.copy_(start)
+            steps += update(model, optimizer, x, y, params)
+            for total, tensor in zip(average, live, strict=True):
+                total.add_(tensor, alpha=len(y) / rows)
+        shared = average
+        if round % eval_every == 0 or round == rounds:
+            model.eval()
+            with torch.no_grad():
+                for tensor, value in zip(live, shared, strict=True):
+                    tensor.copy_(value)
+                losses = [nn.functional.cross_entropy(model(x), y).item() for x, y in held_out]
+    return steps, losses[-1]

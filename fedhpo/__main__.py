@@ -1,0 +1,6 @@
+"""`python -m fedhpo`."""
+
+from fedhpo.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,76 @@
+"""What an experiment found, as `show --json` and `results.csv` give it."""
+
+from dataclasses import asdict
+from typing import Any
+
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.search.group import TrialGroup, mean_and_std
+from fedhpo.store.encoding import as_stored, to_csv
+
+
+def rounds_trained(group: TrialGroup) -> int:
+    """The rounds of the group's longest repeat, which early stopping may have cut short."""
+    return max(trial.round for trial in group._settled)
+
+
+def _scores(group: TrialGroup) -> dict[str, Any]:
+    results = [trial.last_result for trial in group._sound()]
+    names = [name for result in results[:1] for name in result if _is_test(name)]
+    test = {name: mean_and_std(result.get(name) for result in results) for name in names}
+    return {
+        "performance": group.score,
+        "performance_std": group.std,
+        "repeats": len(group._trials),
+        "failed": group.failed,
+        "rounds": rounds_trained(group),
+        "test": {name: mean for name, (mean, _) in test.items()},
+        "test_std": {name: std for name, (_, std) in test.items()},
+    }
+
+
+def _is_test(name: str) -> bool:
+    return name.rpartition(".")[2].startswith("test_")
+
+
+def summarize(experiment: Experiment) -> dict[str, Any]:
+    """The summary, as JSON data."""
+    ledger = experiment.ledger
+    winner = ledger.winner()
+    statuses = [trial.status for group in ledger.groups for trial in group._trials if trial.begun]
+    summary = {
+        "format_version": experiment.header["format_version"],
+        "status": experiment.status,
+        "scheduler": experiment.hpo["scheduler"],
+        "metric": experiment.metric,
+        "larger_better": ledger.larger_better,
+        "best": winner and {"group_id": winner.group_id, "params": winner.params} | _scores(winner),
+        "spent": asdict(ledger.spent),
+        "failed": statuses.count("failed"),
+        "diverged": statuses.count("diverged"),
+    }
+    if ledger.per_client is not None:
+        summary["per_client"] = ledger.per_client
+    if ledger.final and ledger.final._settled:
+        summary["final"] = _scores(ledger.final)
+    if ledger.ended not in (None, "done"):
+        summary["ended_by"] = {"budget": "hpo.budget", "time": "hpo.time_budget"}[ledger.ended]
+    return as_stored(summary)
+
+
+def results_table(experiment: Experiment) -> bytes:
+    """`results.csv`: a row for each group, best first."""
+    keys = experiment.searched
+    header = [*keys, "performance", "performance_std", "repeats", "failed", "rounds", "group_id"]
+    rows = (
+        [
+            *(group.params.get(key) for key in keys),
+            group.score,
+            group.std,
+            len(group._trials),
+            group.failed,
+            rounds_trained(group),
+            group.group_id,
+        ]
+        for group in experiment.ledger.ranked()
+    )
+    return to_csv([header, *rows])

@@ -1,0 +1,46 @@
+"""Numbers and names as people read them, alike in the terminal and the report."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+_MAIN = "client_summarized_weighted_avg."
+_COUNTS = ("total", "correct")
+
+
+def shown(value: Any, digits: int = 4) -> str:
+    """A value with few digits; a missing number is 'nan'."""
+    if value is None:
+        return "nan"
+    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
+
+
+def with_spread(mean: float | None, std: float | None, count: int) -> str:
+    """'mean ± deviation', or only the mean where a single repeat says nothing about the spread."""
+    if count < 2 or std is None or not math.isfinite(std):
+        return shown(mean)
+    return f"{shown(mean)} ± {shown(std, digits=2)}"
+
+
+def short_names(keys: Iterable[str]) -> dict[str, str]:
+    """Each dotted key's last part, or the whole key where two would be the same."""
+    last = {key: key.rpartition(".")[2] for key in keys}
+    counts = Counter(last.values())
+    return {key: part if counts[part] == 1 else key for key, part in last.items()}
+
+
+def headline_scores(names: Iterable[str]) -> dict[str, str]:
+    """The few metrics worth a first look, by full name, with their short names.
+
+    These are the row-weighted means, less the counts and `loss`, which is a sum over rows.
+    """
+    names = list(names)
+    short = {name: name.removeprefix(_MAIN) for name in names if name.startswith(_MAIN)}
+    if not short:  # a user's own training code
+        return {name: name for name in names}
+    return {
+        name: text
+        for name, text in short.items()
+        if text.partition("_")[2] not in (*_COUNTS, "loss")
+    }

@@ -1,0 +1,34 @@
+"""The files that sum a search up. All follow from the journal and the winner's checkpoint."""
+
+from pathlib import Path
+from typing import Any
+
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.summary import results_table
+from fedhpo.config import CN
+from fedhpo.store import layout
+from fedhpo.store.atomic import write_atomically
+
+
+def write_outputs(experiment: Experiment, cfg: CN, runner: Any) -> None:
+    """Write the leaderboard, and the winner's config and model."""
+    import safetensors.torch
+
+    _update(experiment.path / layout.RESULTS, results_table(experiment))
+    winner = experiment.ledger.winner()
+    if winner is None:
+        return
+    trial = winner._sound()[0]  # the first repeat, unless that one failed
+    overrides = runner.export(winner._stages)
+    overrides |= {"federate.total_round_num": winner.round, "hpo.trial_index": trial.repeat}
+    _update(experiment.path / layout.BEST_CONFIG, cfg.with_params(overrides).dump().encode())
+    weights = runner.weights(winner._stages, experiment.path / trial.checkpoints[trial.round])
+    _update(experiment.path / layout.BEST_MODEL, safetensors.torch.save(weights))
+    if cfg.federate.save_to:
+        runner.save_model(weights, Path(cfg.federate.save_to))
+
+
+def _update(path: Path, content: bytes) -> None:
+    """Running a finished search again mends a lost file and leaves the others alone."""
+    if not path.is_file() or path.read_bytes() != content:
+        write_atomically(path, content)

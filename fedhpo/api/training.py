@@ -1,0 +1,83 @@
+"""`train`: one course, without a search."""
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedhpo.api.tuning import Config
+from fedhpo.config import CN, load_config
+from fedhpo.errors import FolderError, RunError
+from fedhpo.search.work import Job, Outcome, Stage
+from fedhpo.store import trial_files as files
+from fedhpo.store.atomic import write_atomically
+from fedhpo.store.encoding import to_json
+from fedhpo.study.progress import Progress
+
+
+def train(cfg: Config, data: Any = None, model: Any = None) -> dict[str, float]:
+    """Train one course, and return its last evaluation by full metric name.
+
+    Its config, history and model go to a new folder under `outdir`. `data` and `model` are as for
+    `tune`. The scores of a course that diverged are not finite.
+    """
+    return run_course(load_config(cfg), data, model, Progress()).evaluation
+
+
+@dataclass(frozen=True)
+class Course:
+    """A course that has ended."""
+
+    outcome: Outcome
+    logdir: Path
+
+    @property
+    def evaluation(self) -> dict[str, float]:
+        """The last evaluation."""
+        last = self.outcome.results[-1]
+        return {name: value for name, value in last.items() if name != "training_iteration"}
+
+
+def run_course(cfg: CN, data: Any, model: Any, progress: Progress) -> Course:
+    """Train the repeat `hpo.trial_index` of `cfg`, and write its folder."""
+    from fedhpo.federated.runner import FederatedRunner
+
+    runner = FederatedRunner(cfg, data, model)
+    stages = (Stage(0, cfg.hpo.table.idx, {}),)
+    runner.check(stages)
+    logdir = _new_folder(Path(cfg.outdir).expanduser())
+    write_atomically(logdir / "config.yaml", cfg.dump().encode())
+    progress.planned(cfg.federate.total_round_num)
+    job = Job(logdir.name, cfg.hpo.trial_index, stages, logdir=logdir)
+    (outcome,) = runner.advance([job], cfg.federate.total_round_num, on_rounds=progress.trained)
+    if outcome.status == "failed":
+        raise RunError(f"The course raised:\n{outcome.error}")
+    history = files.extend_lines(logdir / files.HISTORY, 0, outcome.results)
+    files.write_progress(logdir / files.PROGRESS, history)
+    write_atomically(logdir / files.CLIENTS, to_json(outcome.client_table))
+    if outcome.decisions:
+        files.extend_lines(logdir / files.DECISIONS, 0, outcome.decisions)
+    if outcome.status != "diverged":
+        weights = runner.weights(stages, logdir / outcome.checkpoints[outcome.round])
+        runner.save_model(weights, logdir / "model.safetensors")
+        if cfg.federate.save_to:
+            runner.save_model(weights, Path(cfg.federate.save_to))
+    return Course(outcome, logdir)
+
+
+def _new_folder(outdir: Path) -> Path:
+    """The first free one of train_1, train_2, ...: a course never replaces an earlier one."""
+    try:
+        outdir.mkdir(parents=True, exist_ok=True)
+        folders = (outdir / f"train_{number}" for number in itertools.count(1))
+        return next(filter(_made, folders))
+    except OSError as error:
+        raise FolderError(f"outdir: cannot write to {outdir} ({error.strerror}).") from None
+
+
+def _made(folder: Path) -> bool:
+    try:
+        folder.mkdir()
+    except FileExistsError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""The command line: parse arguments, show progress, print results and errors."""

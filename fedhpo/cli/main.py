@@ -1,0 +1,169 @@
+"""The commands. Each imports what it needs, so that `--help` and `show` never wait for torch."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import fedhpo
+from fedhpo.cli.terminal import guarded, print_json, set_verbosity
+from fedhpo.errors import ConfigError
+
+if TYPE_CHECKING:
+    from fedhpo.config import CN
+
+app = typer.Typer(
+    help="Tune the hyperparameters of federated learning from one YAML file.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+_NEGATIVE_VALUES = {"ignore_unknown_options": True}  # the -1 of `grad.grad_clip -1` is no option
+DEMO = Path(__file__).with_name("demo.yaml")
+
+Words = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="CONFIG [KEY VALUE | KEY=VALUE]...",
+        help="The YAML file, then overrides of its keys.",
+        show_default=False,
+    ),
+]
+ConfigFile = Annotated[str | None, typer.Option("--cfg", help="The YAML file, as an option.")]
+ClientFile = Annotated[str | None, typer.Option("--client_cfg", help="Settings for each client.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Delete the search in the folder, and start again.")
+]
+
+
+def _load(words: list[str] | None, file: str | None, client_file: str | None) -> "CN":
+    from fedhpo.config import load_config
+
+    words = list(words or ())
+    for word in words:
+        if word.startswith("--"):
+            raise ConfigError(f"There is no option {word}. See --help.")
+    if file is None and not words:
+        raise ConfigError("Name a config file. `fedhpo demo` runs an example without one.")
+    cfg = load_config(file or words.pop(0), words, client_cfg=client_file)
+    set_verbosity(cfg.verbose)
+    return cfg
+
+
+def _tune(cfg: "CN", overwrite: bool) -> None:
+    from fedhpo.api.tuning import Search
+    from fedhpo.cli.progress import progress_display
+    from fedhpo.cli.summary import print_summary
+
+    search = Search.prepare(cfg)
+    with progress_display(cfg) as progress:
+        experiment = search.run("overwrite" if overwrite else "resume", progress)
+    print_summary(experiment)
+    if experiment.ledger.winner() is None:
+        raise typer.Exit(1)
+
+
+@app.command(context_settings=_NEGATIVE_VALUES)
+def tune(
+    words: Words = None,
+    cfg: ConfigFile = None,
+    client_cfg: ClientFile = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run a search, or resume it."""
+    with guarded(resumable=True):
+        _tune(_load(words, cfg, client_cfg), overwrite)
+
+
+@app.command(context_settings=_NEGATIVE_VALUES)
+def train(
+    words: Words = None, cfg: ConfigFile = None, client_cfg: ClientFile = None, json: Json = False
+) -> None:
+    """Train one course, without a search."""
+    with guarded():
+        from fedhpo.api.training import run_course
+        from fedhpo.cli.progress import progress_display
+        from fedhpo.cli.summary import print_course
+        from fedhpo.errors import RunError
+
+        config = _load(words, cfg, client_cfg)
+        with progress_display(config) as progress:
+            course = run_course(config, None, None, progress)
+        if json:
+            print_json(course.evaluation)
+        else:
+            print_course(course)
+        if course.outcome.status == "diverged":
+            raise RunError(
+                f"The course diverged in round {course.outcome.round}. "
+                "Try a lower train.optimizer.lr, or grad.grad_clip."
+            )
+
+
+@app.command(context_settings=_NEGATIVE_VALUES)
+def check(
+    words: Words = None, cfg: ConfigFile = None, client_cfg: ClientFile = None, json: Json = False
+) -> None:
+    """Validate config, space and data, and print the plan, without training."""
+    with guarded():
+        from fedhpo.cli.plan import print_plan
+
+        print_plan(_load(words, cfg, client_cfg), json)
+
+
+@app.command()
+def show(
+    folder: Annotated[str, typer.Argument(help="An experiment folder.")], json: Json = False
+) -> None:
+    """Print the summary of a finished or running experiment."""
+    with guarded():
+        from fedhpo.analysis.experiment import Experiment
+        from fedhpo.analysis.summary import summarize
+        from fedhpo.cli.summary import print_summary
+
+        experiment = Experiment.open(folder)
+        if json:
+            print_json(summarize(experiment))
+        else:
+            print_summary(experiment)
+
+
+@app.command()
+def options(prefix: Annotated[str, typer.Argument(help="Only keys that start so.")] = "") -> None:
+    """List every config key with its default and help, and every registered name."""
+    with guarded():
+        from fedhpo.cli.options import print_options
+
+        print_options(prefix)
+
+
+@app.command(context_settings=_NEGATIVE_VALUES)
+def demo(
+    overrides: Annotated[list[str] | None, typer.Argument(help="KEY VALUE or KEY=VALUE.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Tune a small network on handwritten digits, split over 20 unlike clients."""
+    with guarded(resumable=True):
+        _tune(_load(overrides, str(DEMO), None), overwrite)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fedhpo {fedhpo.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    """The `fedhpo` command."""
+    app(prog_name="fedhpo")

@@ -1,0 +1,105 @@
+"""The closing summaries, each of which fits one screen."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.table import Table
+
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.summary import rounds_trained, summarize
+from fedhpo.analysis.wording import headline_scores, short_names, shown, with_spread
+from fedhpo.cli.terminal import console, printable
+from fedhpo.store import layout
+
+if TYPE_CHECKING:
+    from fedhpo.api.training import Course
+
+LEADERS = 5
+
+
+def print_summary(experiment: Experiment) -> None:
+    """What was spent, the leaderboard, the winner and where the files are."""
+    summary, out = summarize(experiment), console()
+    spent = summary["spent"]
+    counts = {"trials": spent["trials"], "rounds": spent["rounds"]}
+    counts |= {name: summary[name] for name in ("diverged", "failed") if summary[name]}
+    tally = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+    status = summary["status"] + (f" by {summary['ended_by']}" if "ended_by" in summary else "")
+    direction = "larger" if summary["larger_better"] else "smaller"
+    out.print(printable(f"{summary['scheduler']} search {status}: {tally}"), style="bold")
+    out.print(printable(f"Ranked by {summary['metric']} ({direction} is better)"), soft_wrap=True)
+    if experiment.ledger.ranked():
+        out.print("", _leaderboard(experiment), "", sep="\n")
+    for label, text in _findings(experiment, summary):
+        out.print(printable(f"{label:<9}{text}"), soft_wrap=True)
+
+
+def _leaderboard(experiment: Experiment) -> Table:
+    keys = experiment.searched
+    table = Table(box=None, pad_edge=False)
+    names = short_names([*keys, experiment.metric])
+    for title in ["#", *names.values(), "rounds", "group"]:
+        table.add_column(printable(title), justify="right", overflow="fold")
+    for place, group in enumerate(experiment.ledger.ranked()[:LEADERS], 1):
+        score = with_spread(group.score, group.std, len(group._sound()))
+        score += f" ({group.failed} failed)" if group.failed else ""
+        params = (printable(shown(group.params.get(key, ""))) for key in keys)
+        cells = [str(place), *params, score, str(rounds_trained(group)), group.group_id]
+        table.add_row(*cells, style="green" if group is experiment.ledger.winner() else None)
+    return table
+
+
+def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str, str]]:
+    finished, best = summary["status"] == "finished", summary["best"]
+    lines = []
+    if best is None:
+        lines.append(("Winner", "none: no trial has a finite score" + ("" if finished else " yet")))
+    else:
+        params = ", ".join(f"{key} {shown(value)}" for key, value in best["params"].items())
+        lines.append(("Winner" if finished else "So far", params or best["group_id"]))
+        if best["test"]:
+            lines.append(("Test", _test_scores(best)))
+    if final := summary.get("final"):
+        fresh = f"{final['repeats']} fresh repeats, {final['failed']} failed"
+        lines.append(("Retest", f"{_test_scores(final)} ({fresh.removesuffix(', 0 failed')})"))
+    raised = (t for group in experiment.ledger.groups for t in group._trials if t.error)
+    if first := next(raised, None):
+        cause = str(first.error).strip().splitlines()[-1]
+        lines.append(("Failed", f"{first.trial_id}: {cause} (see {first.trial_id}/error.txt)"))
+    folder = _near(experiment.path)
+    files = [name for name in layout.OUTPUTS if (experiment.path / name).exists()]
+    lines.append(("Folder", f"{folder}: {', '.join(files)}" if files else folder))
+    if finished and layout.BEST_CONFIG in files:
+        lines.append(("Retrain", f"fedhpo train {shlex.quote(f'{folder}/{layout.BEST_CONFIG}')}"))
+    if summary["status"] == "interrupted":
+        lines.append(("Resume", "run the same command again"))
+    return lines
+
+
+def _test_scores(scores: dict[str, Any]) -> str:
+    sound = scores["repeats"] - scores["failed"]
+    return ", ".join(
+        f"{short} {with_spread(scores['test'][name], scores['test_std'][name], sound)}"
+        for name, short in headline_scores(scores["test"]).items()
+    )
+
+
+def _near(path: Path) -> str:
+    """The path from the current folder, if it lies within that."""
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+
+
+def print_course(course: "Course") -> None:
+    """The last evaluation of one course."""
+    out, evaluation = console(), course.evaluation
+    ending = {"stopped": "stopped early", "diverged": "diverged"}.get(
+        course.outcome.status, "ended"
+    )
+    out.print(f"The course {ending} in round {course.outcome.round}.", style="bold")
+    table = Table("metric", "mean over clients, weighted by rows", box=None, pad_edge=False)
+    for name, short in headline_scores(evaluation).items():
+        table.add_row(printable(short), shown(evaluation[name], digits=6))
+    out.print(table)
+    out.print(printable(f"Folder: {course.logdir}"), soft_wrap=True)

@@ -1,0 +1,78 @@
+"""The two output streams, and how errors become messages and exit statuses."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+from rich.console import Console
+
+from fedhpo.errors import InputError, RunError
+
+logger = logging.getLogger("fedhpo")
+_CONTROL = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if code != 10}
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Markup is off, so that users' text stays text."""
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else 160
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+
+
+def printable(value: Any) -> str:
+    """`value` as text in which no control character can steer the terminal."""
+    return str(value).translate(_CONTROL)
+
+
+def print_json(value: Any) -> None:
+    """Print JSON to standard output."""
+    from fedhpo.store.encoding import to_json
+
+    print(to_json(value, indent=True).decode())
+
+
+def say(message: Any) -> None:
+    """Print a line to standard error."""
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def set_verbosity(verbose: int) -> None:
+    """0: warnings only; 1: notices and progress; 2: details too."""
+    logger.setLevel([logging.WARNING, logging.INFO, logging.DEBUG][min(max(verbose, 0), 2)])
+
+
+class _Notices(logging.Handler):
+    """Prints each message once: pricing a search and running it raise the same notices."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if message not in self._seen:
+            self._seen.add(message)
+            say(f"{'warning' if record.levelno >= logging.WARNING else 'note'}: {message}")
+
+
+@contextmanager
+def guarded(*, resumable: bool = False) -> Iterator[None]:
+    """Show notices, and end with status 2 on the user's mistake, 1 on failure, 130 on Ctrl-C."""
+    handler, level = _Notices(), logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    go_on = " Run the same command again to resume." if resumable else ""
+    try:
+        yield
+    except (InputError, RunError) as error:
+        say(f"error: {error}")
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except KeyboardInterrupt:
+        say(f"Interrupted.{go_on}")
+        raise typer.Exit(130) from None
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

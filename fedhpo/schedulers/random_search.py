@@ -1,0 +1,28 @@
+"""Random search (Bergstra and Bengio 2012)."""
+
+import logging
+
+from fedhpo.config import CN
+from fedhpo.study.study import Study
+
+logger = logging.getLogger("fedhpo")
+
+
+def candidates_and_rounds(cfg: CN) -> tuple[int, int]:
+    """n and R, which FederatedScope's files give through the `hpo.sha` keys."""
+    count, rounds, sha = cfg.hpo.init_cand_num, cfg.federate.total_round_num, cfg.hpo.sha
+    if sha.iter > 0:
+        count = sha.iter
+        logger.warning("hpo.sha.iter replaces hpo.init_cand_num: %d candidates.", count)
+    if sha.budgets:
+        rounds = sha.budgets[-1]
+        logger.warning(
+            "The last of hpo.sha.budgets replaces federate.total_round_num: %d rounds.", rounds
+        )
+    return count, rounds
+
+
+def random_search(study: Study) -> None:
+    """Train n candidates for R rounds each."""
+    count, rounds = candidates_and_rounds(study.cfg)
+    study.advance([study.add(params) for params in study.sample(count)], to_round=rounds)

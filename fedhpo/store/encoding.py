@@ -1,0 +1,49 @@
+"""The folder's JSON and CSV. A number that is not finite is `null` in JSON."""
+
+import csv
+import io
+from collections.abc import Iterable
+from typing import Any
+
+import orjson
+
+_OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def _simpler(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # tensors, and arrays that are not contiguous
+        return value.tolist()
+    for kind in (float, int, str):
+        if isinstance(value, kind):
+            return kind(value)
+    if isinstance(value, tuple):
+        return list(value)
+    raise TypeError
+
+
+def to_json(value: Any, *, indent: bool = False) -> bytes:
+    """`value` as JSON; a `TypeError` if it is not JSON data, arrays or tensors."""
+    return orjson.dumps(value, _simpler, _OPTIONS | (orjson.OPT_INDENT_2 if indent else 0))
+
+
+def as_stored(value: Any) -> Any:
+    """`value` as it would be read back, so that a run and its replay see the same."""
+    return orjson.loads(to_json(value))
+
+
+def csv_cell(value: Any) -> Any:
+    """A value for a CSV cell; text that a spreadsheet would run as a formula gets a leading '."""
+    if isinstance(value, list | dict):
+        return to_json(value).decode()
+    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
+        return f"'{value}"
+    return value
+
+
+def to_csv(rows: Iterable[Iterable[Any]]) -> bytes:
+    """`rows`, of which the first is the header, as a CSV file."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows([csv_cell(value) for value in row] for row in rows)
+    return text.getvalue().encode()

@@ -1,0 +1,188 @@
+"""Opening an experiment folder for writing: a new run, a resume, or a refusal."""
+
+import os
+import platform
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+import fedhpo
+from fedhpo.errors import FolderError
+from fedhpo.store import layout
+from fedhpo.store.atomic import PARTIAL, write_atomically
+from fedhpo.store.changes import Change, compare
+from fedhpo.store.encoding import as_stored, to_json
+from fedhpo.store.journal import LINE_START, Journal
+from fedhpo.store.lock import locked
+from fedhpo.store.trial_files import TRIAL_FILES
+
+Start = Literal["resume", "overwrite", "beside"]
+_PACKAGES = ("numpy", "torch", "optuna", "sklearn", "scipy")
+
+
+@dataclass(frozen=True)
+class Folder:
+    """An experiment folder whose lock is held."""
+
+    path: Path
+    header: dict[str, Any]
+    journal: Journal
+
+
+@contextmanager
+def open_folder(path: Path, experiment: dict[str, Any], start: Start) -> Iterator[Folder]:
+    """Lock `path` for the experiment (its 'kind', 'config' and fingerprints).
+
+    A run that is already there is resumed, deleted, or moved to `previous/`, as `start` says.
+    """
+    _refuse_foreign(path, start)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FolderError(f"{path}: the folder cannot be made ({error.strerror}).") from None
+    if not os.access(path, os.W_OK):
+        raise FolderError(f"{path}: the folder is read-only. Make it writable, or copy it.")
+    with locked(path):
+        yield _start(path, as_stored(experiment), start)
+
+
+def read_journal(folder: Path) -> Journal:
+    """The journal of a folder that has a header."""
+    try:
+        return Journal.read(folder / layout.JOURNAL)
+    except OSError as error:
+        raise FolderError(
+            f"{folder}: the experiment is damaged: {layout.JOURNAL} cannot be read "
+            f"({error.strerror})."
+        ) from None
+
+
+def _refuse_foreign(path: Path, start: Start) -> None:
+    """Refuse, before anything is written, a folder in which we would replace another's files."""
+    taken = [name for name in layout.RUN_FILES if (path / name).exists()]
+    if path.is_file():
+        layout.read_header(path)
+    if not taken or _half_made(path):
+        return
+    if start == "overwrite" and _head(path / layout.JOURNAL).startswith(LINE_START):
+        header = _head(path / layout.HEADER)
+        version = re.search(rb'"format_version":\s*(\d+)', header)
+        if not version or int(version[1]) <= layout.FORMAT_VERSION:
+            return  # ours, however damaged
+    if layout.HEADER not in taken and layout.JOURNAL not in taken:
+        raise FolderError(
+            f"{path} is not a fedhpo experiment folder, and a search would replace its "
+            f"{', '.join(taken)}. Choose another hpo.working_folder."
+        )
+    layout.read_header(path)
+
+
+def _head(path: Path) -> bytes:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(200)
+    return b""
+
+
+def _half_made(path: Path) -> bool:
+    """Whether a kill came between making the journal and making the header."""
+    there = [name for name in layout.RUN_FILES if (path / name).exists()]
+    return there == [layout.JOURNAL] and not _head(path / layout.JOURNAL)
+
+
+def _start(path: Path, experiment: dict[str, Any], start: Start) -> Folder:
+    if start == "overwrite":
+        _delete_all_runs(path)
+    elif (path / layout.HEADER).exists():
+        header = layout.read_header(path)
+        if start == "beside" or (_previous(path, header["run"]) / layout.HEADER).exists():
+            _move_to_previous(path, header["run"])
+        elif not _has_results(journal := read_journal(path)):
+            _delete_run(path, header["run"])
+        elif (change := compare(path, header, experiment)) is Change.NEW_RUN:
+            _move_to_previous(path, header["run"])
+        else:
+            if change is Change.EXTENDED:
+                journal.append(extension := {"event": "extend"}, sync=True)
+                journal.events.append(extension)
+            if header["config"] != experiment["config"]:
+                _write_header(path, header | experiment)
+            return Folder(path, header | experiment, journal)
+    earlier = [int(run.name) for run in path.glob(f"{layout.PREVIOUS}/*") if run.name.isdigit()]
+    run = max(earlier, default=0) + 1
+    write_atomically(path / layout.JOURNAL, b"")
+    versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _PACKAGES}
+    versions |= {"fedhpo": fedhpo.__version__, "python": platform.python_version()}
+    header = {
+        "format_version": layout.FORMAT_VERSION,
+        "run": run,
+        "created": datetime.now(UTC).isoformat(),
+        "versions": {name: str(version) for name, version in versions.items() if version},
+    }
+    _write_header(path, header | experiment)
+    return Folder(path, header | experiment, Journal(path / layout.JOURNAL))
+
+
+def _write_header(path: Path, header: dict[str, Any]) -> None:
+    write_atomically(path / layout.HEADER, to_json(header, indent=True) + b"\n", sync=True)
+
+
+def _has_results(journal: Journal) -> bool:
+    """A run in which nothing was trained, or all raised, is begun again when it is mended."""
+    return any(
+        event["event"] == "probes"
+        or any(entry["status"] != "failed" or entry["rounds"] for entry in event.get("trials", ()))
+        for event in journal.events
+    )
+
+
+def _previous(path: Path, run: int) -> Path:
+    return path / layout.PREVIOUS / str(run)
+
+
+def _move_to_previous(path: Path, run: int) -> None:
+    """The header is copied first and removed last, so a move that was cut short is seen."""
+    target = _previous(path, run)
+    target.mkdir(parents=True, exist_ok=True)
+    write_atomically(target / layout.HEADER, (path / layout.HEADER).read_bytes(), sync=True)
+    for name in layout.RUN_FILES:
+        if (path / name).exists():
+            os.replace(path / name, target / name)
+
+
+def _delete_all_runs(path: Path) -> None:
+    for run in path.glob(f"{layout.PREVIOUS}/*/{layout.HEADER}"):
+        _delete_files(run.parent, layout.RUN_FILES)
+        _delete_if_empty(run.parent)
+    _delete_if_empty(path / layout.PREVIOUS)
+    _delete_run(path, None)
+
+
+def _delete_run(path: Path, run: int | None) -> None:
+    """Emptying the journal comes first: from then on a kill leaves a run that is begun again."""
+    write_atomically(path / layout.JOURNAL, b"")
+    for trial in path.iterdir():
+        named = layout.TRIAL_FOLDER.fullmatch(trial.name)
+        if named and trial.is_dir() and run in (None, int(named[1])):
+            for inner in trial.iterdir():
+                if layout.CHECKPOINT_FOLDER.fullmatch(inner.name):
+                    shutil.rmtree(inner)
+            _delete_files(trial, TRIAL_FILES)
+            _delete_if_empty(trial)
+    _delete_files(path, (*layout.OUTPUTS, layout.HEADER))
+
+
+def _delete_files(folder: Path, names: tuple[str, ...]) -> None:
+    for name in names:
+        (folder / name).unlink(missing_ok=True)
+        (folder / f"{name}{PARTIAL}").unlink(missing_ok=True)
+
+
+def _delete_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

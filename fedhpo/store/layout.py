@@ -1,0 +1,66 @@
+"""The names in an experiment folder, and its header file."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from fedhpo.errors import FolderError
+
+FORMAT_VERSION = 1
+
+HEADER = "experiment.json"
+JOURNAL = "journal.jsonl"
+RESULTS = "results.csv"
+BEST_CONFIG = "best_config.yaml"
+BEST_MODEL = "best_model.safetensors"
+REPORT = "report.html"
+LOCK = ".lock"
+PREVIOUS = "previous"
+OUTPUTS = (RESULTS, BEST_CONFIG, BEST_MODEL, REPORT)
+RUN_FILES = (*OUTPUTS, JOURNAL, HEADER)
+
+TRIAL_FOLDER = re.compile(r"r(\d+)_g\d{4,}_\d+")
+CHECKPOINT_FOLDER = re.compile(r"checkpoint_(\d+)")
+_HEADER_FIELDS = {"run": int, "kind": str, "config": dict, "created": str}
+
+
+def group_id(run: int, group: int) -> str:
+    """The id of a run's group."""
+    return f"r{run}_g{group:04d}"
+
+
+def trial_id(run: int, group: int, repeat: int) -> str:
+    """The id of a trial, which is also the name of its folder."""
+    return f"{group_id(run, group)}_{repeat}"
+
+
+def read_header(folder: Path) -> dict[str, Any]:
+    """The content of `experiment.json`, or an error that says what this folder is instead."""
+    path = folder / HEADER
+    if not folder.is_dir():
+        problem = "it is a file, not a folder" if folder.exists() else "the folder does not exist"
+        raise FolderError(f"{folder}: {problem}.")
+    if not path.is_file():
+        if (folder / JOURNAL).exists():
+            raise FolderError(f"{folder}: the experiment is damaged: {HEADER} is missing.")
+        raise FolderError(f"{folder} is not a fedhpo experiment folder: it has no {HEADER}.")
+    try:
+        header = orjson.loads(path.read_bytes())
+    except (orjson.JSONDecodeError, OSError) as error:
+        raise FolderError(f"{path} is damaged: {error}.") from None
+    version = header.get("format_version") if isinstance(header, dict) else None
+    if not isinstance(version, int):
+        raise FolderError(
+            f"{folder} is not a fedhpo experiment folder: its {HEADER} has no format_version."
+        )
+    if version > FORMAT_VERSION:
+        raise FolderError(
+            f"{folder} has format version {version}, newer than the {FORMAT_VERSION} that this "
+            "fedhpo reads. Upgrade fedhpo."
+        )
+    for name, kind in _HEADER_FIELDS.items():
+        if not isinstance(header.get(name), kind):
+            raise FolderError(f"{path} is damaged: '{name}' is missing or of the wrong type.")
+    return header

@@ -1,0 +1,1 @@
+"""The study that schedulers drive: budget, replay, checkpoints and executors."""

@@ -1,0 +1,211 @@
+"""Carrying out an advance: cut it into cohorts, run what the journal lacks, store the outcomes."""
+
+from collections import deque
+from collections.abc import Hashable, Iterable
+from pathlib import Path
+from typing import Any
+
+from fedhpo.errors import InputError, RunError
+from fedhpo.search.group import TrialGroup, TrialState
+from fedhpo.search.ledger import Ledger
+from fedhpo.search.work import Job, Outcome, Runner
+from fedhpo.store import trial_files as files
+from fedhpo.store.atomic import write_atomically
+from fedhpo.store.encoding import as_stored, to_json
+from fedhpo.study.executor import Executor, Task
+from fedhpo.study.keeping import CheckpointKeeper
+from fedhpo.study.progress import Progress
+from fedhpo.study.replay import Replay
+
+CHECKPOINT_SECONDS = 45.0  # a kill loses at most about this much of a cohort's work
+FIRST_FEW = 5  # if so many groups all raise, the fault is not in their params
+
+Member = tuple[TrialGroup, TrialState]
+
+
+def journal_entry(trial: TrialState, outcome: Outcome, target: int, metric: str) -> dict[str, Any]:
+    """What the journal keeps of an outcome. Whole histories are in the trial's folder."""
+    entry = {
+        "trial": trial.trial_id,
+        "target": target,
+        "round": outcome.round,
+        "status": outcome.status,
+        "done": outcome.status != "ok" or outcome.round >= target,
+        "rounds": outcome.round - trial.round,
+    }
+    optional = {
+        "client_updates": outcome.client_updates,
+        "local_steps": outcome.local_steps,
+        "curve": [(row["training_iteration"], row.get(metric)) for row in outcome.results],
+        "last": outcome.results and outcome.results[-1],
+        "client_scores": outcome.client_scores,
+        "decisions": len(outcome.decisions),
+        "checkpoints": outcome.checkpoints,
+        "error": outcome.error,
+    }
+    return entry | {name: value for name, value in optional.items() if value}
+
+
+class Advancer:
+    """Brings groups to a round, in a folder."""
+
+    def __init__(
+        self,
+        folder: Path,
+        ledger: Ledger,
+        replay: Replay,
+        runner: Runner,
+        executor: Executor,
+        keeper: CheckpointKeeper,
+        progress: Progress,
+        metric: str,
+    ) -> None:
+        self._folder, self._ledger, self._replay = folder, ledger, replay
+        self._runner, self._executor, self._keeper = runner, executor, keeper
+        self._progress, self._metric = progress, metric
+
+    def hold(self, group: TrialGroup) -> None:
+        """The group will go on from where it is."""
+        for trial in group._trials:
+            self._keeper.hold(trial)
+
+    def release(self, group: TrialGroup) -> None:
+        """The group will not go on."""
+        for trial in group._trials:
+            self._keeper.release(trial.trial_id)
+
+    def advance(self, groups: list[TrialGroup], to_round: int) -> None:
+        """Bring every repeat of `groups` to `to_round`."""
+        members = {trial.trial_id: (group, trial) for group in groups for trial in group._trials}
+        ended = {
+            trial.trial_id: outcome
+            for group, trial in members.values()
+            if (outcome := self._without_training(group, trial))
+        }
+        # The cut comes before the journal is consulted, so that a resume forms the same cohorts.
+        cohorts = self._cut(member for name, member in members.items() if name not in ended)
+        for _, trial in members.values():
+            for entry in self._replay.entries(trial.trial_id, to_round):
+                self._absorb(trial, entry)
+
+        def unfinished(cohort: list[Member]) -> list[Member]:
+            return [member for member in cohort if member[1].arrived != to_round]
+
+        def task(cohort: list[Member]) -> Task:
+            return Task([self._job(*member) for member in cohort], to_round, CHECKPOINT_SECONDS)
+
+        if idle := unfinished([members[name] for name in ended]):
+            self._store(idle, [ended[trial.trial_id] for _, trial in idle], to_round)
+        cohorts = [cohort for cohort in map(unfinished, cohorts) if cohort]
+        todo = [member for cohort in cohorts for member in cohort]
+        self._progress.advancing(self._ledger, sum(to_round - trial.round for _, trial in todo))
+        self.restore(todo)
+        queue = deque(map(task, cohorts))
+        for done, outcomes in self._executor.run(queue, self._progress.trained):
+            cohort = [members[job.trial_id] for job in done.jobs]
+            self._store(cohort, outcomes, to_round)
+            stop_if_all_raised(self._ledger, at_least=FIRST_FEW)
+            if cohort := unfinished(cohort):
+                queue.appendleft(task(cohort))
+
+    def restore(self, members: list[Member]) -> None:
+        """Rebuild, by training, the checkpoints that these trials need and that are gone.
+
+        This is not counted as spent, so that what a search reports does not depend on it.
+        """
+        lost: dict[int, list[Member]] = {}
+        for group, trial in members:
+            checkpoint = self._job(group, trial).checkpoint
+            if trial.round and not (checkpoint and self._runner.usable(checkpoint)):
+                lost.setdefault(trial.round, []).append((group, trial))
+        queue = deque(
+            Task([self._job(*member, afresh=True) for member in cohort], round)
+            for round, there in lost.items()
+            for cohort in self._cut(there, afresh=True)
+        )
+        trials = {trial.trial_id: trial for _, trial in members}
+        for done, outcomes in self._executor.run(queue, lambda rounds: None):
+            for job, outcome in zip(done.jobs, outcomes, strict=True):
+                if done.to_round not in outcome.checkpoints:
+                    raise RunError(
+                        f"The checkpoint of trial {job.trial_id} at round {done.to_round} is gone, "
+                        f"and training it again ended '{outcome.status}' at round {outcome.round}."
+                        f"\n{outcome.error or ''}"
+                    )
+                trial = trials[job.trial_id]
+                name = outcome.checkpoints[done.to_round]
+                trial.checkpoints[trial.round] = f"{trial.trial_id}/{name}"
+                self._keeper.hold(trial)
+
+    def _without_training(self, group: TrialGroup, trial: TrialState) -> Outcome | None:
+        """The outcome of a trial that has ended, or whose params cannot be trained."""
+        if trial.status != "ok":
+            return Outcome(trial.round, trial.status)
+        try:
+            self._runner.check(group._stages)
+        except InputError as error:
+            return Outcome(trial.round, "failed", error=str(error))
+        return None
+
+    def _job(self, group: TrialGroup, trial: TrialState, afresh: bool = False) -> Job:
+        round = 0 if afresh else trial.round
+        state = trial.checkpoints.get(round)
+        checkpoint = self._folder / state if state else None
+        logdir = self._folder / trial.trial_id
+        return Job(trial.trial_id, trial.repeat, group._stages, round, checkpoint, logdir)
+
+    def _cut(self, members: Iterable[Member], afresh: bool = False) -> list[list[Member]]:
+        cohorts: list[list[Member]] = []
+        filling: dict[Hashable, list[Member]] = {}
+        for member in members:
+            key, limit = self._runner.cohort(self._job(*member, afresh=afresh))
+            if key not in filling or len(filling[key]) >= limit:
+                filling[key] = []
+                cohorts.append(filling[key])
+            filling[key].append(member)
+        return cohorts
+
+    def _store(self, cohort: list[Member], outcomes: list[Outcome], to_round: int) -> None:
+        """One journal line for the cohort, so that a resume finds all of it or none."""
+        entries = []
+        for (group, trial), outcome in zip(cohort, outcomes, strict=True):
+            self._write_files(group, trial, outcome)
+            entries.append(journal_entry(trial, outcome, to_round, self._metric))
+        entries = as_stored(entries)
+        self._replay.write({"event": "results", "trials": entries}, sync=True)
+        for (_, trial), entry in zip(cohort, entries, strict=True):
+            self._absorb(trial, entry)
+        self._keeper.clean()
+        self._progress.journalled(self._ledger)
+
+    def _absorb(self, trial: TrialState, entry: dict[str, Any]) -> None:
+        self._ledger.absorb(entry)
+        self._keeper.hold(trial)
+
+    def _write_files(self, group: TrialGroup, trial: TrialState, outcome: Outcome) -> None:
+        logdir = self._folder / trial.trial_id
+        logdir.mkdir(exist_ok=True)
+        if not trial.begun:
+            write_atomically(logdir / files.PARAMS, to_json(group.params, indent=True))
+        if outcome.results:
+            history = files.extend_lines(logdir / files.HISTORY, len(trial.curve), outcome.results)
+            files.write_progress(logdir / files.PROGRESS, history)
+        if outcome.client_table:
+            write_atomically(logdir / files.CLIENTS, to_json(outcome.client_table))
+        if outcome.decisions:
+            files.extend_lines(logdir / files.DECISIONS, trial.decisions, outcome.decisions)
+        if outcome.error:
+            write_atomically(logdir / files.ERROR, outcome.error.encode(errors="replace"))
+
+
+def stop_if_all_raised(ledger: Ledger, at_least: int) -> None:
+    """Raise if the first `at_least` groups have raised, and no trial has done better."""
+    first = [trial for group in ledger.groups[:at_least] for trial in group._trials]
+    if len(ledger.groups) < at_least or any(trial.status != "failed" for trial in first):
+        return
+    begun = [trial for group in ledger.groups for trial in group._trials if trial.begun]
+    if begun and all(trial.status == "failed" and not trial.curve for trial in begun):
+        raise RunError(
+            f"The search stopped because all of its first {len(begun)} trials raised. "
+            f"Trial {begun[0].trial_id}:\n{begun[0].error}"
+        )

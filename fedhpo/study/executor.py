@@ -1,0 +1,41 @@
+"""Where cohorts are advanced."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from fedhpo.search.work import Job, Outcome, Runner
+
+
+@dataclass(frozen=True)
+class Task:
+    """One call of a runner's `advance`."""
+
+    jobs: list[Job]
+    to_round: int
+    seconds: float = float("inf")
+
+
+class Executor(Protocol):
+    """Runs tasks, in any order."""
+
+    def run(
+        self, queue: deque[Task], on_rounds: Callable[[int], None]
+    ) -> Iterator[tuple[Task, list[Outcome]]]:
+        """Yield each task with its outcomes. The caller may add to `queue` meanwhile."""
+
+
+class InlineExecutor:
+    """Runs tasks in this process, one after another."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+
+    def run(
+        self, queue: deque[Task], on_rounds: Callable[[int], None]
+    ) -> Iterator[tuple[Task, list[Outcome]]]:
+        """Yield each task with its outcomes."""
+        while queue:
+            task = queue.popleft()
+            yield task, self._runner.advance(task.jobs, task.to_round, task.seconds, on_rounds)

@@ -1,0 +1,56 @@
+"""What a search will cost, found by running its scheduler on scripted scores."""
+
+import numpy as np
+
+from fedhpo.config import CN
+from fedhpo.search.group import TrialGroup
+from fedhpo.search.ledger import Ledger, Spent
+from fedhpo.search.sampling import RandomSearcher
+from fedhpo.search.space import Space
+from fedhpo.search.work import Outcome, Runner
+from fedhpo.study.advancing import journal_entry
+from fedhpo.study.replay import Replay
+from fedhpo.study.searchers import make_searcher
+from fedhpo.study.study import Study
+
+_POOR = 1e6  # a score so bad that no target is ever met, and the price is an upper bound
+
+
+class ScriptedAdvancer:
+    """Gives every trial a random, poor score without training."""
+
+    def __init__(self, cfg: CN, ledger: Ledger, runner: Runner) -> None:
+        self._metric, self._ledger, self._runner = cfg.hpo.metric, ledger, runner
+        self._rng = np.random.default_rng(0)
+
+    def advance(self, groups: list[TrialGroup], to_round: int) -> None:
+        """Count what the advance would spend."""
+        for group in groups:
+            for trial in group._trials:
+                score = (-_POOR if self._ledger.larger_better else _POOR) + self._rng.random()
+                clients = group._stages[-1].clients or self._runner.clients
+                outcome = Outcome(
+                    to_round,
+                    results=[{"training_iteration": to_round, self._metric: score}],
+                    client_scores=dict.fromkeys(clients, score),
+                    client_updates=self._runner.client_updates(
+                        group._stages, trial.round, to_round
+                    ),
+                )
+                self._ledger.absorb(journal_entry(trial, outcome, to_round, self._metric))
+
+    def hold(self, group: TrialGroup) -> None:
+        """There are no checkpoints."""
+
+    release = hold
+
+
+def price(cfg: CN, space: Space, runner: Runner) -> Spent:
+    """Trials, rounds and client updates: exact unless the method adapts or trials end early."""
+    ledger = Ledger(1, cfg.hpo.larger_better)
+    # What a model would propose from scripted scores says nothing, and fitting it takes time.
+    blind = cfg.hpo.searcher in ("random", "sobol")
+    searcher = make_searcher(cfg, space) if blind else RandomSearcher(space, cfg.seed)
+    advancer = ScriptedAdvancer(cfg, ledger, runner)
+    Study(cfg, space, searcher, runner, ledger, Replay(None), advancer)._search()
+    return ledger.spent

@@ -1,0 +1,85 @@
+"""Resume is replay: a decision that the journal holds is checked against it, not written again."""
+
+from collections import defaultdict, deque
+from typing import Any
+
+from fedhpo.errors import FolderError
+from fedhpo.store.encoding import as_stored
+from fedhpo.store.journal import Event, Journal
+
+_UNCOMPARED = ("crc", "time", "value", "per_client")  # a method's own numbers may drift by a bit
+
+
+class Replay:
+    """What the journal holds that the running scheduler has not yet asked for.
+
+    Samples, additions and other decisions are matched each in their own order, and results by
+    trial and target. So an extended search, which interleaves them anew, reuses them all.
+    """
+
+    def __init__(self, journal: Journal | None) -> None:
+        self._journal = journal
+        self.samples: deque[dict[str, Any]] = deque()
+        self._adds: deque[Event] = deque()
+        self._decisions: deque[Event] = deque()
+        self._entries: dict[tuple[str, int], list[dict[str, Any]]] = defaultdict(list)
+        events = journal.events if journal else []
+        self.resumed = bool(events)
+        self._ended = events[-1].get("reason") if events else None
+        for event in events:
+            match event["event"]:
+                case "sample":
+                    self.samples += event["params"]
+                case "add":
+                    self._adds.append(event)
+                case "results":
+                    for entry in event["trials"]:
+                        self._entries[entry["trial"], entry["target"]].append(entry)
+                case "extend":
+                    self._decisions.clear()
+                case "end":
+                    pass
+                case _:
+                    self._decisions.append(event)
+
+    def write(self, event: Event, *, sync: bool = False) -> None:
+        """Journal something new."""
+        self._ended = None
+        if self._journal:
+            self._journal.append(event, sync=sync)
+
+    def decide(self, event: Event) -> Event:
+        """Journal a decision, or hold it against the recorded one. Returns it as stored."""
+        event = as_stored(event)
+        queue = self._adds if event["event"] == "add" else self._decisions
+        if not queue:
+            self.write(event)
+            return event
+        recorded = queue.popleft()
+        if _essence(recorded) != _essence(event):
+            raise self._mismatch(f"asks for {_essence(event)}", recorded)
+        return recorded
+
+    def entries(self, trial_id: str, target: int) -> list[dict[str, Any]]:
+        """What the journal holds of a trial's way to `target`; each entry is given once."""
+        return self._entries.pop((trial_id, target), [])
+
+    def end(self, reason: str) -> None:
+        """Journal the end, unless this was the replay of a run that had ended."""
+        for queue in (self._decisions, self._adds):
+            if queue and reason != "time":
+                raise self._mismatch("has ended", queue[0])
+        if self._ended != reason:
+            self.write({"event": "end", "reason": reason}, sync=True)
+
+    def _mismatch(self, what: str, recorded: Event) -> FolderError:
+        return FolderError(
+            f"{self._journal and self._journal.path}: the replay does not match the journal. The "
+            f"scheduler {what}, where the journal holds {_essence(recorded)}. Its code has "
+            "changed, or it draws random numbers that are not from study.rng. Undo the change, "
+            "or start again with --overwrite."
+        )
+
+
+def _essence(event: Event) -> Event:
+    return {name: value for name, value in event.items() if name not in _UNCOMPARED}

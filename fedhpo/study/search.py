@@ -1,0 +1,40 @@
+"""One search in one folder, from the scheduler's first line to the last clean-up."""
+
+from fedhpo.config import CN
+from fedhpo.search.ledger import Ledger
+from fedhpo.search.searcher import Searcher
+from fedhpo.search.space import Space
+from fedhpo.search.work import Runner
+from fedhpo.store.folder import Folder
+from fedhpo.study.advancing import Advancer, stop_if_all_raised
+from fedhpo.study.executor import Executor
+from fedhpo.study.keeping import CheckpointKeeper
+from fedhpo.study.progress import Progress
+from fedhpo.study.replay import Replay
+from fedhpo.study.study import Study
+
+
+def search(
+    cfg: CN,
+    space: Space,
+    searcher: Searcher,
+    runner: Runner,
+    executor: Executor,
+    folder: Folder,
+    progress: Progress,
+) -> Ledger:
+    """Run or resume the search. Afterwards the winner's checkpoints are on disk."""
+    ledger = Ledger(folder.header["run"], cfg.hpo.larger_better)
+    replay = Replay(folder.journal)
+    keeper = CheckpointKeeper(folder.path, cfg.hpo.keep_checkpoints)
+    advancer = Advancer(
+        folder.path, ledger, replay, runner, executor, keeper, progress, cfg.hpo.metric
+    )
+    Study(cfg, space, searcher, runner, ledger, replay, advancer)._search()
+    stop_if_all_raised(ledger, at_least=1)
+    winner = ledger.winner()
+    winners = winner._sound() if winner else []
+    if winner:
+        advancer.restore([(winner, trial) for trial in winners])
+    keeper.close(winners, ledger.run, replay.resumed)
+    return ledger

@@ -1,0 +1,48 @@
+"""The command line, run in this process or in one of its own."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+from typer.testing import CliRunner
+
+from fedhpo.cli.main import app
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "fedhpo"]
+SMALL = {
+    "data": {"type": "wine", "splits": [0.6, 0.2, 0.2]},
+    "federate": {"client_num": 4, "total_round_num": 9},
+    "dataloader": {"batch_size": 8},
+    "train": {"local_update_steps": 2},
+    "eval": {"freq": 3, "metrics": ["acc"]},
+    "hpo": {
+        "scheduler": "sha",
+        "init_cand_num": 6,
+        "ss": {"train.optimizer.lr": {"type": "float", "lower": 1e-3, "upper": 1.0, "log": True}},
+    },
+}
+
+
+def write_config(config=SMALL, name="tune.yaml"):
+    Path(name).write_text(yaml.safe_dump(config, sort_keys=False))
+    return name
+
+
+def cli(*words, status=0):
+    result = CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def cli_json(*words):
+    return json.loads(cli(*words, "--json").stdout)
+
+
+def python(code):
+    """What a new interpreter prints for `code`."""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,0 +1,103 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.summary import results_table
+from fedhpo.errors import FolderError
+from fedhpo.store.lock import locked
+from tests.scripted import Killed, ScriptedRunner, files_in, run_scripted, scripted_config
+
+FOLDER = Path("hpo")
+
+
+def refused(cfg, message, start="resume"):
+    before = files_in(FOLDER)
+    with pytest.raises(FolderError, match=message):
+        run_scripted(cfg, start=start)
+    assert files_in(FOLDER) == before
+
+
+def test_a_changed_config_is_refused_with_what_changed():
+    run_scripted(scripted_config())
+    refused(scripted_config(rounds=5), r"federate\.total_round_num: 4 -> 5")
+    refused(scripted_config(init_cand_num=3), r"hpo\.init_cand_num: 16 -> 3")
+
+
+def test_a_finished_search_run_again_trains_and_changes_nothing():
+    run_scripted(scripted_config("sha"))
+    before, runner = files_in(FOLDER), ScriptedRunner()
+    run_scripted(scripted_config("sha"), runner)
+    assert (runner.rounds, files_in(FOLDER)) == (0, before)
+
+
+def test_a_moved_folder_resumes_with_other_operational_keys():
+    with pytest.raises(Killed):
+        run_scripted(scripted_config(), ScriptedRunner(die_after=2))
+    shutil.move(FOLDER, "moved [1]")
+    runner = ScriptedRunner()
+    run_scripted(scripted_config(working_folder="moved [1]", keep_checkpoints="all"), runner)
+    assert runner.rounds == 8 * 4
+
+
+def test_more_candidates_extend_a_random_search():
+    run_scripted(scripted_config(init_cand_num=3, final_repeats=1))
+    runner = ScriptedRunner()
+    extended = run_scripted(scripted_config(init_cand_num=7, final_repeats=1), runner)
+    direct = run_scripted(scripted_config(init_cand_num=7, final_repeats=1, working_folder="other"))
+    assert results_table(extended) == results_table(direct)
+    assert extended.ledger.final.score == direct.ledger.final.score
+    assert runner.rounds <= 5 * 4
+
+
+def test_overwrite_deletes_only_what_fedhpo_wrote():
+    run_scripted(scripted_config())
+    mine = [FOLDER / "notes.txt", FOLDER / "r1_g0009_0" / "plot.png"]
+    for path in mine:
+        path.write_text("mine")
+    (FOLDER / "experiment.json").write_text("damaged")
+    run_scripted(scripted_config(init_cand_num=2), start="overwrite")
+    assert [path.read_text() for path in mine] == ["mine", "mine"]
+    assert sorted(p.name for p in FOLDER.glob("r1_*")) == ["r1_g0000_0", "r1_g0001_0", "r1_g0009_0"]
+
+
+@pytest.mark.parametrize("start", ["resume", "overwrite", "beside"])
+@pytest.mark.parametrize("name", ["results.csv", "experiment.json"])
+def test_a_folder_with_anothers_files_is_refused(name, start):
+    FOLDER.mkdir()
+    (FOLDER / name).write_text("{}")
+    refused(scripted_config(), "not a fedhpo experiment folder", start)
+
+
+@pytest.mark.parametrize("start", ["resume", "overwrite"])
+def test_a_newer_format_is_refused(start):
+    header = run_scripted(scripted_config()).header | {"format_version": 2}
+    (FOLDER / "experiment.json").write_text(json.dumps(header))
+    refused(scripted_config(), "format version 2", start)
+
+
+def test_a_damaged_journal_is_refused():
+    run_scripted(scripted_config())
+    journal = FOLDER / "journal.jsonl"
+    journal.write_bytes(journal.read_bytes().replace(b'"add"', b'"odd"', 1))
+    refused(scripted_config(), "line 2: the journal is damaged")
+
+
+def test_a_second_writer_is_kept_out_and_a_reader_sees_the_first():
+    with pytest.raises(Killed):
+        run_scripted(scripted_config(), ScriptedRunner(die_after=1))
+    with locked(FOLDER):
+        refused(scripted_config(), "another search is running")
+        assert Experiment.open(FOLDER).status == "running"
+    assert Experiment.open(FOLDER).status == "interrupted"
+
+
+def test_a_run_started_beside_another_keeps_it():
+    first = run_scripted(scripted_config(init_cand_num=2))
+    second = run_scripted(scripted_config(init_cand_num=3), start="beside")
+    earlier = Experiment.open(FOLDER / "previous" / "1")
+    assert results_table(earlier) == results_table(first)
+    assert (earlier.root / "r1_g0000_0").is_dir()
+    assert second.ledger.groups[0].group_id == "r2_g0000"
