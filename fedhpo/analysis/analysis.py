@@ -16,4 +16,4 @@ class ExperimentAnalysis:
     def best_config(self) -> dict[str, Any] | None:
         """The winner's params."""
         winner = self._experiment.ledger.winner()
-        return winner and dict(winner.params)
+        return dict(winner.params) if winner else None

@@ -41,6 +41,7 @@ def advance_cohort(
     outcomes = [Outcome(cohort.round) for _ in range(len(cohort))]
     states: dict[int, CourseState] = {}
     latest: dict[int, Evaluation] = {}
+    names: list[str] = []  # of the metrics, once a diverged trial needs them
     live = np.arange(len(cohort))  # the outcome of each trial still in the cohort
     spent = np.zeros((2, len(cohort)), dtype=np.int64)  # client updates, local steps
     with _full_precision(setting.task.device):
@@ -79,6 +80,8 @@ def advance_cohort(
                 outcomes[job].round, outcomes[job].status = cohort.round, status
                 if status != "diverged":
                     states[job] = cohort.state(trial)
+                elif not names:
+                    names = list((latest.get(job) or cohort.evaluate()[0]).result)
             if ends:
                 staying = np.delete(np.arange(len(live)), list(ends))
                 live = live[staying]
@@ -88,7 +91,7 @@ def advance_cohort(
         outcome.client_updates, outcome.local_steps = spent[:, job].tolist()
         if outcome.status == "diverged":
             outcome.results.append(
-                {setting.target.full: math.nan, "training_iteration": outcome.round}
+                dict.fromkeys(names, math.nan) | {"training_iteration": outcome.round}
             )
         elif job in latest:
             _add_clients(outcome, latest[job], setting)

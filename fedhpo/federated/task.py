@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import logging
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -101,6 +102,7 @@ class Task:
         self.engine = make_engine(
             cfg.federate.engine, self.model.to(self.device), self.criterion, self.splits
         )
+        notices.warn(self.describe()[-1], level=logging.INFO)
 
     def _width(self, cfg: CN) -> int:
         """The number of outputs that the model is asked for."""

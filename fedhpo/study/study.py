@@ -17,6 +17,7 @@ from fedhpo.search.space import Space
 from fedhpo.search.work import Params, Runner
 from fedhpo.store import layout
 from fedhpo.store.encoding import as_stored, to_json
+from fedhpo.store.journal import Event
 from fedhpo.study.replay import Replay
 
 _SCHEDULER_STREAM = 0x5C4ED  # keeps `rng` apart from a searcher that is given the same seed
@@ -96,7 +97,7 @@ class Study:
         That state is the one as of this call, or of the earlier round `at_round`. With `clients`
         (names, or indices from 0), only those train and are scored.
         """
-        event = {"event": "add", "params": _plain(params), "repeats": self._repeats}
+        event: Event = {"event": "add", "params": _plain(params), "repeats": self._repeats}
         if parent is not None:
             at_round = parent.round if at_round is None else operator.index(at_round)
             if not 0 <= at_round <= parent.round:
@@ -140,8 +141,11 @@ class Study:
             self._advancer.advance(affordable, to_round)
         for group in affordable:
             if group.number in self._suggestion_of:
-                result = {self.cfg.hpo.metric: group.score, "training_iteration": group.round}
-                result["config"] = dict(group.params)
+                result = {
+                    self.cfg.hpo.metric: group.score,
+                    "training_iteration": group.round,
+                    "config": dict(group.params),
+                }
                 self._searcher.on_trial_complete(self._suggestion_of[group.number], result=result)
         if len(affordable) < len(behind):
             raise SearchOver("budget")
@@ -167,7 +171,7 @@ class Study:
     def _repeats(self) -> list[int]:
         return [self.cfg.hpo.trial_index + offset for offset in range(self.cfg.hpo.repeat)]
 
-    def _decide(self, event: dict[str, Any]) -> None:
+    def _decide(self, event: Event) -> None:
         self._ledger.apply(self._replay.decide(event))
 
     def _identity(self, params: Params) -> bytes:

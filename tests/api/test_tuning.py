@@ -90,7 +90,8 @@ def test_real_tables_are_tuned_from_yaml_alone(fixtures, table, label, metric, l
     hpo = SMALL["hpo"] | {
         "scheduler": "rs",
         "repeat": 3,
-        "init_cand_num": 9,
+        "init_cand_num": 16,
+        "ss": {"train.optimizer.lr": {"type": "float", "lower": 1e-3, "upper": 0.3, "log": True}},
         "metric": f"{MAIN}.val_{metric}",
     }
     config = {"data": data, "hpo": hpo, "train": {"local_update_steps": 5}}
@@ -104,3 +105,9 @@ def test_another_model_under_the_same_config_is_not_taken_for_a_resume():
     fedhpo.tune(SMALL, model=lambda: torch.nn.Linear(13, 3))
     with pytest.raises(ValueError, match="the model: its fingerprint has changed"):
         fedhpo.tune(SMALL, model=lambda: torch.nn.Linear(13, 3, bias=False))
+
+
+def test_every_score_of_a_diverged_course_is_nan():
+    scores = fedhpo.train({"train.optimizer.lr": 1e9, "eval.freq": 50, "eval.metrics": ["mae"]})
+    assert f"{MAIN}.test_mae" in scores
+    assert np.isnan(list(scores.values())).all()
