@@ -2,12 +2,16 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from fedhpo.errors import FolderError
+from fedhpo.search.group import TrialState
 from fedhpo.search.ledger import Ledger
+from fedhpo.search.template import Template
 from fedhpo.store import layout
+from fedhpo.store import trial_files as files
 from fedhpo.store.folder import read_journal
 from fedhpo.store.lock import is_locked
 
@@ -53,9 +57,32 @@ class Experiment:
         return self.header["config"]["hpo"]
 
     @property
+    def federated(self) -> bool:
+        """Whether the trials are courses, and not a user's own training code."""
+        return self.header["kind"] == "federated"
+
+    @property
     def metric(self) -> str:
-        """What the search optimised."""
+        """What the search optimised; empty if `run` was given no metric or no mode."""
         return self.hpo["metric"]
+
+    @cached_property
+    def template(self) -> Template:
+        """What turns params into a trial's config. For courses, that is the params themselves."""
+        return Template(**self.header.get("template", {}))
+
+    def history(self, trial: TrialState) -> list[files.Row]:
+        """Every result of a trial. A number that is not finite is None."""
+        return files.read_lines(self.root / trial.trial_id / files.HISTORY, len(trial.curve))
+
+    def decisions(self, trial: TrialState) -> list[files.Row]:
+        """What a trial's learning policy did in each round."""
+        return files.read_lines(self.root / trial.trial_id / files.DECISIONS, trial.decisions)
+
+    def client_table(self, trial: TrialState) -> dict[str, list[Any]]:
+        """Each client's metrics at a trial's last evaluation, by column; empty if it has none."""
+        path = self.root / trial.trial_id / files.CLIENTS
+        return files.read_lines(path, 1)[0] if path.exists() else {}
 
     @property
     def searched(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -30,6 +31,37 @@ def to_json(value: Any, *, indent: bool = False) -> bytes:
 def as_stored(value: Any) -> Any:
     """`value` as it would be read back, so that a run and its replay see the same."""
     return orjson.loads(to_json(value))
+
+
+def loosely_stored(value: Any) -> Any:
+    """Like `as_stored`, with a description in place of whatever is not JSON data."""
+
+    def described(thing: Any) -> Any:
+        try:
+            return _simpler(thing)
+        except TypeError:
+            # Without its address, an object reads the same in every process.
+            return getattr(thing, "__qualname__", None) or re.sub(r" at 0x\w+", "", repr(thing))
+
+    try:
+        return orjson.loads(orjson.dumps(value, described, _OPTIONS))
+    except TypeError:  # an integer above 64 bits, a key that is a tuple, a cycle
+        if isinstance(value, dict):
+            return {str(name): loosely_stored(inner) for name, inner in value.items()}
+        return repr(value)
+
+
+def flattened(row: dict[str, Any]) -> dict[str, Any]:
+    """`row` with the entries of nested dicts under 'outer/inner'."""
+    if dict not in map(type, row.values()):
+        return row
+    flat = {}
+    for name, value in row.items():
+        if isinstance(value, dict) and value:
+            flat |= {f"{name}/{inner}": leaf for inner, leaf in flattened(value).items()}
+        else:
+            flat[name] = value
+    return flat
 
 
 def csv_cell(value: Any) -> Any:

@@ -12,7 +12,7 @@ import orjson
 
 from fedhpo.errors import FolderError
 from fedhpo.store.atomic import write_atomically
-from fedhpo.store.encoding import to_csv, to_json
+from fedhpo.store.encoding import flattened, to_csv, to_json
 
 PARAMS = "params.json"
 HISTORY = "result.json"
@@ -61,6 +61,7 @@ def extend_lines(path: Path, count: int, rows: Sequence[Row]) -> list[Row]:
 
 def write_progress(path: Path, history: Sequence[Row]) -> None:
     """Write a trial's whole history as CSV, with every column that any result has."""
+    history = [flattened(row) for row in history]
     columns = list(history[-1])
     if all(list(row) == columns for row in history):
         # Rows of bare numbers read the same in JSON and CSV, and orjson is ten times as quick.
