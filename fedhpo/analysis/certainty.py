@@ -1,0 +1,152 @@
+"""How sure a search's result is: intervals, the lead over the runner-up, the edges of the space."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal
+
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.wording import short_names, shown
+from fedhpo.search.group import TrialGroup, TrialState, mean_and_std
+
+EDGE = 0.05  # the part of a range, on its own scale, that counts as its edge
+
+
+def is_number(value: Any) -> bool:
+    """Whether a value lies on an axis: finite, and not a flag."""
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def interval(mean: float, std: float, n: int) -> tuple[float, float]:
+    """Student's 95% interval for the mean of `n` repeats; NaN for fewer than two."""
+    if n < 2:
+        return math.nan, math.nan
+    margin = _t_quantile(n - 1) * std / math.sqrt(n)
+    return mean - margin, mean + margin
+
+
+@cache
+def _t_quantile(freedom: int) -> float:
+    """The 97.5% point of Student's t. Importing SciPy's would take longer than a small search.
+
+    With t = sqrt(freedom) * tan(angle), P(|T| < t) is a finite series in the angle's cosine.
+    """
+    low, high, odd = 0.0, math.pi / 2, freedom % 2
+    for _ in range(60):
+        angle = (low + high) / 2
+        cosine = math.cos(angle)
+        term, total = cosine if odd else 1.0, 0.0
+        for power in range(odd, freedom - 1, 2):
+            total += term
+            term *= cosine**2 * (power + 1) / (power + 2)
+        inside = math.sin(angle) * total
+        inside = (angle + inside) * 2 / math.pi if odd else inside
+        low, high = (angle, high) if inside < 0.95 else (low, angle)
+    return math.sqrt(freedom) * math.tan(low)
+
+
+@dataclass(frozen=True)
+class Lead:
+    """The winner's advantage over the runner-up; positive is better, whatever the direction."""
+
+    runner_up: TrialGroup
+    round: int
+    pairs: int  # repeats that both have a score for at that round
+    mean: float
+    low: float
+    high: float
+
+    @property
+    def verdict(self) -> Literal["unknown", "clear", "behind", "noise"]:
+        """What the 95% interval of the paired differences allows one to say."""
+        if self.pairs < 2:
+            return "unknown"
+        return "clear" if self.low > 0 else "behind" if self.high < 0 else "noise"
+
+
+def lead(experiment: Experiment) -> Lead | None:
+    """Compare the first two groups repeat by repeat, at the last round that both reached.
+
+    Equal repeat indices share initial weights, clients and batches, so pairing takes their luck out.
+    """
+    ranked = experiment.ledger.ranked()[:2]
+    if len(ranked) < 2 or not all(math.isfinite(group.score) for group in ranked):
+        return None
+    winner, runner_up = ranked
+    round = winner.round
+    if runner_up.round != round:
+        reached = min(round, runner_up.round)
+        ours, theirs = ({r for t in g._sound() for r, _ in t.curve if r <= reached} for g in ranked)
+        round = max(ours & theirs, default=reached)
+    rivals = {trial.repeat: _score_at(trial, round) for trial in runner_up._sound()}
+    sign = 1 if experiment.ledger.larger_better else -1
+    gaps = [sign * (_score_at(t, round) - rivals.get(t.repeat, math.nan)) for t in winner._sound()]
+    pairs = sum(map(math.isfinite, gaps))
+    mean, std = mean_and_std(gaps)
+    return Lead(runner_up, round, pairs, mean, *interval(mean, std, pairs))
+
+
+def _score_at(trial: TrialState, round: int) -> float:
+    """A trial that stopped early counts as having arrived, as it does in the ranking."""
+    return trial.score if trial.round <= round else dict(trial.curve).get(round, math.nan)
+
+
+def dimension(experiment: Experiment, key: str) -> dict[str, Any]:
+    """A key's entry in the search space; empty if the scheduler brought the key itself."""
+    entry = (experiment.hpo["ss"] or {}).get(key)
+    return entry if isinstance(entry, dict) else {}
+
+
+def edges(experiment: Experiment) -> dict[str, str]:
+    """The winner's params that lie at the 'lower' or 'upper' edge of the space."""
+    winner = experiment.ledger.winner()
+    params = winner.params if winner else {}
+    found = {key: _edge(dimension(experiment, key), value) for key, value in params.items()}
+    return {key: side for key, side in found.items() if side}
+
+
+def _edge(entry: dict[str, Any], value: Any) -> str | None:
+    choices = entry.get("choices", ())
+    if not is_number(value):
+        return None
+    # With only two values, every result would be at an edge.
+    if len(choices) > 2 and all(map(is_number, choices)):
+        return {min(choices): "lower", max(choices): "upper"}.get(value)
+    if entry.get("type") not in ("float", "int"):
+        return None
+    lower, upper = entry["lower"], entry["upper"]
+    if upper - lower <= (1 if entry["type"] == "int" else 0):
+        return None
+    warp = math.log if entry.get("log") else float
+    place = (warp(max(value, lower)) - warp(lower)) / (warp(upper) - warp(lower))
+    return "lower" if place <= EDGE else "upper" if place >= 1 - EDGE else None
+
+
+def unit_of(experiment: Experiment) -> str:
+    """What training is counted in."""
+    return "round" if experiment.federated else "iteration"
+
+
+def lead_in_words(experiment: Experiment, found: Lead | None) -> str:
+    """The verdict on the runner-up, as a clause."""
+    if found is None:
+        return "there is no runner-up to compare with"
+    at = f"at {unit_of(experiment)} {found.round}"
+    if found.pairs == 0:
+        return f"the winner and the runner-up have no {unit_of(experiment)} and repeat in common"
+    return {
+        "unknown": "one repeat cannot tell the winner from the runner-up",
+        "clear": f"the lead over the runner-up is beyond the noise {at}",
+        "noise": f"the runner-up is within the noise {at}",
+        "behind": f"the runner-up was ahead {at}",
+    }[found.verdict]
+
+
+def verdict(experiment: Experiment) -> str:
+    """One line on how sure the winner is."""
+    found, names = lead(experiment), short_names(experiment.searched)
+    words = lead_in_words(experiment, found)
+    if found and found.pairs > 1:
+        words += f" ({shown(found.mean, 2)} ± {shown(found.high - found.mean, 2)})"
+    at_edge = ", ".join(names[key] for key in edges(experiment))
+    return words + (f"; at the edge of the space: {at_edge}" if at_edge else "")

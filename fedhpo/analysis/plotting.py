@@ -1,0 +1,69 @@
+"""The report's figures, as Plotly objects."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.report import figures, methods
+from fedhpo.analysis.report.drawing import Picture, label
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+
+class Plots:
+    """The `plot_*` methods. With nothing to draw, a figure says so and has no traces."""
+
+    _experiment: Experiment
+
+    def plot_progress(self) -> "Figure":
+        """The best score so far against the rounds spent."""
+        return _figure(figures.progress(self._experiment))
+
+    def plot_curves(self) -> "Figure":
+        """Learning curves, with a cross where a group was eliminated."""
+        return _figure(figures.curves(self._experiment))
+
+    def plot_params(self) -> "Figure":
+        """The score against each param, in a panel each."""
+        return _figure(figures.params(self._experiment))
+
+    def plot_importances(self) -> "Figure":
+        """Each param's importance."""
+        return _figure(figures.importances(self._experiment))
+
+    def plot_clients(self) -> "Figure":
+        """The winner's score on each client."""
+        return _figure(figures.clients(self._experiment))
+
+    def plot_method(self) -> "Figure":
+        """The search method's own pictures, in a panel each."""
+        return _figure(methods.pictures(self._experiment))
+
+
+def _figure(pictures: Sequence[Picture]) -> "Figure":
+    from plotly.graph_objects import Figure
+    from plotly.subplots import make_subplots
+
+    if not pictures:
+        note = {"text": "This experiment has nothing to draw here.", "showarrow": False}
+        hidden = {"visible": False}
+        return Figure(layout={"annotations": [note], "xaxis": hidden, "yaxis": hidden})
+    if len(pictures) == 1:
+        figure = Figure(pictures[0].figure)
+        title = {"text": label(pictures[0].title), "y": 0.98, "yanchor": "top"}
+        return figure.update_layout(
+            title=title, margin_t=80, height=figure.layout.height + 80, template="plotly_white"
+        )
+    titles = [label(picture.title) for picture in pictures]
+    figure = make_subplots(len(pictures), 1, subplot_titles=titles)
+    named = set()
+    for row, picture in enumerate(pictures, 1):
+        for trace in picture.figure["data"]:
+            name = trace.get("name")
+            listed = trace.get("showlegend", True) and name is not None and name not in named
+            named.add(name)
+            figure.add_trace(trace | {"legendgroup": name, "showlegend": listed}, row, 1)
+        figure.update_xaxes(picture.figure["layout"]["xaxis"], row=row, col=1)
+        figure.update_yaxes(picture.figure["layout"]["yaxis"], row=row, col=1)
+    return figure.update_layout(height=360 * len(pictures), template="plotly_white")

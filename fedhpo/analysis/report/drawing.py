@@ -1,0 +1,113 @@
+"""The parts of a figure. Figures are plain dicts: Plotly's classes are too slow for every search."""
+
+import html
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from fedhpo.analysis.certainty import dimension, is_number
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.wording import shown
+
+T = TypeVar("T")
+Spec = dict[str, Any]  # a trace, an axis or a figure, in Plotly's JSON schema
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+WINNER, BLUE, GREY = "#d55e00", "#0072b2", "#a9b2bc"
+COLOURS = (BLUE, WINNER, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+STAR = {"symbol": "star", "size": 15, "color": WINNER, "line": {"color": "white", "width": 1}}
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A figure with its title and a note on how to read it, both plain text."""
+
+    title: str
+    figure: Spec
+    note: str = ""
+    small: bool = False  # whether it may share a row with others
+
+
+def label(value: Any, width: int = 80) -> str:
+    """Users' text for a figure. Plotly reads tags in labels, so all of it must pass through here."""
+    text = shown(value)
+    return html.escape(text if len(text) <= width else f"{text[: width - 1]}…", quote=False)
+
+
+def thinned(items: Sequence[T], limit: int, first: int = 0) -> list[T]:
+    """At most `limit` items: the `first` ones, then an even spread that includes the last."""
+    if len(items) <= limit:
+        return list(items)
+    step = (len(items) - 1 - first) / (limit - 1 - first)
+    return [*items[:first], *(items[first + round(i * step)] for i in range(limit - first))]
+
+
+def dots(name: str, points: Sequence[tuple[Any, Any, str]], **style: Any) -> Spec:
+    """A scatter trace of (x, y, hover text)."""
+    x, y, hover = ([point[index] for point in points] for index in range(3))
+    trace = {"type": "scatter", "mode": "markers", "name": name, "x": x, "y": y}
+    return trace | {"hovertext": hover, "hoverinfo": "text"} | style
+
+
+def axis(title: str, **settings: Any) -> Spec:
+    """An axis under a plain-text title."""
+    look = {"automargin": True, "zeroline": False, "gridcolor": "#e8ebef", "exponentformat": "e"}
+    return {"title": {"text": label(title, 40), "standoff": 8}} | look | settings
+
+
+def named_axis(title: str, names: Sequence[Any], **settings: Any) -> Spec:
+    """An axis with a name at 0, 1, 2, ... Plotly would take some names for numbers or dates."""
+    ticks = thinned(range(len(names)), 40)
+    text = [label(names[tick], 24) for tick in ticks]
+    return axis(title, tickvals=ticks, ticktext=text, range=[-0.6, len(names) - 0.4]) | settings
+
+
+def _logarithmic(lowest: float, highest: float) -> Spec:
+    decades = math.log10(highest) - math.log10(lowest)
+    if decades > 8:
+        return {"type": "log"}
+    return {"type": "log", "dtick": 1 if decades > 2.5 else "D2", "minorloglabels": "complete"}
+
+
+def score_axis(metric: str, scores: Sequence[float], larger_better: bool) -> Spec:
+    """An axis for finite scores, on which a few runaway losses do not flatten the rest."""
+    title, ordered = metric.rpartition(".")[2], sorted(scores)
+    if not ordered or larger_better:
+        return axis(title)
+    log = ordered[0] > 0 and ordered[-1] > 10 * ordered[0]
+    warp = math.log10 if log else float
+    low, most, high = (warp(ordered[i]) for i in (0, len(ordered) * 3 // 4, -1))
+    span = max(most - low, 0.5) if log else most - low
+    settings: Spec = {}
+    if span > 0 and high > low + 4 * span:
+        high = low + 2 * span
+        settings["range"] = [low - 0.1 * span, high]
+    return axis(title, **settings, **(_logarithmic(1, 10 ** min(high - low, 9)) if log else {}))
+
+
+def param_axis(experiment: Experiment, key: str, values: list[Any]) -> tuple[Spec, list[Any]]:
+    """An axis for a param, on the scale of its search, and where `values` lie on it."""
+    entry, title = dimension(experiment, key), key.rpartition(".")[2]
+    numeric = all(map(is_number, values))
+    if numeric and not 0 < len(entry.get("choices", ())) <= 12:
+        low, high = min(values), max(values)
+        log = low > 0 and entry.get("log", high > 100 * low)
+        return axis(title, **(_logarithmic(low, high) if log else {})), values
+    levels = {repr(value): value for value in sorted(values, key=None if numeric else repr)}
+    place = {level: index for index, level in enumerate(levels)}
+    return named_axis(title, list(levels.values())), [place[repr(value)] for value in values]
+
+
+def figure(traces: Sequence[Spec], x: Spec, y: Spec, height: int = 360, **layout: Any) -> Spec:
+    """A figure in the report's look, without the traces that are empty."""
+    look = {
+        "height": height,
+        "margin": {"l": 10, "r": 10, "t": 10, "b": 10},
+        "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#39424e"},
+        "legend": {"orientation": "h", "x": 0, "y": 1.01, "yanchor": "bottom"},
+        "hovermode": "closest",
+        "hoverlabel": {"align": "left"},
+    }
+    data = [trace for trace in traces if len(trace.get("x", "x"))]
+    return {"data": data, "layout": look | {"xaxis": x, "yaxis": y} | layout}

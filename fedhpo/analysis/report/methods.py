@@ -1,0 +1,15 @@
+"""The pictures that only some search methods have."""
+
+from collections.abc import Callable
+
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.report import per_client
+from fedhpo.analysis.report.drawing import Picture
+
+# Each looks for its own records in the experiment, and gives nothing where it finds none.
+PAINTERS: tuple[Callable[[Experiment], list[Picture]], ...] = (per_client.pictures,)
+
+
+def pictures(experiment: Experiment) -> list[Picture]:
+    """All that the experiment's method has to show."""
+    return [picture for paint in PAINTERS for picture in paint(experiment)]

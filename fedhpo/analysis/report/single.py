@@ -1,0 +1,204 @@
+"""The report of one experiment: its questions, in the order in which a reader asks them."""
+
+import re
+from typing import Any
+
+from fedhpo.analysis import certainty
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.report import figures, methods
+from fedhpo.analysis.report.blocks import Page, Remark, Section, Table
+from fedhpo.analysis.summary import rounds_trained, summarize
+from fedhpo.analysis.wording import headline_scores, short_names, shown, with_spread
+from fedhpo.search.group import TrialGroup, mean_and_std
+from fedhpo.store import layout
+
+LEADERS = 20
+MAX_ERRORS = 5
+MAX_REPORTED = 6
+_FOLDERS = re.compile(r"(?<![\w.:/<])(?:/|[A-Za-z]:\\)(?:[^\s/\\'\"<>]+[/\\])+")
+
+
+def page(experiment: Experiment) -> Page:
+    """All that the report says about one experiment."""
+    summary, unit = summarize(experiment), certainty.unit_of(experiment)
+    spent = summary["spent"]
+    counts = {"trials": spent["trials"], f"{unit}s": spent["rounds"]}
+    counts |= {name: summary[name] for name in ("diverged", "failed") if summary[name]}
+    status = summary["status"] + (f" by {summary['ended_by']}" if "ended_by" in summary else "")
+    tally = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+    won = "What won" if experiment.status == "finished" else "What leads so far"
+    tested = "Test scores and retraining" if experiment.federated else "Test scores"
+    params = [*figures.params(experiment), *figures.importances(experiment)]
+    sections = [
+        Section("winner", f"{won}, and how sure that is", _winner(experiment)),
+        Section("test", tested, _test(experiment, summary)),
+        Section("leaderboard", "Leaderboard", _leaderboard(experiment) + _errors(experiment)),
+        Section("progress", "Progress of the search", (), figures.progress(experiment)),
+        Section("curves", "Progress of the trials", (), figures.curves(experiment)),
+        Section("params", "Score against each param", (), params),
+        Section("clients", "Spread over clients", (), figures.clients(experiment)),
+        Section("method", "What the method found", (), methods.pictures(experiment)),
+    ]
+    subtitle = f"{status.capitalize()}: {tally}. {ranked_by(experiment)}"
+    return Page(f"{summary['scheduler']} search", subtitle, sections)
+
+
+def ranked_by(experiment: Experiment) -> str:
+    """A sentence that names the metric and its direction."""
+    direction = "larger" if experiment.ledger.larger_better else "smaller"
+    return f"Ranked by {experiment.metric}; {direction} is better." if experiment.metric else ""
+
+
+def interval_of(group: TrialGroup) -> str:
+    """The 95% interval of a group's score."""
+    if (count := len(group._sound())) < 2:
+        return ""
+    low, high = certainty.interval(group.score, group.std, count)
+    return f"{shown(low)} to {shown(high)}"
+
+
+def _winner(experiment: Experiment) -> list[Remark | Table]:
+    winner = experiment.ledger.winner()
+    if winner is None:
+        cause = "No trial has a finite score." if experiment.metric else "No metric was given."
+        return [Remark(cause, "caution", "There is no winner.")]
+    count, edges = len(winner._sound()), certainty.edges(experiment)
+    text = f"Group {winner.group_id} at {certainty.unit_of(experiment)} {rounds_trained(winner)}, "
+    text += f"as the mean of {count} repeats" if count > 1 else "from one repeat"
+    text += f" (95% interval {interval_of(winner)})." if count > 1 else "."
+    text += f" Another {winner.failed} failed." if winner.failed else ""
+    score = f"{experiment.metric.rpartition('.')[2]} {shown(winner.score)}"
+    blocks: list[Remark | Table] = [Remark(text, "headline", score)]
+    spans = {key: _span(certainty.dimension(experiment, key)) for key in winner.params}
+    rows = [[key, shown(value), spans[key]] for key, value in winner.params.items()]
+    if rows:
+        width = 3 if any(spans.values()) else 2
+        blocks.append(Table(["param", "value", "searched"][:width], [r[:width] for r in rows]))
+    blocks.append(_lead(experiment))
+    if edges:
+        where = ", ".join(f"{key} at its {side} end" for key, side in edges.items())
+        advice = (
+            f"It has {where}. If values beyond make sense, widen the space: they may do better."
+        )
+        blocks.append(Remark(advice, "caution", "The winner lies at the edge of the space."))
+    elif any(spans.values()):
+        blocks.append(Remark("", "good", "No param of the winner is at the edge of a range."))
+    return blocks
+
+
+def _span(entry: dict[str, Any]) -> str:
+    if "lower" in entry:
+        scale = ", log" if entry.get("log") else ""
+        return f"{shown(entry['lower'])} to {shown(entry['upper'])}{scale}"
+    choices = entry.get("choices", ())
+    return ", ".join(map(shown, choices)) if len(choices) <= 8 else f"{len(choices):,} choices"
+
+
+def _lead(experiment: Experiment) -> Remark:
+    lead = certainty.lead(experiment)
+    words = certainty.lead_in_words(experiment, lead)
+    text = ""
+    if lead and lead.pairs:
+        text = f"The winner's lead over {lead.runner_up.group_id} is {shown(lead.mean, 3)}"
+        if lead.pairs > 1:
+            text += f" (95% interval {shown(lead.low, 3)} to {shown(lead.high, 3)}, "
+            text += f"from {lead.pairs} paired repeats)"
+        text += "."
+        if lead.verdict in ("unknown", "noise"):
+            setting = "hpo.repeat" if experiment.federated else "repeat"
+            text += f" A larger {setting} would tell more."
+    tone = "good" if lead and lead.verdict == "clear" else "caution"
+    return Remark(text, tone, f"{words.capitalize()}.")
+
+
+def scores_on_test(scores: dict[str, Any]) -> dict[str, str]:
+    """The main test scores of a summary's `best` or `final`, as text."""
+    count = scores["repeats"] - scores["failed"]
+    return {
+        short: with_spread(scores["test"][name], scores["test_std"][name], count)
+        for name, short in headline_scores(scores["test"]).items()
+    }
+
+
+def _test(experiment: Experiment, summary: dict[str, Any]) -> list[Remark | Table]:
+    if summary["best"] is None:
+        return []
+    blocks: list[Remark | Table] = []
+    if best := scores_on_test(summary["best"]):
+        columns = {"in the search": best}
+        if final := summary.get("final"):
+            columns[f"{final['repeats'] - final['failed']} fresh repeats"] = scores_on_test(final)
+        rows = [[name, *(column.get(name, "") for column in columns.values())] for name in best]
+        blocks.append(Table(["metric", *columns], rows))
+        note = "Means over clients, weighted by rows. " if experiment.federated else ""
+        note += "After ± comes the deviation over repeats. " if "±" in rows[0][1] else ""
+        if experiment.federated and not final:
+            note += "Set hpo.final_repeats for scores free of the luck that made this group win."
+        blocks.append(Remark(note))
+    elif experiment.federated:
+        blocks.append(Remark("The winner was not evaluated on test data."))
+    if experiment.federated and experiment.status == "finished":
+        command = f"fedhpo train {layout.BEST_CONFIG}"
+        blocks += [Remark("To retrain it, run this in the experiment's folder:")]
+        blocks += [Remark(command, "command")]
+    return blocks
+
+
+def _leaderboard(experiment: Experiment) -> list[Remark | Table]:
+    ranked, keys = experiment.ledger.ranked(), experiment.searched
+    leaders = ranked[:LEADERS]
+    if not leaders:
+        return []
+    columns = [("#", [str(place) for place in range(1, len(leaders) + 1)])]
+    if experiment.metric:
+        scores = [with_spread(group.score, group.std, len(group._sound())) for group in leaders]
+        columns.append((experiment.metric.rpartition(".")[2], scores))
+        columns.append(("failed", [str(group.failed or "") for group in leaders]))
+    else:
+        columns += _reported(leaders)
+    columns.append((f"{certainty.unit_of(experiment)}s", [str(rounds_trained(g)) for g in leaders]))
+    for key, name in short_names(keys).items():
+        columns.append((name, [shown(group.params.get(key, "")) for group in leaders]))
+    columns.append(("95% interval", [interval_of(group) for group in leaders]))
+    columns.append(("group", [group.group_id for group in leaders]))
+    header, cells = zip(*(column for column in columns if any(column[1])), strict=True)
+    note = ""
+    if experiment.metric and len({(group.round, group.failed) for group in leaders}) > 1:
+        note = "Groups with fewer failed repeats come first, then those that were trained further. "
+    if len(ranked) > LEADERS:
+        note += f"These are the first {LEADERS} of {len(ranked):,} groups."
+    starred = experiment.ledger.winner() is not None
+    return [Table(header, list(zip(*cells, strict=True)), starred), Remark(note)]
+
+
+def _reported(groups: list[TrialGroup]) -> list[tuple[str, list[str]]]:
+    """Without a metric to rank by, the numbers that the trials last reported."""
+    results = [[trial.last_result for trial in group._settled] for group in groups]
+    names = dict.fromkeys(
+        name
+        for repeats in results
+        for name, value in repeats[0].items()
+        if certainty.is_number(value) and name != "training_iteration"
+    )
+    return [
+        (name, [shown(mean_and_std(r.get(name) for r in repeats)[0]) for repeats in results])
+        for name in list(names)[:MAX_REPORTED]
+    ]
+
+
+def _errors(experiment: Experiment) -> list[Remark | Table]:
+    causes: dict[str, list[str]] = {}
+    for group in experiment.ledger.groups:
+        for trial in group._trials:
+            if trial.error and trial.error.strip():
+                # A report is passed on, and should not tell where its author keeps files.
+                cause = _FOLDERS.sub("…/", trial.error.strip().splitlines()[-1][:500])
+                causes.setdefault(cause, []).append(trial.trial_id)
+    return [
+        Remark(f"{cause} (see {ids[0]}/error.txt)", "caution", f"Raised in {_trials(len(ids))}:")
+        for cause, ids in list(causes.items())[:MAX_ERRORS]
+    ]
+
+
+def _trials(count: int) -> str:
+    return "one trial" if count == 1 else f"{count:,} trials"
