@@ -1,19 +1,303 @@
 """`ExperimentAnalysis`: questions about a search, answered from its folder."""
 
+import copy
+import math
 import os
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
+from fedhpo.analysis import frames, group_rows
+from fedhpo.analysis.checkpoint import Checkpoint
 from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.goals import Goals, best_of, check_mode
+from fedhpo.analysis.histories import FILETYPES
+from fedhpo.analysis.plotting import Plots
+from fedhpo.analysis.trial import ITERATION, Trial
+from fedhpo.errors import InputError
+from fedhpo.search.group import as_score
+from fedhpo.store.folder import read_journal
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+TrialOrLogdir = Trial | str | os.PathLike[str]
 
 
-class ExperimentAnalysis:
-    """A finished, running or moved experiment."""
+class ExperimentAnalysis(Plots):
+    """A snapshot of one run of a finished, running or moved experiment.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._experiment = Experiment.open(path)
+    Args:
+        path: The experiment's folder, or `previous/<n>` in it for an earlier run.
+        default_metric: What to compare trials by, in place of the experiment's metric.
+        default_mode: 'min' or 'max', in place of the experiment's.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        default_metric: str | None = None,
+        default_mode: str | None = None,
+    ) -> None:
+        check_mode(default_mode)
+        self._filetype = "csv"
+        self._bind(Experiment.open(path), default_metric, default_mode)
+
+    @classmethod
+    def _of(cls, experiment: Experiment) -> Self:
+        """The analysis of an experiment that is already in memory."""
+        analysis = cls.__new__(cls)
+        analysis.__setstate__((experiment, None, None, "csv"))
+        return analysis
+
+    def _bind(self, experiment: Experiment, metric: str | None, mode: str | None) -> None:
+        self._experiment = experiment
+        self._trials = {
+            state.trial_id: Trial(experiment, group, state)
+            for group in experiment.ledger.groups
+            for state in group._trials
+            if state.begun
+        }
+        self._goals = Goals(experiment, self.trials, metric, mode)
+        self._frames: dict[str, DataFrame] | None = None
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._experiment, self._goals.given_metric, self._goals.given_mode, self._filetype
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        experiment, metric, mode, self._filetype = state
+        self._bind(experiment, metric, mode)
+
+    def __repr__(self) -> str:
+        where, status = self._experiment.root, self._experiment.status
+        return f"ExperimentAnalysis({where}, {status}, {len(self._trials)} trials)"
+
+    @property
+    def default_metric(self) -> str | None:
+        """The metric of a question that names none."""
+        return self._goals.default_metric
+
+    @property
+    def default_mode(self) -> str | None:
+        """The direction of `default_metric`, if it is known."""
+        return self._goals.known_mode(self.default_metric)
+
+    @property
+    def trials(self) -> list[Trial]:
+        """The trials that have begun, in the order of creation, without the final repeats."""
+        return list(self._trials.values())
+
+    def get_best_trial(
+        self, metric: str | None = None, mode: str | None = None, scope: str = "last"
+    ) -> Trial | None:
+        """The best trial by its 'last' value, its best of 'all', or its 'avg'; None if no finite.
+
+        With the experiment's own metric and mode, 'last' gives the winner's first sound repeat.
+        """
+        if scope not in ("last", "all", "avg"):
+            raise InputError(f"The scope must be 'last', 'all' or 'avg', not {scope!r}.")
+        name, direction = self._goals.goal(metric, mode)
+        if scope == "last" and (name, direction) == self._goals.own:
+            winner = self._experiment.ledger.winner()
+            return self._trials[winner._sound()[0].trial_id] if winner else None
+        statistic = direction if scope == "all" else scope
+        return best_of(self.trials, lambda trial: trial._score(name, statistic), direction)
+
+    def get_best_config(
+        self, metric: str | None = None, mode: str | None = None, scope: str = "last"
+    ) -> dict[str, Any] | None:
+        """The config of `get_best_trial`."""
+        trial = self.get_best_trial(metric, mode, scope)
+        return trial.config if trial else None
+
+    def get_best_logdir(
+        self, metric: str | None = None, mode: str | None = None, scope: str = "last"
+    ) -> str | None:
+        """The folder of `get_best_trial`."""
+        trial = self.get_best_trial(metric, mode, scope)
+        return trial.logdir if trial else None
+
+    @property
+    def best_trial(self) -> Trial | None:
+        """The best trial by the default metric and mode."""
+        return self.get_best_trial()
 
     @property
     def best_config(self) -> dict[str, Any] | None:
-        """The winner's params."""
-        winner = self._experiment.ledger.winner()
-        return dict(winner.params) if winner else None
+        """The config of `best_trial`."""
+        return self.get_best_config()
+
+    @property
+    def best_logdir(self) -> str | None:
+        """The folder of `best_trial`."""
+        return self.get_best_logdir()
+
+    @property
+    def best_checkpoint(self) -> Checkpoint | None:
+        """The last checkpoint of `best_trial`, which is the nearest to the result it won with."""
+        return trial.checkpoint if (trial := self.best_trial) else None
+
+    @property
+    def best_result(self) -> dict[str, Any] | None:
+        """The last result of `best_trial`."""
+        return trial.last_result if (trial := self.best_trial) else None
+
+    @property
+    def best_dataframe(self) -> "DataFrame | None":
+        """The history of `best_trial`."""
+        return frames.history_frame(trial, self._filetype) if (trial := self.best_trial) else None
+
+    @property
+    def best_result_df(self) -> "DataFrame | None":
+        """The row of `results_df` for `best_trial`."""
+        return frames.results_frame([trial]) if (trial := self.best_trial) else None
+
+    @property
+    def results(self) -> dict[str, dict[str, Any]]:
+        """Each trial's last result, by trial id."""
+        return {trial.trial_id: trial.last_result for trial in self.trials}
+
+    @property
+    def results_df(self) -> "DataFrame":
+        """Each trial's last result and config, indexed by trial id."""
+        return frames.results_frame(self.trials)
+
+    def dataframe(self, metric: str | None = None, mode: str | None = None) -> "DataFrame":
+        """A row a trial: its last result or, with `mode`, the one in which `metric` is best."""
+        if check_mode(mode) and not metric:
+            raise InputError("dataframe() was given a mode without a metric. Pass both, or none.")
+        name = self._goals.metric(metric) if metric else None
+        goal = (name, mode) if name and mode else None
+        return frames.trials_frame(self.trials, goal, self._filetype)
+
+    @property
+    def trial_dataframes(self) -> "dict[str, DataFrame]":
+        """Each trial's whole history, by its folder."""
+        if self._frames is None:
+            self._frames = {t.logdir: frames.history_frame(t, self._filetype) for t in self.trials}
+        return self._frames
+
+    def fetch_trial_dataframes(self) -> "dict[str, DataFrame]":
+        """Bring the whole snapshot up to date, and return `trial_dataframes`."""
+        self._bind(self._experiment.reopened(), self._goals.given_metric, self._goals.given_mode)
+        return self.trial_dataframes
+
+    def set_filetype(self, file_type: str) -> None:
+        """Read histories from `progress.csv` ('csv') or from `result.json` ('json')."""
+        if file_type not in FILETYPES:
+            raise InputError(f"The file type must be 'csv' or 'json', not {file_type!r}.")
+        self._filetype, self._frames = file_type, None
+
+    def get_trial_checkpoints_paths(
+        self, trial: TrialOrLogdir, metric: str | None = ITERATION
+    ) -> list[tuple[str, float]]:
+        """The trial's checkpoints, oldest first, each with the metric's value there or NaN."""
+        checkpoints = self._trial(trial)._checkpoints()
+        if metric in (None, ITERATION):
+            return [(path, iteration) for iteration, path in checkpoints.items()]
+        name = self._goals.metric(metric)
+        # A trial that starts from a parent has a checkpoint in the parent's folder.
+        values = {
+            (logdir, row.get(ITERATION)): as_score(row.get(name))
+            for logdir in {os.path.dirname(path) for path in checkpoints.values()}
+            for row in self._trial(logdir)._history(self._filetype)
+        }
+        return [
+            (path, values.get((os.path.dirname(path), iteration), math.nan))
+            for iteration, path in checkpoints.items()
+        ]
+
+    def get_best_checkpoint(
+        self, trial: TrialOrLogdir, metric: str | None = None, mode: str | None = None
+    ) -> Checkpoint | None:
+        """The trial's checkpoint at which the metric is best."""
+        name, direction = self._goals.goal(metric, mode)
+        pairs = self.get_trial_checkpoints_paths(trial, name)
+        best = best_of(pairs, lambda pair: pair[1], direction)
+        return Checkpoint(best[0]) if best else None
+
+    def get_last_checkpoint(self, trial: TrialOrLogdir | None = None) -> Checkpoint | None:
+        """The last checkpoint of a trial: by default the best or, without a metric, the first."""
+        chosen = self._trial_or_best(trial)
+        return chosen.checkpoint if chosen else None
+
+    def stats(self) -> dict[str, Any]:
+        """When the run began and last wrote, in Unix time, and what it has spent."""
+        experiment = self._experiment
+        start = datetime.fromisoformat(experiment.header["created"]).timestamp()
+        events = read_journal(experiment.locate()).events
+        statuses = Counter(trial._state.status for trial in self.trials)
+        return {
+            "status": experiment.status,
+            "start_time": start,
+            "timestamp": max([start, *(event["time"] for event in events[-1:])]),
+            "groups": len(experiment.ledger.groups),
+            **asdict(experiment.ledger.spent),
+            "failed": statuses["failed"],
+            "diverged": statuses["diverged"],
+        }
+
+    def runner_data(self) -> dict[str, Any]:
+        """The experiment's settings, as `experiment.json` holds them."""
+        return copy.deepcopy(self._experiment.header)
+
+    @property
+    def groups_df(self) -> "DataFrame":
+        """A row a group, best first: n, mean, deviation and 95% interval over its repeats."""
+        groups = group_rows.ranked_groups(self._goals)
+        rows = (group_rows.group_row(self._experiment, group) for group in groups)
+        return frames.frame(rows, group_rows.COLUMNS)
+
+    @property
+    def best_group(self) -> dict[str, Any] | None:
+        """The first row of `groups_df`; None without a finite score."""
+        groups = group_rows.ranked_groups(self._goals)
+        if not groups or not groups[0]._sound():
+            return None
+        return group_rows.group_row(self._experiment, groups[0])
+
+    def client_dataframe(self, trial: TrialOrLogdir | None = None) -> "DataFrame":
+        """A row a client, with its metrics at the last evaluation of a trial, or of the best."""
+        chosen = self._trial_or_best(trial)
+        self._experiment.locate()
+        return frames.client_frame(self._experiment.client_table(chosen._state) if chosen else {})
+
+    def importances(self) -> dict[str, float]:
+        """Each param's share in the differences between the scores that the search ranked by."""
+        from fedhpo.analysis.importance import importances
+
+        if not self._goals.own:
+            raise InputError("importances() needs a search that was given a metric and a mode.")
+        return importances(self._experiment)
+
+    def pareto_front(self, metrics: Iterable[str] | Mapping[str, str]) -> "DataFrame":
+        """A row for each group that no other beats in these metrics: names, or names to modes."""
+        names = [metrics] if isinstance(metrics, str) else list(metrics)
+        if not names:
+            raise InputError("pareto_front() needs metrics, such as ['val_acc', 'val_acc_std'].")
+        given = metrics if isinstance(metrics, Mapping) else {}
+        modes = {name: self._goals.goal(name, given.get(name))[1] for name in names}
+        rows = group_rows.pareto_rows(self._experiment, modes)
+        return frames.frame(rows, ["group_id", *modes, "rounds"])
+
+    def _trial(self, trial: TrialOrLogdir) -> Trial:
+        """This run's trial, given as itself, its folder or its id."""
+        if isinstance(trial, Trial | str | os.PathLike):
+            path = Path(trial.logdir if isinstance(trial, Trial) else trial).expanduser()
+            found = self._trials.get(path.name)
+            if found and (trial == path.name or path.resolve() == Path(found.logdir).resolve()):
+                return found
+        raise InputError(
+            f"{trial!r} is not a trial of this run in {self._experiment.root}. "
+            "Pass one of the analysis's `trials`, or its `logdir`."
+        )
+
+    def _trial_or_best(self, trial: TrialOrLogdir | None) -> Trial | None:
+        if trial is not None:
+            return self._trial(trial)
+        if self._goals.own or (self.default_metric and self.default_mode):
+            return self.best_trial
+        return next(iter(self._trials.values()), None)

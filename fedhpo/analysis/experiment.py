@@ -1,12 +1,13 @@
 """One run of an experiment, as its folder tells it."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fedhpo.errors import FolderError
+from fedhpo.errors import ConfigError, FolderError
 from fedhpo.search.group import TrialState
 from fedhpo.search.ledger import Ledger
 from fedhpo.search.template import Template
@@ -45,6 +46,30 @@ class Experiment:
         status = "finished" if ledger.ended else "running" if running else "interrupted"
         return cls(path, header, ledger, status)
 
+    def locate(self) -> Path:
+        """Where this run's header and journal are, since a newer run moves them to `previous/`."""
+        for path in (self.path, self.root / layout.PREVIOUS / str(self.header["run"])):
+            with suppress(FolderError):
+                if layout.read_header(path)["created"] == self.header["created"]:
+                    return path
+        raise FolderError(
+            f"{self.root} has been moved, damaged or overwritten since this run was opened. "
+            "Open the folder again."
+        )
+
+    def reopened(self) -> "Experiment":
+        """A new snapshot of the same run."""
+        experiment = Experiment.open(self.locate())
+        vars(experiment)["template"] = self.template
+        return experiment
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Objects in a user's config stay behind, so that unpickling needs none of their code."""
+        state = dict(vars(self))
+        if not _plain([self.template.tree, self.template._objects]):
+            state.pop("template", None)
+        return state
+
     @property
     def root(self) -> Path:
         """Where the trials' folders are. They stay put when a run moves to `previous/`."""
@@ -65,6 +90,18 @@ class Experiment:
     def metric(self) -> str:
         """What the search optimised; empty if `run` was given no metric or no mode."""
         return self.hpo["metric"]
+
+    def full_name(self, metric: str) -> str:
+        """A metric's name as results hold it: a course's `val_acc` is the row-weighted mean."""
+        if not self.federated or not metric.startswith(("train_", "val_", "test_")):
+            return metric
+        from fedhpo.metrics import names
+
+        try:
+            return names.parse_metric(metric).full
+        except ConfigError:  # a plugin's metric, whose plugin is not loaded
+            spread = metric.endswith(tuple(f"_{suffix}" for suffix in names.SUFFIXES))
+            return f"{names.FAIRNESS if spread else names.WEIGHTED_AVG}.{metric}"
 
     @cached_property
     def template(self) -> Template:
@@ -90,3 +127,9 @@ class Experiment:
         keys = dict.fromkeys(key for group in self.ledger.groups for key in group.params)
         in_space = [key for key in self.hpo["ss"] or () if key in keys]
         return list(dict.fromkeys([*in_space, *keys]))
+
+
+def _plain(value: Any) -> bool:
+    if type(value) in (dict, list, tuple, set):
+        return all(map(_plain, value.items() if type(value) is dict else value))
+    return value is None or type(value) in (bool, int, float, str, bytes)

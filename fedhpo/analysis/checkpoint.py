@@ -1,0 +1,25 @@
+"""`Checkpoint`: a saved state of a trial."""
+
+import os
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint(os.PathLike[str]):
+    """A checkpoint's folder. It can be used as its path, and is equal to it."""
+
+    path: str
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def __str__(self) -> str:
+        return self.path
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str | os.PathLike):
+            return self.path == os.fspath(other)
+        return NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.path)
