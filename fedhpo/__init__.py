@@ -10,6 +10,9 @@ __version__ = "0.1.0"
 
 _PUBLIC = {
     "analysis.analysis": ["ExperimentAnalysis"],
+    "analysis.checkpoint": ["Checkpoint"],
+    "analysis.trial": ["Trial"],
+    "api.running": ["run"],
     "api.training": ["train"],
     "api.tuning": ["tune"],
     "config": ["CN", "global_cfg", "load_config"],
@@ -26,10 +29,15 @@ _PUBLIC = {
         "register_searcher",
         "register_splitter",
     ],
+    "search.domains": ["choice", "grid_search", "loguniform", "randint", "sample_from", "uniform"],
     "search.group": ["TrialGroup"],
+    "search.repeater": ["Repeater"],
     "search.searcher": ["Searcher"],
     "search.space": ["Space"],
+    "search.template": ["TRIAL_INDEX"],
     "study.study": ["Study"],
+    "trainables.functions": ["checkpoint_dir", "report"],
+    "trainables.trainable": ["Trainable"],
 }
 _HOME = {name: module for module, names in _PUBLIC.items() for name in names}
 

@@ -41,7 +41,7 @@ class ScriptedRunner:
         return 2 * (stop - start)
 
     def usable(self, checkpoint):
-        return (checkpoint / "state").exists()
+        return checkpoint and (checkpoint / "state").exists()
 
     def advance(self, jobs, to_round, seconds=None, on_rounds=None):
         if len(self.cohorts) == self.die_after:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.report import render
 from fedhpo.analysis.summary import results_table
 from fedhpo.config import CN
 from fedhpo.store import layout
@@ -12,16 +13,19 @@ from fedhpo.store.atomic import write_atomically
 
 def write_outputs(experiment: Experiment, cfg: CN, runner: Any) -> None:
     """Write the leaderboard, and the winner's config and model."""
-    import safetensors.torch
-
     _update(experiment.path / layout.RESULTS, results_table(experiment))
+    _update(experiment.path / layout.REPORT, render([experiment]))
     winner = experiment.ledger.winner()
-    if winner is None:
+    if winner is None or not (experiment.federated or runner.name):  # `run` has no config file
         return
     trial = winner._sound()[0]  # the first repeat, unless that one failed
     overrides = runner.export(winner._stages)
     overrides |= {"federate.total_round_num": winner.round, "hpo.trial_index": trial.repeat}
     _update(experiment.path / layout.BEST_CONFIG, cfg.with_params(overrides).dump().encode())
+    if not experiment.federated:
+        return
+    import safetensors.torch
+
     weights = runner.weights(winner._stages, experiment.path / trial.checkpoints[trial.round])
     _update(experiment.path / layout.BEST_MODEL, safetensors.torch.save(weights))
     if cfg.federate.save_to:

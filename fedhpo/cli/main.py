@@ -53,12 +53,16 @@ def _load(words: list[str] | None, file: str | None, client_file: str | None) ->
 
 
 def _tune(cfg: "CN", overwrite: bool) -> None:
-    from fedhpo.api.tuning import Search
+    from fedhpo.api.search import is_built_in
+    from fedhpo.api.tuning import prepare
     from fedhpo.cli.progress import progress_display
     from fedhpo.cli.summary import print_summary
 
-    search = Search.prepare(cfg)
+    search = prepare(cfg)
     with progress_display(cfg) as progress:
+        # A plugin's scheduler is not run an extra time just to size the progress bar.
+        if is_built_in(cfg.hpo.scheduler):
+            progress.planned(search.price().rounds)
         experiment = search.run("overwrite" if overwrite else "resume", progress)
     print_summary(experiment)
     if experiment.ledger.winner() is None:
@@ -128,6 +132,23 @@ def show(
             print_json(summarize(experiment))
         else:
             print_summary(experiment)
+
+
+@app.command()
+def report(
+    folders: Annotated[list[str], typer.Argument(metavar="FOLDER...", help="Experiment folders.")],
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "-o", "--output", help="Default: report.html in the folder, or ./comparison.html."
+        ),
+    ] = None,
+) -> None:
+    """Write one self-contained HTML page; several folders are compared."""
+    with guarded():
+        from fedhpo.cli.report import write_report
+
+        write_report(folders, output)
 
 
 @app.command()

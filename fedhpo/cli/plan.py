@@ -1,20 +1,22 @@
 """`fedhpo check`: what was understood, and what the search would spend."""
 
-from fedhpo.api.tuning import Search
+from fedhpo.api.tuning import prepare
 from fedhpo.cli.terminal import print_json, printable
 from fedhpo.config import CN
 
 
 def print_plan(cfg: CN, as_json: bool) -> None:
     """Check the config, the space and the data, and print the plan."""
-    search = Search.prepare(cfg)
+    search = prepare(cfg)
     cost = search.price()
     if as_json:
         counts = {name: getattr(cost, name) for name in ("trials", "rounds", "client_updates")}
-        print_json(counts | {"clients": len(search.runner.clients), "samples": search.samples})
+        print_json(
+            counts | {"clients": len(search.runner.clients), "samples": search.runner.samples}
+        )
         return
     hpo = cfg.hpo
-    lines = [*search.understood, "", "Search space:"]
+    lines = [*search.runner.describe(), "", "Search space:"]
     for key, dimension in search.space.dimensions.items():
         scale = ", log scale" if dimension.log else ""
         values = f"{dimension.kind} from {dimension.lower} to {dimension.upper}{scale}"

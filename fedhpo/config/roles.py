@@ -12,6 +12,7 @@ _OPERATIONAL = (
     "hpo.time_budget",
     "hpo.trial_timeout",
     "hpo.keep_checkpoints",
+    "hpo.tensorboard",
     "use_gpu",
     "device",
     "verbose",

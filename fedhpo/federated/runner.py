@@ -81,11 +81,17 @@ class FederatedRunner:
         """The names of the clients."""
         return self.data.names
 
-    def fingerprints(self) -> dict[str, str]:
-        """What a resume compares beside the config: the data, and the model's layers."""
+    @property
+    def samples(self) -> int:
+        """The rows of data, in all splits."""
+        return sum(len(split.y) for split in self.data.splits.values())
+
+    def header(self) -> dict[str, Any]:
+        """For the folder's header: a resume compares the data, and the model's layers."""
         layers = re.sub(r" at 0x[0-9a-fA-F]+", "", str(self.plan(self._base).setting.task.model))
         model = hashlib.sha256(layers.encode()).hexdigest()[:16]
-        return {"data_fingerprint": self.data.fingerprint(), "model_fingerprint": model}
+        data = self.data.fingerprint()
+        return {"kind": "federated", "data_fingerprint": data, "model_fingerprint": model}
 
     def describe(self) -> list[str]:
         """Lines on the data, the model, the criterion and the engine."""
@@ -215,11 +221,10 @@ class FederatedRunner:
                 )
         return Cohort(plans, [job.repeat for job in jobs], states)
 
-    def usable(self, checkpoint: Path) -> bool:
+    def usable(self, checkpoint: Path | None) -> bool:
         """Whether a checkpoint is there and whole."""
         with contextlib.suppress(FolderError):
-            load_state(checkpoint)
-            return True
+            return checkpoint is not None and bool(load_state(checkpoint))
         return False
 
     def weights(self, stages: tuple[Stage, ...], checkpoint: Path) -> Weights:

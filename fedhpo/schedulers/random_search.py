@@ -23,6 +23,10 @@ def candidates_and_rounds(cfg: CN) -> tuple[int, int]:
 
 
 def random_search(study: Study) -> None:
-    """Train n candidates for R rounds each."""
+    """Train n candidates for R rounds each; in small batches if the searcher learns."""
     count, rounds = candidates_and_rounds(study.cfg)
-    study.advance([study.add(params) for params in study.sample(count)], to_round=rounds)
+    for done in range(0, count, study._batch):
+        groups = [study.add(params) for params in study.sample(min(study._batch, count - done))]
+        if not groups:
+            return
+        study.advance(groups, to_round=rounds)

@@ -65,8 +65,8 @@ class TrialState:
     def offspring(self, trial_id: str, at_round: int) -> "TrialState":
         """A trial that starts from this one's state at `at_round`, or ends as this one did."""
         child = TrialState(trial_id, self.repeat, round=min(at_round, self.round))
-        if child.round in self.checkpoints:
-            child.checkpoints[child.round] = self.checkpoints[child.round]
+        if saved := [round for round in self.checkpoints if round <= child.round]:
+            child.checkpoints[max(saved)] = self.checkpoints[max(saved)]
         if self.status != "ok" and self.round <= at_round:
             child.status, child.error, child.score = self.status, self.error, self.score
             child.last_result, child.client_scores = self.last_result, self.client_scores

@@ -1,5 +1,6 @@
 """Searchers that ignore results. Their k-th suggestion depends only on the seed and on k."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from fedhpo.search.space import Space
 
 class RandomSearcher(Searcher):
     """Independent draws, uniform on each key's own scale."""
+
+    _batch = sys.maxsize
 
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__()
@@ -22,6 +25,8 @@ class RandomSearcher(Searcher):
 
 class SobolSearcher(Searcher):
     """A scrambled Sobol sequence, which covers the space more evenly than independent draws."""
+
+    _batch = sys.maxsize
 
     def __init__(self, space: Space, seed: int) -> None:
         from scipy.stats import qmc

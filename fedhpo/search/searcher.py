@@ -14,6 +14,8 @@ class Searcher:
     # For subclasses that do not call `__init__`.
     metric: str | None = None
     mode: str | None = None
+    # How many candidates random search asks for before it tells their results.
+    _batch = 4
 
     def __init__(self, metric: str | None = None, mode: str | None = None) -> None:
         if mode not in (None, "min", "max"):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedhpo.config.node import copy_value
-from fedhpo.config.spaces import Condition, Dimension, parse_space
+from fedhpo.config.spaces import Condition, Dimension, SpaceSpec, parse_space
 from fedhpo.errors import ConfigError
 from fedhpo.search.scales import ChoiceScale, RangeScale
 
@@ -24,7 +24,17 @@ class Space:
     """
 
     def __init__(self, mapping: Mapping[str, Any] | None = None) -> None:
-        self._spec = parse_space(mapping or {})
+        self._take(parse_space(mapping or {}))
+
+    @classmethod
+    def _exactly(cls, mapping: Mapping[str, Any]) -> "Space":
+        """A space written in Python, where the choice '1e-3' is text on purpose."""
+        space = cls()
+        space._take(parse_space(mapping, lambda key, value: value))
+        return space
+
+    def _take(self, spec: SpaceSpec) -> None:
+        self._spec = spec
         self.dimensions: dict[str, Dimension] = self._spec.dimensions
         self.keys: tuple[str, ...] = tuple(self.dimensions)
         conditions = self._spec.conditions.values()
@@ -41,7 +51,7 @@ class Space:
         return f"Space({self.to_dict()!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Space, (self.to_dict(),)
+        return Space._exactly, (self.to_dict(),)
 
     @cached_property
     def _scales(self) -> dict[str, ChoiceScale | RangeScale]:

@@ -32,7 +32,7 @@ class Template:
             label = f"{first} #{count}"  # two lambdas read the same
         return label
 
-    def fill(self, params: Params, repeat: int) -> dict[str, Any]:
+    def fill(self, params: Params, repeat: int, missing: Any = None) -> dict[str, Any]:
         """A trial's config. Params that have no place are added at the top."""
         values = {k: self._objects.get((k, to_json(v)), v) for k, v in params.items()}
         unplaced = dict(values)
@@ -40,7 +40,7 @@ class Template:
         def filled(node: Any) -> Any:
             if type(node) is dict and PLACE in node:
                 unplaced.pop(node[PLACE], None)
-                return values.get(node[PLACE])
+                return values.get(node[PLACE], missing)
             if type(node) is dict:
                 return {name: filled(child) for name, child in node.items()}
             return type(node)(map(filled, node)) if type(node) in (list, tuple) else node

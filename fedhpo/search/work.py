@@ -32,6 +32,7 @@ class Job:
     round: int = 0  # rounds already trained
     checkpoint: Path | None = None  # the state at `round`; None at round 0
     logdir: Path | None = None  # where the new checkpoint goes; None saves nothing
+    earlier: tuple[int, Path | None] = (0, None)  # without `checkpoint`: the latest before it
 
 
 @dataclass
@@ -47,6 +48,7 @@ class Outcome:
     checkpoints: dict[int, str] = field(default_factory=dict)  # round -> folder name in logdir
     client_updates: int = 0
     local_steps: int = 0
+    restored: int = 0  # rounds that came with a checkpoint from outside, and were not trained
     error: str | None = None  # the traceback of a failed trial
 
 
@@ -56,6 +58,16 @@ class Runner(Protocol):
     @property
     def clients(self) -> tuple[str, ...]:
         """The names of the clients; none for a user's own training code."""
+
+    @property
+    def samples(self) -> int:
+        """The rows of data."""
+
+    def describe(self) -> list[str]:
+        """Lines for `check` on what would be trained."""
+
+    def header(self) -> dict[str, Any]:
+        """For the folder's header: its 'kind', and what a resume compares beside the config."""
 
     def check(self, stages: tuple[Stage, ...]) -> None:
         """Raise an `InputError` if a trial with these stages cannot be trained."""
@@ -81,5 +93,8 @@ class Runner(Protocol):
         and leaves the others as they would have been.
         """
 
-    def usable(self, checkpoint: Path) -> bool:
-        """Whether a checkpoint is there and whole."""
+    def usable(self, checkpoint: Path | None) -> bool:
+        """Whether a job can go on with this as its checkpoint. If not, the study rebuilds one."""
+
+    def export(self, stages: tuple[Stage, ...]) -> Params:
+        """Overrides on the config, under which `fedhpo train` runs exactly this trial."""

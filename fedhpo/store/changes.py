@@ -56,6 +56,9 @@ def compare(folder: Path, header: dict[str, Any], experiment: dict[str, Any]) ->
     for part in ("data", "model"):
         if header.get(f"{part}_fingerprint") != experiment.get(f"{part}_fingerprint"):
             lines.append(f"  the {part}: its fingerprint has changed")
+    for part, name in (("template", "config"), ("arguments", "stop or restore")):
+        if header.get(part) != experiment.get(part):
+            lines.append(f"  {name}: {header.get(part)} -> {experiment.get(part)}")
     if not lines:
         return Change.NONE
     if (

@@ -20,6 +20,7 @@ from fedhpo.store.changes import Change, compare
 from fedhpo.store.encoding import as_stored, to_json
 from fedhpo.store.journal import LINE_START, Journal
 from fedhpo.store.lock import locked
+from fedhpo.store.tensorboard import EVENT_FILES
 from fedhpo.store.trial_files import TRIAL_FILES
 
 Start = Literal["resume", "overwrite", "beside"]
@@ -172,7 +173,7 @@ def _delete_run(path: Path, run: int | None) -> None:
             for inner in trial.iterdir():
                 if layout.CHECKPOINT_FOLDER.fullmatch(inner.name):
                     shutil.rmtree(inner)
-            _delete_files(trial, TRIAL_FILES)
+            _delete_files(trial, (*TRIAL_FILES, *(log.name for log in trial.glob(EVENT_FILES))))
             _delete_if_empty(trial)
     _delete_files(path, (*layout.OUTPUTS, layout.HEADER))
 

@@ -2,16 +2,20 @@
 
 from collections import deque
 from collections.abc import Hashable, Iterable
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
+from fedhpo.config import CN
 from fedhpo.errors import InputError, RunError
 from fedhpo.search.group import TrialGroup, TrialState
 from fedhpo.search.ledger import Ledger
+from fedhpo.search.template import Template
 from fedhpo.search.work import Job, Outcome, Runner
 from fedhpo.store import trial_files as files
 from fedhpo.store.atomic import write_atomically
-from fedhpo.store.encoding import as_stored, to_json
+from fedhpo.store.encoding import as_stored, flattened, to_json
+from fedhpo.store.folder import Folder
+from fedhpo.store.tensorboard import write_events
 from fedhpo.study.executor import Executor, Task
 from fedhpo.study.keeping import CheckpointKeeper
 from fedhpo.study.progress import Progress
@@ -31,12 +35,14 @@ def journal_entry(trial: TrialState, outcome: Outcome, target: int, metric: str)
         "round": outcome.round,
         "status": outcome.status,
         "done": outcome.status != "ok" or outcome.round >= target,
-        "rounds": outcome.round - trial.round,
+        "rounds": outcome.round - trial.round - outcome.restored,
     }
     optional = {
         "client_updates": outcome.client_updates,
         "local_steps": outcome.local_steps,
-        "curve": [(row["training_iteration"], row.get(metric)) for row in outcome.results],
+        "curve": [
+            (row["training_iteration"], flattened(row).get(metric)) for row in outcome.results
+        ],
         "last": outcome.results and outcome.results[-1],
         "client_scores": outcome.client_scores,
         "decisions": len(outcome.decisions),
@@ -51,18 +57,20 @@ class Advancer:
 
     def __init__(
         self,
-        folder: Path,
+        folder: Folder,
         ledger: Ledger,
         replay: Replay,
         runner: Runner,
         executor: Executor,
         keeper: CheckpointKeeper,
         progress: Progress,
-        metric: str,
+        hpo: CN,
     ) -> None:
-        self._folder, self._ledger, self._replay = folder, ledger, replay
+        self._folder, self._ledger, self._replay = folder.path, ledger, replay
+        self._template = Template(**folder.header.get("template", {}))
         self._runner, self._executor, self._keeper = runner, executor, keeper
-        self._progress, self._metric = progress, metric
+        self._progress, self._metric = progress, hpo.metric
+        self._tensorboard = hpo.tensorboard
 
     def hold(self, group: TrialGroup) -> None:
         """The group will go on from where it is."""
@@ -115,8 +123,7 @@ class Advancer:
         """
         lost: dict[int, list[Member]] = {}
         for group, trial in members:
-            checkpoint = self._job(group, trial).checkpoint
-            if trial.round and not (checkpoint and self._runner.usable(checkpoint)):
+            if trial.round and not self._runner.usable(self._job(group, trial).checkpoint):
                 lost.setdefault(trial.round, []).append((group, trial))
         queue = deque(
             Task([self._job(*member, afresh=True) for member in cohort], round)
@@ -149,10 +156,18 @@ class Advancer:
 
     def _job(self, group: TrialGroup, trial: TrialState, afresh: bool = False) -> Job:
         round = 0 if afresh else trial.round
-        state = trial.checkpoints.get(round)
-        checkpoint = self._folder / state if state else None
-        logdir = self._folder / trial.trial_id
-        return Job(trial.trial_id, trial.repeat, group._stages, round, checkpoint, logdir)
+        job = Job(
+            trial.trial_id, trial.repeat, group._stages, round, None, self._folder / trial.trial_id
+        )
+        latest = max((there for there in trial.checkpoints if there <= round), default=None)
+        if latest is None or afresh:
+            return job
+        path = self._folder / trial.checkpoints[latest]
+        return (
+            replace(job, checkpoint=path)
+            if latest == round
+            else replace(job, earlier=(latest, path))
+        )
 
     def _cut(self, members: Iterable[Member], afresh: bool = False) -> list[list[Member]]:
         cohorts: list[list[Member]] = []
@@ -186,10 +201,13 @@ class Advancer:
         logdir = self._folder / trial.trial_id
         logdir.mkdir(exist_ok=True)
         if not trial.begun:
-            write_atomically(logdir / files.PARAMS, to_json(group.params, indent=True))
+            config = self._template.fill(group.params, trial.repeat)
+            write_atomically(logdir / files.PARAMS, to_json(config, indent=True))
         if outcome.results:
             history = files.extend_lines(logdir / files.HISTORY, len(trial.curve), outcome.results)
             files.write_progress(logdir / files.PROGRESS, history)
+            if self._tensorboard:
+                write_events(logdir, len(trial.curve), outcome.results)
         if outcome.client_table:
             write_atomically(logdir / files.CLIENTS, to_json(outcome.client_table))
         if outcome.decisions:

@@ -27,9 +27,7 @@ def search(
     ledger = Ledger(folder.header["run"], cfg.hpo.larger_better)
     replay = Replay(folder.journal)
     keeper = CheckpointKeeper(folder.path, cfg.hpo.keep_checkpoints)
-    advancer = Advancer(
-        folder.path, ledger, replay, runner, executor, keeper, progress, cfg.hpo.metric
-    )
+    advancer = Advancer(folder, ledger, replay, runner, executor, keeper, progress, cfg.hpo)
     Study(cfg, space, searcher, runner, ledger, replay, advancer)._search()
     stop_if_all_raised(ledger, at_least=1)
     winner = ledger.winner()

@@ -142,6 +142,7 @@ class Study:
         for group in affordable:
             if group.number in self._suggestion_of:
                 result = {
+                    **group._trials[0].last_result,
                     self.cfg.hpo.metric: group.score,
                     "training_iteration": group.round,
                     "config": dict(group.params),
@@ -170,6 +171,11 @@ class Study:
     @property
     def _repeats(self) -> list[int]:
         return [self.cfg.hpo.trial_index + offset for offset in range(self.cfg.hpo.repeat)]
+
+    @property
+    def _batch(self) -> int:
+        """How many candidates to sample before the searcher is told their scores."""
+        return getattr(self._searcher, "_batch", Searcher._batch)
 
     def _decide(self, event: Event) -> None:
         self._ledger.apply(self._replay.decide(event))

@@ -7,7 +7,7 @@ from typing import Any
 from fedhpo.config import federatedscope
 from fedhpo.config.defaults import frozen_defaults
 from fedhpo.config.entries import entries_of
-from fedhpo.config.kinds import Flag, Kind, Whole, refusal, structure
+from fedhpo.config.kinds import Flag, Kind, Whole, plain, refusal, structure
 from fedhpo.config.merging import checked_value, slot
 from fedhpo.config.node import CN
 from fedhpo.config.places import at, place_of
@@ -105,8 +105,21 @@ class Schedule(Kind):
             raise ConfigError("needs both 'round' and 'params'.")
         with at("", "round"):
             found = {"round": Whole(1).check(Whole().convert(entry["round"]))}
-        found["params"] = _params(entry.get("params", {}), _require_round_key, defaults)
+        params = entry.get("params", {})
+        given = params.items() if isinstance(params, Mapping) else ()
+        free = {key: plain(v) for key, v in given if str(key).split(".")[0] not in defaults}
+        if free:  # a trainable's own keys, which `check_schedule` refuses for a course
+            params = {key: value for key, value in params.items() if key not in free}
+        found["params"] = _params(params, _require_round_key, defaults) | free
         if "restart_policy" in entry:
             with at("", "restart_policy"):
                 found["restart_policy"] = Flag().convert(entry["restart_policy"])
         return found
+
+
+def check_schedule(cfg: CN) -> None:
+    """Only `hpo.trainable` can be given keys that the config does not have."""
+    for entry in () if cfg["hpo"]["trainable"] else cfg["train"]["schedule"]:
+        for key in entry["params"]:
+            if key.split(".")[0] not in cfg:
+                raise ConfigError(f"train.schedule, round {entry['round']}: {cfg._unknown(key)}")

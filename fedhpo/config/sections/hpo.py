@@ -66,6 +66,7 @@ def extend_hpo(cfg: CN) -> None:
     key("working_folder", "hpo", "The experiment folder.", _Folder())
     kept = OneOf("needed", "best", "all")
     key("keep_checkpoints", "needed", "Checkpoints that stay: needed, best or all.", kept)
+    key("tensorboard", False, "Also write TensorBoard logs into the trials' folders.")
     key("num_workers", 0, "Worker processes; 0 runs in this process.", Whole(0))
     key("cohort_size", 0, "Trials that advance together; 0 is automatic.", Whole(0))
     key("executor", "auto", "What runs the workers: auto or ray.", OneOf("auto", "ray"))

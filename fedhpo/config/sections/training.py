@@ -3,7 +3,7 @@
 from fedhpo.config.defaults import declarer
 from fedhpo.config.kinds import ListOf, Number, OneOf, Registered, Text, Whole
 from fedhpo.config.node import CN
-from fedhpo.config.sections.changes import Schedule
+from fedhpo.config.sections.changes import Schedule, check_schedule
 
 # Those of torch.optim that step without a closure on dense gradients of any shape.
 _CLIENT_OPTIMISERS = OneOf(
@@ -31,6 +31,7 @@ def extend_train(cfg: CN) -> None:
     _declare_optimizer(cfg, "train", _CLIENT_OPTIMISERS, 0.1, "of the clients")
     key("lr_decay", 1.0, "Factor on the learning rate for each round.", Number(0, open_low=True))
     key("schedule", [], "Entries {round, params}; each holds from that round on.", Schedule())
+    cfg.register_cfg_check_fun(check_schedule)
     policies = Registered("POLICIES", optional=True)
     key("policy", "", "A registered policy, which picks the clients' params.", policies)
     declarer(cfg)("grad.grad_clip", -1.0, "Bound on the gradient's norm; 0 or less is none.")

@@ -1,0 +1,42 @@
+"""The runner that a config asks for."""
+
+import logging
+from typing import Any
+
+from fedhpo.config import CN, global_cfg
+from fedhpo.errors import ConfigError
+from fedhpo.search.template import Template
+from fedhpo.search.work import Runner
+from fedhpo.trainables.classes import Checkpointing
+from fedhpo.trainables.lookup import find_trainable
+from fedhpo.trainables.runner import TrainableRunner
+
+_OF_COURSES = (
+    *("data.", "dataloader.", "model.", "criterion.", "train.", "grad.", "fed", "eval."),
+    *("finetune.", "personalization.", "early_stop.", "clients", "use_gpu", "device"),
+)
+_OF_BOTH = ("federate.total_round_num", "train.schedule")
+
+
+def make_runner(cfg: CN, data: Any, model: Any) -> Runner:
+    """The runner for courses, or for `hpo.trainable`."""
+    if not cfg.hpo.trainable:
+        from fedhpo.federated.runner import FederatedRunner
+
+        return FederatedRunner(cfg, data, model)
+    if data is not None or model is not None:
+        raise ConfigError("hpo.trainable brings its own data and model. Do not pass them too.")
+    defaults = global_cfg.flat()
+    idle = [
+        key
+        for key, value in cfg.flat().items()
+        if key.startswith(_OF_COURSES) and key not in _OF_BOTH and value != defaults.get(key)
+    ]
+    if idle:
+        logging.getLogger("fedhpo").warning(
+            "These keys have no effect with hpo.trainable: %s.", ", ".join(idle)
+        )
+    trainable, name = find_trainable(cfg)
+    template = Template(indexed=cfg.hpo.repeat > 1 or cfg.hpo.trial_index > 0)
+    checkpointing = Checkpointing(cfg.federate.total_round_num, at_end=True)
+    return TrainableRunner(trainable, template, checkpointing, cfg.hpo.metric, name=name)

@@ -1,0 +1,63 @@
+"""A search whose parts have passed their checks, ready to be priced or run."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.api.outputs import write_outputs
+from fedhpo.config import CN
+from fedhpo.register import SCHEDULERS
+from fedhpo.search.ledger import Spent
+from fedhpo.search.searcher import Searcher
+from fedhpo.search.space import Space
+from fedhpo.search.work import Runner
+from fedhpo.store.folder import Start, open_folder
+from fedhpo.store.tensorboard import require_tensorboard
+from fedhpo.study.executor import InlineExecutor
+from fedhpo.study.pricing import price
+from fedhpo.study.progress import Progress
+from fedhpo.study.search import search
+
+logger = logging.getLogger("fedhpo")
+_UNWATCHED = Progress()
+_PENDING = {"num_workers": 0, "executor": "auto", "time_budget": 0, "trial_timeout": 0}
+
+
+@dataclass(frozen=True)
+class Search:
+    """Making one trains and writes nothing."""
+
+    cfg: CN
+    space: Space
+    runner: Runner
+    searcher: Searcher
+    described: dict[str, Any]  # for the folder's header: 'kind', and what a resume compares
+
+    def __post_init__(self) -> None:
+        for key, default in _PENDING.items():
+            if self.cfg.hpo[key] != default:
+                logger.warning("hpo.%s has no effect: searches run in this process.", key)
+        if self.cfg.hpo.tensorboard:
+            require_tensorboard()
+
+    def price(self) -> Spent:
+        """What the search will spend, at most."""
+        return price(self.cfg, self.space, self.runner)
+
+    def run(self, start: Start = "resume", progress: Progress = _UNWATCHED) -> Experiment:
+        """Carry the search out, and write its results."""
+        cfg, runner = self.cfg, self.runner
+        path = Path(cfg.hpo.working_folder).expanduser().absolute()
+        with open_folder(path, self.described | {"config": cfg.to_dict()}, start) as folder:
+            executor = InlineExecutor(runner)
+            ledger = search(cfg, self.space, self.searcher, runner, executor, folder, progress)
+            experiment = Experiment(path, folder.header, ledger, "finished")
+            write_outputs(experiment, cfg, runner)
+        return experiment
+
+
+def is_built_in(scheduler: str) -> bool:
+    """Whether the scheduler is one of fedhpo's own."""
+    return getattr(SCHEDULERS[scheduler], "__module__", "").startswith("fedhpo.")

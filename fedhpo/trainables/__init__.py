@@ -1,0 +1,1 @@
+"""Users' own training code, as functions or classes, run as trials."""

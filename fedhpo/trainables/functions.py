@@ -1,0 +1,92 @@
+"""Function trainables, and the calls through which they report."""
+
+import inspect
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedhpo.store.checkpoints import checkpoint_name
+from fedhpo.trainables.checkpoint_notes import write_notes
+from fedhpo.trainables.stretch import DEFAULT_METRIC, Stretch
+
+
+class _Enough(BaseException):
+    """Unwinds a function from its `report`. Its own `except Exception` does not catch this."""
+
+
+@dataclass
+class _Call:
+    stretch: Stretch
+    waiting: Path | None = None  # a checkpoint that belongs to the next report
+
+    def attach(self) -> None:
+        if self.waiting is not None:
+            write_notes(self.waiting, self.stretch.iteration)
+            self.stretch.saved(self.waiting)
+            self.waiting = None
+
+
+# Not a context variable: the function may report from a thread of its own.
+_calls: list[_Call] = []
+
+
+def _current(what: str) -> _Call:
+    if not _calls:
+        raise RuntimeError(f"fedhpo.{what} works only in a function that a search is running.")
+    return _calls[-1]
+
+
+def report(metrics: Mapping[str, Any] | float | None = None, /, **more: Any) -> None:
+    """Record the metrics of one iteration. It does not return if the trial is to pause or end."""
+    call = _current("report")
+    if call.stretch.over:
+        raise _Enough
+    if not isinstance(metrics, Mapping):
+        metrics = {} if metrics is None else {DEFAULT_METRIC: metrics}
+    call.stretch.record({**metrics, **more})
+    call.attach()
+    if call.stretch.over:
+        raise _Enough
+
+
+@contextmanager
+def checkpoint_dir(step: int) -> Iterator[str]:
+    """A folder to save the state in. The checkpoint belongs to the next report."""
+    call = _current("checkpoint_dir")
+    path = call.stretch.logdir / checkpoint_name(int(step))
+    existed = path.exists()
+    path.mkdir(exist_ok=True)
+    try:
+        yield str(path)
+    except BaseException as error:
+        if not existed and not isinstance(error, _Enough):
+            shutil.rmtree(path, ignore_errors=True)
+        raise
+    call.waiting = path
+
+
+def resumes(function: Callable[..., Any]) -> bool:
+    """Whether the function takes a checkpoint to go on from."""
+    return "checkpoint_dir" in inspect.signature(function).parameters
+
+
+def run_function(function: Callable[..., Any], stretch: Stretch) -> None:
+    """Call the function until it returns or has reported enough."""
+    start = stretch.checkpoint and str(stretch.checkpoint)
+    call = _Call(stretch)
+    _calls.append(call)
+    try:
+        returned = function(
+            stretch.config, **{"checkpoint_dir": start} if resumes(function) else {}
+        )
+    except _Enough:
+        return
+    finally:
+        _calls.pop()
+    if returned is not None and not stretch.over:
+        stretch.record(returned)
+    call.attach()
+    stretch.outcome.status = "stopped"

@@ -1,0 +1,173 @@
+"""The runner whose trials are a user's function or class. An iteration stands for a round."""
+
+import inspect
+import logging
+import math
+import time
+import traceback
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fedhpo.errors import ConfigError
+from fedhpo.search.template import Template
+from fedhpo.search.work import Job, Outcome, Params, Stage
+from fedhpo.store.encoding import flattened
+from fedhpo.trainables.checkpoint_notes import read_notes
+from fedhpo.trainables.classes import Checkpointing, run_class, saves
+from fedhpo.trainables.functions import resumes, run_function
+from fedhpo.trainables.stretch import Stretch
+from fedhpo.trainables.trainable import Trainable
+
+
+@dataclass(frozen=True)
+class TrainableRunner:
+    """Runs each trial by itself, from its latest checkpoint or else from its start."""
+
+    trainable: Any
+    template: Template
+    checkpointing: Checkpointing
+    metric: str = ""
+    stop: Mapping[str, float] = field(default_factory=dict)  # all but the last iteration
+    restore: Path | None = None
+    name: str = ""  # as `hpo.trainable` would give it
+    clients: tuple[str, ...] = ()
+    samples: int = 0
+    _warned: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        trainable = self.trainable
+        if not callable(trainable) or (self._is_class and not issubclass(trainable, Trainable)):
+            raise ConfigError(
+                "A trainable is a function of `config` or a subclass of fedhpo.Trainable, "
+                f"not {trainable!r:.60}."
+            )
+        if not self._is_class and not inspect.signature(trainable).parameters:
+            raise ConfigError("A function trainable must take the argument `config`.")
+        if self.restore and not self._resumes:
+            raise ConfigError(f"restore: the trainable cannot load a checkpoint. {self._advice}")
+        if self._is_class and not self._resumes and self.checkpointing.freq:
+            raise ConfigError(f"checkpoint_freq: the class cannot be saved. {self._advice}")
+
+    @property
+    def _is_class(self) -> bool:
+        return isinstance(self.trainable, type)
+
+    @property
+    def _resumes(self) -> bool:
+        return saves(self.trainable) if self._is_class else resumes(self.trainable)
+
+    @property
+    def _advice(self) -> str:
+        if self._is_class:
+            return "Define save_checkpoint and load_checkpoint."
+        return "Save with fedhpo.checkpoint_dir, and take a `checkpoint_dir` argument to load from."
+
+    def describe(self) -> list[str]:
+        """A line on the trainable."""
+        return [f"Trainable: {self.name}"]
+
+    def header(self) -> dict[str, Any]:
+        """What the folder's header says of this runner."""
+        arguments = {"stop": self.stop, "restore": self.restore and str(self.restore)}
+        return {"kind": "generic", "template": self.template.stored(), "arguments": arguments}
+
+    def check(self, stages: tuple[Stage, ...]) -> None:
+        """Refuse what a trainable cannot do."""
+        if any(stage.clients for stage in stages):
+            raise ConfigError("This scheduler needs clients, and a trainable has none.")
+        if len(stages) > 1 and not self._resumes:
+            raise ConfigError(
+                f"This scheduler starts trials from the state of others. {self._advice}"
+            )
+
+    def cohort(self, job: Job) -> tuple[Hashable, int]:
+        """Each trial is a cohort."""
+        return None, 1
+
+    def client_updates(self, stages: tuple[Stage, ...], start: int, stop: int) -> int:
+        """There are no clients."""
+        return 0
+
+    def usable(self, checkpoint: Path | None) -> bool:
+        """A trainable without its checkpoint catches up as part of its next advance."""
+        return True
+
+    def export(self, stages: tuple[Stage, ...]) -> Params:
+        """Overrides under which `fedhpo train` runs this trial: a space of one point."""
+        first, *later = stages
+        schedule = [{"round": stage.after_round + 1, "params": stage.params} for stage in later]
+        point = {key: [value] for key, value in first.params.items()}
+        return {"hpo.ss": point or "", "train.schedule": schedule, "hpo.trainable": self.name}
+
+    def advance(
+        self,
+        jobs: Sequence[Job],
+        to_round: int,
+        seconds: float = math.inf,
+        on_rounds: Callable[[int], None] | None = None,
+    ) -> list[Outcome]:
+        """Run each job up to the iteration `to_round`."""
+        outcomes = [Outcome(job.round) for job in jobs]
+        deadline = time.monotonic() + seconds
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            try:
+                self._run(job, outcome, to_round, deadline, on_rounds or (lambda rounds: None))
+                self._look_for_metric(outcome)
+            except (Exception, SystemExit):
+                outcome.status, outcome.error = "failed", traceback.format_exc()
+        return outcomes
+
+    def _start(self, job: Job) -> tuple[int, Path | None]:
+        """The latest state at hand, and its iteration."""
+        for iteration, checkpoint in (job.round, job.checkpoint), job.earlier:
+            if self._resumes and checkpoint and checkpoint.is_dir():
+                return iteration, checkpoint
+        return (read_notes(self.restore)["iteration"], self.restore) if self.restore else (0, None)
+
+    def _run(
+        self,
+        job: Job,
+        outcome: Outcome,
+        to_round: int,
+        deadline: float,
+        on_rounds: Callable[[int], None],
+    ) -> None:
+        if job.logdir is None:
+            raise ConfigError("This scheduler probes clients, and a trainable has none.")
+        job.logdir.mkdir(exist_ok=True)
+        if job.round >= to_round:
+            return
+        iteration, checkpoint = self._start(job)
+        if not job.round:
+            # A restored trial takes a step even if it is past the target, to have a result.
+            outcome.restored, to_round = iteration, max(to_round, iteration + 1)
+            outcome.round = iteration
+        ends = [*(stage.after_round for stage in job.stages[1:]), to_round]
+        for stage, until in zip(job.stages, ends, strict=True):
+            if iteration >= (until := min(until, to_round)):
+                continue
+            config = self.template.fill(stage.params, job.repeat)
+            stretch = Stretch(
+                job, outcome, job.logdir, config, checkpoint, iteration, until, self.stop, on_rounds
+            )
+            if self._is_class:
+                run_class(self.trainable, stretch, self.checkpointing, deadline)
+            else:
+                run_function(self.trainable, stretch)
+            if outcome.status != "ok" or stretch.iteration < until:
+                return
+            if stretch.checkpoint is not checkpoint:
+                checkpoint = stretch.checkpoint
+                iteration = max(outcome.checkpoints)
+
+    def _look_for_metric(self, outcome: Outcome) -> None:
+        names = {name for result in outcome.results for name in flattened(result)}
+        if self.metric and names and self.metric not in names | self._warned:
+            self._warned.add(self.metric)
+            logging.getLogger("fedhpo").warning(
+                "A trial has no score, since it did not report '%s'. It reported: %s.",
+                self.metric,
+                ", ".join(sorted(names)),
+            )
