@@ -67,7 +67,7 @@ class Lead:
 def lead(experiment: Experiment) -> Lead | None:
     """Compare the first two groups repeat by repeat, at the last round that both reached.
 
-    Equal repeat indices share initial weights, clients and batches, so pairing takes their luck out.
+    Equal repeat indices share initial weights, clients and batches, so pairing cancels that luck.
     """
     ranked = experiment.ledger.ranked()[:2]
     if len(ranked) < 2 or not all(math.isfinite(group.score) for group in ranked):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
 
+from fedhpo.analysis.certainty import verdict
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.summary import rounds_trained, summarize
 from fedhpo.analysis.wording import headline_scores, short_names, shown, with_spread
@@ -59,6 +60,7 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
     else:
         params = ", ".join(f"{key} {shown(value)}" for key, value in best["params"].items())
         lines.append(("Winner" if finished else "So far", params or best["group_id"]))
+        lines.append(("Verdict", verdict(experiment)))
         if best["test"]:
             lines.append(("Test", _test_scores(best)))
     if final := summary.get("final"):

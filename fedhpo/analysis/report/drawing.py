@@ -1,4 +1,4 @@
-"""The parts of a figure. Figures are plain dicts: Plotly's classes are too slow for every search."""
+"""The parts of a figure. Figures are plain dicts, as Plotly's classes are slow to load."""
 
 import html
 import math
@@ -30,7 +30,7 @@ class Picture:
 
 
 def label(value: Any, width: int = 80) -> str:
-    """Users' text for a figure. Plotly reads tags in labels, so all of it must pass through here."""
+    """Users' text for a figure. Plotly reads tags in labels, so all of it passes through here."""
     text = shown(value)
     return html.escape(text if len(text) <= width else f"{text[: width - 1]}…", quote=False)
 
@@ -53,6 +53,7 @@ def dots(name: str, points: Sequence[tuple[Any, Any, str]], **style: Any) -> Spe
 def axis(title: str, **settings: Any) -> Spec:
     """An axis under a plain-text title."""
     look = {"automargin": True, "zeroline": False, "gridcolor": "#e8ebef", "exponentformat": "e"}
+    look |= {"ticks": "outside", "ticklen": 4, "tickcolor": "#e8ebef"}
     return {"title": {"text": label(title, 40), "standoff": 8}} | look | settings
 
 
@@ -65,9 +66,11 @@ def named_axis(title: str, names: Sequence[Any], **settings: Any) -> Spec:
 
 def _logarithmic(lowest: float, highest: float) -> Spec:
     decades = math.log10(highest) - math.log10(lowest)
-    if decades > 8:
-        return {"type": "log"}
-    return {"type": "log", "dtick": 1 if decades > 2.5 else "D2", "minorloglabels": "complete"}
+    if decades > 8 or lowest < 1e-4:
+        return {"type": "log"} | ({"dtick": 1} if 2 < decades <= 8 else {})
+    if decades < 1:
+        return {"type": "log", "tickformat": ".3~g"}
+    return {"type": "log", "dtick": 1 if decades > 2.5 else "D2", "tickformat": ".3~g"}
 
 
 def score_axis(metric: str, scores: Sequence[float], larger_better: bool) -> Spec:
@@ -81,9 +84,10 @@ def score_axis(metric: str, scores: Sequence[float], larger_better: bool) -> Spe
     span = max(most - low, 0.5) if log else most - low
     settings: Spec = {}
     if span > 0 and high > low + 4 * span:
-        high = low + 2 * span
+        kept = max(place for place in map(warp, ordered) if place <= low + 2 * span)
+        high = kept + 0.2 * span
         settings["range"] = [low - 0.1 * span, high]
-    return axis(title, **settings, **(_logarithmic(1, 10 ** min(high - low, 9)) if log else {}))
+    return axis(title, **settings, **(_logarithmic(10**low, 10 ** min(high, 308)) if log else {}))
 
 
 def param_axis(experiment: Experiment, key: str, values: list[Any]) -> tuple[Spec, list[Any]]:

@@ -30,6 +30,10 @@ MAX_POINTS = 1000
 MAX_CURVES = 60
 MAX_CURVE_POINTS = 100
 MAX_BARS = 40
+PARAMS_LEGEND = (
+    "A dot is a group's last score: blue if it was trained to the end, grey if it was eliminated. "
+    "The star is the winner. A triangle has no finite score, or one beyond the axis."
+)
 
 
 def _score_axis(experiment: Experiment, scores: list[float]) -> Spec:
@@ -77,7 +81,7 @@ def progress(experiment: Experiment) -> list[Picture]:
         dots("winner", star, marker=STAR),
     ]
     y = _score_axis(experiment, [point[1] for point in points + star])
-    note = "A line that still improves at its right end suggests that a longer search would pay."
+    note = "Each dot is a group's score when the scheduler asked for it."
     note += _part(len(points), len(scored), "scores")
     return [
         Picture(
@@ -161,7 +165,8 @@ def params(experiment: Experiment) -> list[Picture]:
                 points[kind].append((place, score, f"{hover}<br>{label(group.params[key])}"))
             traces = [dots(kind, points[kind], marker=markers[kind]) for kind in markers]
             note = _part(len(groups), len(ranked), "groups").strip()
-            pictures.append(Picture(key, figure(traces, x, y, 300), note, small=True))
+            drawn = figure(traces, x, y, 280, showlegend=False)
+            pictures.append(Picture(key, drawn, note, small=True))
     return pictures
 
 

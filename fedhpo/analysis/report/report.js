@@ -12,6 +12,12 @@ const plots = [...document.querySelectorAll(".plot")];
 plots.forEach((plot, index) => (plot.style.height = `${figures[index].layout.height}px`));
 Promise.all(
   plots.map((plot, index) =>
-    Plotly.newPlot(plot, figures[index].data, { ...figures[index].layout, dragmode }, config),
+    Plotly.newPlot(
+      plot,
+      figures[index].data,
+      { ...figures[index].layout, dragmode },
+      // In a narrow figure the buttons would cover the legend or the data.
+      { ...config, displayModeBar: plot.clientWidth < 600 ? false : "hover" },
+    ),
   ),
 ).then(() => (document.body.dataset.drawn = plots.length));

@@ -29,13 +29,14 @@ def page(experiment: Experiment) -> Page:
     won = "What won" if experiment.status == "finished" else "What leads so far"
     tested = "Test scores and retraining" if experiment.federated else "Test scores"
     params = [*figures.params(experiment), *figures.importances(experiment)]
+    legend = [Remark(figures.PARAMS_LEGEND)] if params else []
     sections = [
         Section("winner", f"{won}, and how sure that is", _winner(experiment)),
         Section("test", tested, _test(experiment, summary)),
         Section("leaderboard", "Leaderboard", _leaderboard(experiment) + _errors(experiment)),
         Section("progress", "Progress of the search", (), figures.progress(experiment)),
         Section("curves", "Progress of the trials", (), figures.curves(experiment)),
-        Section("params", "Score against each param", (), params),
+        Section("params", "Score against each param", legend, params),
         Section("clients", "Spread over clients", (), figures.clients(experiment)),
         Section("method", "What the method found", (), methods.pictures(experiment)),
     ]

@@ -1,0 +1,41 @@
+"""The `report` command."""
+
+import logging
+from pathlib import Path
+
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.report import render
+from fedhpo.analysis.report.comparison import mismatches
+from fedhpo.cli.terminal import printable
+from fedhpo.errors import InputError
+from fedhpo.store import layout
+from fedhpo.store.atomic import write_atomically
+
+logger = logging.getLogger("fedhpo")
+COMPARISON = "comparison.html"
+
+
+def write_report(folders: list[str], output: str | None) -> None:
+    """Write the page, and print its path."""
+    experiments = [Experiment.open(folder) for folder in folders]
+    for sentence in mismatches(experiments):
+        logger.warning("%s", sentence)
+    name = layout.REPORT if len(experiments) == 1 else COMPARISON
+    beside = experiments[0].path if len(experiments) == 1 else Path()
+    path = Path(output).expanduser() if output else beside
+    if path.is_dir():
+        path /= name
+    if path.name in set(layout.RUN_FILES) - {layout.REPORT}:
+        raise InputError(f"{path}: that name belongs to an experiment's own file. Choose another.")
+    page = render(experiments)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists() and (path.is_symlink() or not path.is_file()):  # such as /dev/stdout
+            path.write_bytes(page)
+        else:
+            write_atomically(path, page)
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be written: {error.strerror}. Name another file with -o."
+        ) from None
+    print(printable(path))
