@@ -55,7 +55,7 @@ def flattened(row: dict[str, Any]) -> dict[str, Any]:
     """`row` with the entries of nested dicts under 'outer/inner'."""
     if dict not in map(type, row.values()):
         return row
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in row.items():
         if isinstance(value, dict) and value:
             flat |= {f"{name}/{inner}": leaf for inner, leaf in flattened(value).items()}
