@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, Literal
 
 from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.summary import rounds_trained
 from fedhpo.analysis.wording import short_names, shown
 from fedhpo.search.group import TrialGroup, TrialState, mean_and_std
 
@@ -73,9 +74,9 @@ def lead(experiment: Experiment) -> Lead | None:
     if len(ranked) < 2 or not all(math.isfinite(group.score) for group in ranked):
         return None
     winner, runner_up = ranked
-    round = winner.round
-    if runner_up.round != round:
-        reached = min(round, runner_up.round)
+    round = max(map(rounds_trained, ranked))  # an open-ended run's target is never reached
+    if runner_up.round != winner.round:
+        reached = min(winner.round, runner_up.round)
         ours, theirs = ({r for t in g._sound() for r, _ in t.curve if r <= reached} for g in ranked)
         round = max(ours & theirs, default=reached)
     rivals = {trial.repeat: _score_at(trial, round) for trial in runner_up._sound()}

@@ -237,3 +237,12 @@ def test_a_run_without_a_metric_lists_what_its_trials_reported():
     fedhpo.run(lambda config: {"gain": config["x"] / 8}, config, local_dir=".", name="plain")
     page = Path("plain/report.html").read_text(encoding="utf-8")
     assert "No metric was given" in page and "<th>gain</th>" in page and "<td>0.25</td>" in page
+
+
+def test_an_open_ended_run_is_compared_where_it_ended_and_none_is_a_value():
+    config = {"x": fedhpo.grid_search([None, 2])}
+    settings = {"metric": "m", "mode": "min", "repeat": 2, "local_dir": ".", "name": "open"}
+    fedhpo.run(lambda config: {"m": config["x"] or 0}, config, **settings)
+    page = Path("open/report.html").read_bytes()
+    assert "beyond the noise at iteration 1." in text_of(page) and "<td>None</td>" in text_of(page)
+    assert set(re.findall(r"at iteration (\d+)", str(figures_of(page)))) == {"1"}

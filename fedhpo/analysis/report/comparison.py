@@ -8,10 +8,19 @@ from fedhpo.analysis import certainty
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report import single
 from fedhpo.analysis.report.blocks import Page, Remark, Section, Table
-from fedhpo.analysis.report.drawing import COLOURS, Picture, axis, dots, figure, label, score_axis
+from fedhpo.analysis.report.drawing import (
+    COLOURS,
+    Picture,
+    axis,
+    dots,
+    figure,
+    label,
+    score_axis,
+    written,
+)
 from fedhpo.analysis.report.figures import best_so_far
 from fedhpo.analysis.summary import summarize
-from fedhpo.analysis.wording import shown, with_spread
+from fedhpo.analysis.wording import with_spread
 
 Named = dict[str, Experiment]
 
@@ -94,7 +103,7 @@ def _results(alike: Named) -> list[Remark | Table]:
 
 def _side_by_side(what: str, columns: dict[str, dict[str, Any]]) -> list[Table]:
     keys = dict.fromkeys(key for column in columns.values() for key in column)
-    rows = [[key, *(shown(column.get(key, "")) for column in columns.values())] for key in keys]
+    rows = [[key, *(written(column.get(key, "")) for column in columns.values())] for key in keys]
     return [Table([what, *columns], rows)] if rows else []
 
 

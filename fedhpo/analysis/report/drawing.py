@@ -29,9 +29,14 @@ class Picture:
     small: bool = False  # whether it may share a row with others
 
 
+def written(param: Any) -> str:
+    """A param as plain text. Here None is a value, and not a missing number."""
+    return "None" if param is None else shown(param)
+
+
 def label(value: Any, width: int = 80) -> str:
     """Users' text for a figure. Plotly reads tags in labels, so all of it passes through here."""
-    text = shown(value)
+    text = written(value)
     return html.escape(text if len(text) <= width else f"{text[: width - 1]}…", quote=False)
 
 

@@ -41,6 +41,7 @@ def _score_axis(experiment: Experiment, scores: list[float]) -> Spec:
 
 
 def _hover(experiment: Experiment, group: TrialGroup, round: int, score: float) -> str:
+    round = min(round, max(trial.round for trial in group._trials))  # it may have stopped early
     return f"{group.group_id}: {shown(score)} at {unit_of(experiment)} {round}"
 
 

@@ -7,6 +7,7 @@ from fedhpo.analysis import certainty
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report import figures, methods
 from fedhpo.analysis.report.blocks import Page, Remark, Section, Table
+from fedhpo.analysis.report.drawing import written
 from fedhpo.analysis.summary import rounds_trained, summarize
 from fedhpo.analysis.wording import headline_scores, short_names, shown, with_spread
 from fedhpo.search.group import TrialGroup, mean_and_std
@@ -71,7 +72,7 @@ def _winner(experiment: Experiment) -> list[Remark | Table]:
     score = f"{experiment.metric.rpartition('.')[2]} {shown(winner.score)}"
     blocks: list[Remark | Table] = [Remark(text, "headline", score)]
     spans = {key: _span(certainty.dimension(experiment, key)) for key in winner.params}
-    rows = [[key, shown(value), spans[key]] for key, value in winner.params.items()]
+    rows = [[key, written(value), spans[key]] for key, value in winner.params.items()]
     if rows:
         width = 3 if any(spans.values()) else 2
         blocks.append(Table(["param", "value", "searched"][:width], [r[:width] for r in rows]))
@@ -92,7 +93,7 @@ def _span(entry: dict[str, Any]) -> str:
         scale = ", log" if entry.get("log") else ""
         return f"{shown(entry['lower'])} to {shown(entry['upper'])}{scale}"
     choices = entry.get("choices", ())
-    return ", ".join(map(shown, choices)) if len(choices) <= 8 else f"{len(choices):,} choices"
+    return ", ".join(map(written, choices)) if len(choices) <= 8 else f"{len(choices):,} choices"
 
 
 def _lead(experiment: Experiment) -> Remark:
@@ -159,7 +160,7 @@ def _leaderboard(experiment: Experiment) -> list[Remark | Table]:
         columns += _reported(leaders)
     columns.append((f"{certainty.unit_of(experiment)}s", [str(rounds_trained(g)) for g in leaders]))
     for key, name in short_names(keys).items():
-        columns.append((name, [shown(group.params.get(key, "")) for group in leaders]))
+        columns.append((name, [written(group.params.get(key, "")) for group in leaders]))
     columns.append(("95% interval", [interval_of(group) for group in leaders]))
     columns.append(("group", [group.group_id for group in leaders]))
     header, cells = zip(*(column for column in columns if any(column[1])), strict=True)
