@@ -8,6 +8,7 @@ from fedhpo.config.federatedscope import ALIASES
 from fedhpo.config.roles import is_round_key
 from fedhpo.errors import ConfigError
 from fedhpo.federated.optimizers import optimizer_defaults, optimizer_name
+from fedhpo.federated.policies.learning import policy_name
 from fedhpo.search.work import Params, Stage
 
 _SCHEDULE = "train.schedule"
@@ -35,17 +36,21 @@ def export_stages(cfg: CN, stages: Sequence[Stage]) -> Params:
     if len(lived) == 1:
         return exported
     schedule: list[dict[str, Any]] = []
+    base = cfg.flat()
+    learns = any(policy_name(base | stage.params) for stage in lived)
     before: Params = {}
     inherited: list[Mapping[str, Any]] = []
     for stage, child in zip(lived, [*lived[1:], None], strict=True):
         overrides, start = _overrides(stage), stage.after_round + 1
         given = overrides.pop(_SCHEDULE, None)
+        if not learns:
+            del overrides["hpo.table.idx"]  # it only keys a policy's draws
         entries = (cfg if given is None else cfg.with_params({_SCHEDULE: given})).train.schedule
         due = [
             e for e in entries if e["round"] == start or (e["round"] < start and e not in inherited)
         ]
         schedule += [_entry(entry, start) for entry in due]
-        if before and (changes := _changes(cfg, before, overrides, stage)):
+        if stage is not lived[0] and (changes := _changes(cfg, before, overrides, stage)):
             schedule.append({"round": start, "params": changes})
         schedule += [
             _entry(entry, entry["round"])

@@ -19,7 +19,14 @@ from fedhpo.federated.server import ServerSettings, read_server
 from fedhpo.federated.setting import Setting
 
 _SECTIONS = ("train", "dataloader", "grad", "fedprox", "fedopt", "finetune", "federate")
-_SINGLE_KEYS = ("clients", "model.dropout", "hpo.fedex.use", "hpo.fedex.ss", "hpo.table.idx")
+_SINGLE_KEYS = (
+    "hpo.scheduler",
+    "clients",
+    "model.dropout",
+    "hpo.fedex.use",
+    "hpo.fedex.ss",
+    "hpo.table.idx",
+)
 _MOST_CHOICES = 512  # that a stretch remembers
 
 

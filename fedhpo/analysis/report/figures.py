@@ -1,5 +1,6 @@
 """The figures that any search has. Each function gives none where there is nothing to draw."""
 
+import itertools
 import math
 import statistics
 from typing import Any
@@ -117,6 +118,9 @@ def curves(experiment: Experiment) -> list[Picture]:
     note += _part(len(chosen), len(ranked), "groups, the leaders and an even spread of the rest")
     winner = experiment.ledger.winner()
     best = lines.pop(winner, []) if winner else []
+    for stage, child in reversed(list(itertools.pairwise(winner._stages if winner else ()))):
+        inherited = _curve(experiment, experiment.ledger.groups[stage.group])
+        best = [point for point in inherited if point[0] <= child.after_round] + best
     others = [point for line in lines.values() for point in (*line, (None, None, ""))]
     faint = {"line": {"color": GREY, "width": 1}, "marker": {"color": GREY, "size": 3}}
     bold = {"line": {"color": WINNER, "width": 3}, "marker": {"size": 4 if best[1:] else 10}}

@@ -16,6 +16,8 @@ _NO_CHANGE: Mapping[str, Any] = {}
 def policy_name(values: Values) -> str:
     """The registered name of the learning policy that a config asks for; empty for none."""
     name = values["train.policy"] or ("fedex" if values["hpo.fedex.use"] else "")
+    if not name and values["hpo.scheduler"] == "fedpop":
+        name = "fedpop"
     if not name:
         return ""
     try:

@@ -1,0 +1,57 @@
+"""Where trials start from one another: each param over the rounds, and the winner's path."""
+
+from typing import Any
+
+from fedhpo.analysis.certainty import unit_of
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.report.drawing import (
+    GREY,
+    WINNER,
+    Picture,
+    axis,
+    dots,
+    figure,
+    label,
+    param_axis,
+    thinned,
+)
+from fedhpo.analysis.summary import rounds_trained
+from fedhpo.search.work import Stage
+
+MAX_GROUPS = 300
+
+
+def pictures(experiment: Experiment) -> list[Picture]:
+    """A picture for each param that a child has changed."""
+    ranked = experiment.ledger.ranked()
+    if experiment.ledger.winner() is None or all(len(group._stages) < 2 for group in ranked):
+        return []
+    groups, drawn = thinned(ranked, MAX_GROUPS, first=1), []
+    for key in experiment.searched:
+        # Of the others, only the last step: the rest is drawn with their parents.
+        paths = [_path(groups[0]._stages, rounds_trained(groups[0]), key)]
+        paths += [_path(g._stages[-2:], rounds_trained(g), key)[-3:] for g in groups[1:]]
+        if not any(len({repr(value) for _, value in path}) > 1 for path in paths):
+            continue
+        y, places = param_axis(experiment, key, [value for path in paths for _, value in path])
+        place = iter(places)
+        won, *lines = ([(at, next(place), label(value)) for at, value in path] for path in paths)
+        others = [point for line in lines for point in (*line, (None, None, ""))]
+        traces = [
+            dots("other members", others, mode="lines", line={"color": GREY, "width": 1}),
+            dots("the winner's schedule", won, mode="lines", line={"color": WINNER, "width": 3}),
+        ]
+        note = "A vertical step is a member that copies another and changes this param."
+        plot = figure(traces, axis(unit_of(experiment)), y, 300)
+        drawn.append(Picture(f"Lineage of {key}", plot, note, small=True))
+    return drawn
+
+
+def _path(stages: tuple[Stage, ...], last: int, key: str) -> list[tuple[int, Any]]:
+    ends = [*(stage.after_round for stage in stages[1:]), last]
+    return [
+        (round, stage.params[key])
+        for stage, end in zip(stages, ends, strict=True)
+        if key in stage.params
+        for round in (stage.after_round, end)
+    ]
