@@ -130,6 +130,9 @@ SEARCHERS = Registry(
     {
         "random": "search.sampling:RandomSearcher",
         "sobol": "search.sampling:SobolSearcher",
+        "tpe": "search.tpe:TpeSearcher",
+        "gp": "search.improvement:GpSearcher",
+        "rf": "search.improvement:ForestSearcher",
     },
 )
 SCHEDULERS = Registry(
@@ -138,9 +141,24 @@ SCHEDULERS = Registry(
         "rs": "schedulers.random_search:random_search",
         "grid": "schedulers.grid:grid",
         "sha": "schedulers.sha:sha",
+        "fedex": "schedulers.fedex:fedex",
+        "hb": "schedulers.hyperband:hyperband",
+        # These four differ from hb and rs by the searcher that study/searchers.py gives them.
+        "bohb": "schedulers.hyperband:hyperband",
+        "bo_kde": "schedulers.random_search:random_search",
+        "bo_gp": "schedulers.random_search:random_search",
+        "bo_rf": "schedulers.random_search:random_search",
+        "pbt": "schedulers.pbt:pbt",
+        "fedpop": "schedulers.pbt:fedpop",
     },
 )
-POLICIES = Registry("policy", {})
+POLICIES = Registry(
+    "policy",
+    {
+        "fedex": "federated.policies.fedex:FedEx",
+        "fedpop": "federated.policies.fedpop:FedPop",
+    },
+)
 
 register_config = CONFIGS.register
 register_data = DATA.register
@@ -150,3 +168,9 @@ register_criterion = CRITERIA.register
 register_searcher = SEARCHERS.register
 register_scheduler = SCHEDULERS.register
 register_policy = POLICIES.register
+
+
+def unwrapped(scheduler: str) -> str:
+    """The scheduler that decides: for `wrap_<name>` that is <name>, to which a study adds arms."""
+    wraps = scheduler not in SCHEDULERS and scheduler.lower().startswith("wrap_")
+    return scheduler[len("wrap_") :] if wraps else scheduler

@@ -17,14 +17,14 @@ from fedhpo.search.repeater import Repeater
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.variants import Variants, VariantSearcher
 from fedhpo.study.progress import Progress
-from fedhpo.study.searchers import make_searcher
+from fedhpo.study.searchers import make_searcher, require_free_choice
 from fedhpo.trainables.checkpoint_notes import checkpoint_to_restore
 from fedhpo.trainables.classes import Checkpointing
 from fedhpo.trainables.runner import TrainableRunner
 from fedhpo.trainables.stretch import DEFAULT_METRIC
 
 _ENDLESS = 2**31 - 1  # the last iteration of a trial that only ends by itself
-_PAUSING = ("sha",)  # these divide the last iteration into stages
+_PAUSING = ("bohb", "hb", "pbt", "sha")  # these divide the last iteration into stages
 
 
 def run(
@@ -65,7 +65,7 @@ def run(
         "trainable": f"python:{called}",
         "working_folder": str(Path(local_dir or "runs", name or called)),
         "scheduler": scheduler or "rs",
-        "searcher": search_alg if isinstance(search_alg, str) else "random",
+        **({"searcher": search_alg} if isinstance(search_alg, str) else {}),
         "init_cand_num": _whole("num_samples", num_samples, 1) * variants.grid_size,
         "metric": (metric or "") if mode else "",
         "larger_better": mode == "max",
@@ -78,6 +78,7 @@ def run(
         inner = make_searcher(cfg, variants.space)
         batch = getattr(inner, "_batch", Searcher._batch)
     else:
+        require_free_choice(cfg, "the searcher given as search_alg")
         inner, batch = search_alg, max(num_workers, 1)  # it hears of each trial as soon as it can
     inner.metric, inner.mode = metric, mode
     runner = TrainableRunner(

@@ -31,3 +31,14 @@ class Searcher:
         self, trial_id: str, result: dict[str, Any] | None = None, **kwargs: Any
     ) -> None:
         """Take note of a trial's result, which is None if the trial failed."""
+
+
+def tell_recorded(searcher: Searcher, trial_id: str, params: dict[str, Any]) -> None:
+    """Bring a searcher to the state that it had after suggesting `params`, in a replay.
+
+    One that fits models takes the record in their place. Any other is asked again.
+    """
+    if take := getattr(searcher, "_take_recorded", None):
+        take(trial_id, params)
+    else:
+        searcher.suggest(trial_id)

@@ -151,14 +151,26 @@ class VariantSearcher(Searcher):
 
     def suggest(self, trial_id: str) -> Params | None:
         suggested = self._inner.suggest(trial_id)
-        if suggested is None:
-            return None
+        return None if suggested is None else self._filled(suggested)
+
+    def _take_recorded(self, trial_id: str, params: Params) -> None:
+        # Either way the params are filled again, which gives the template their objects.
+        if take := getattr(self._inner, "_take_recorded", None):
+            suggested = {key: params[key] for key in self._variants.space.keys}
+            take(trial_id, suggested)
+            self._filled(suggested)
+        else:
+            self.suggest(trial_id)
+
+    def _filled(self, suggested: Params) -> Params:
         variants = self._variants
         # A user's searcher may leave some of the config's ranges to chance.
         params = variants.space.sample(self._rest)
         params |= dict(zip(variants.grids, next(self._grid), strict=True))
-        params |= {key: variants.template.label(key, value) for key, value in suggested.items()}
-        return variants.completed(params, (self._seed, next(self._count)))
+        # One that draws from this space gives labels already.
+        if getattr(self._inner, "_space", None) is not variants.space:
+            suggested = {key: variants.template.label(key, v) for key, v in suggested.items()}
+        return variants.completed(params | suggested, (self._seed, next(self._count)))
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, **kwargs: Any

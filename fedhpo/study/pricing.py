@@ -10,7 +10,7 @@ from fedhpo.search.space import Space
 from fedhpo.search.work import Outcome, Runner
 from fedhpo.study.advancing import journal_entry
 from fedhpo.study.replay import Replay
-from fedhpo.study.searchers import make_searcher
+from fedhpo.study.searchers import make_searcher, searcher_name
 from fedhpo.study.study import Study
 
 _POOR = 1e6  # a score so bad that no target is ever met, and the price is an upper bound
@@ -49,7 +49,7 @@ def price(cfg: CN, space: Space, runner: Runner) -> Spent:
     """Trials, rounds and client updates: exact unless the method adapts or trials end early."""
     ledger = Ledger(1, cfg.hpo.larger_better)
     # What a model would propose from scripted scores says nothing, and fitting it takes time.
-    blind = cfg.hpo.searcher in ("random", "sobol")
+    blind = searcher_name(cfg) in ("random", "sobol")
     searcher = make_searcher(cfg, space) if blind else RandomSearcher(space, cfg.seed)
     advancer = ScriptedAdvancer(cfg, ledger, runner)
     Study(cfg, space, searcher, runner, ledger, Replay(None), advancer)._search()

@@ -9,16 +9,17 @@ import numpy as np
 
 from fedhpo.config import CN
 from fedhpo.errors import ConfigError
-from fedhpo.register import SCHEDULERS
+from fedhpo.register import SCHEDULERS, unwrapped
 from fedhpo.search.group import TrialGroup, rank
 from fedhpo.search.ledger import Ledger
-from fedhpo.search.searcher import Searcher
+from fedhpo.search.searcher import Searcher, tell_recorded
 from fedhpo.search.space import Space
 from fedhpo.search.work import Params, Runner
 from fedhpo.store import layout
 from fedhpo.store.encoding import as_stored, to_json
 from fedhpo.store.journal import Event
 from fedhpo.study.replay import Replay
+from fedhpo.study.wrapping import arms_around
 
 _SCHEDULER_STREAM = 0x5C4ED  # keeps `rng` apart from a searcher that is given the same seed
 
@@ -70,14 +71,13 @@ class Study:
         self._next_suggestion = max(self._next_suggestion, len(self._ledger.groups))
         for _ in range(n):
             trial_id = layout.trial_id(self._ledger.run, self._next_suggestion, self._repeats[0])
-            # A replay asks too, which brings the searcher to the state that it had.
-            params = self._searcher.suggest(trial_id)
             if self._replay.samples:
                 params = self._replay.samples.popleft()
-            elif params is None:
+                tell_recorded(self._searcher, trial_id, params)
+            elif (suggested := self._searcher.suggest(trial_id)) is None:
                 break
             else:
-                new.append(params := _plain(params))
+                new.append(params := _plain(suggested))
             self._next_suggestion += 1
             self._suggested[self._identity(params)].append(trial_id)
             samples.append(dict(params))
@@ -110,6 +110,9 @@ class Study:
             raise ConfigError("study.add: at_round needs a parent.")
         if clients is not None:
             event["clients"] = self._client_names(clients)
+        if unwrapped(self.cfg.hpo.scheduler) != self.cfg.hpo.scheduler:
+            arms = arms_around(self.cfg, self.space, event["params"], len(self._ledger.groups))
+            event["extra"] = event.get("extra", {}) | _plain({"hpo.fedex.ss": arms})
         # Once results exist, params that cannot be trained fail their own trials, not the search.
         if not self._ledger.spent.trials:
             self._runner.check(self._ledger.stages(event))
@@ -215,7 +218,7 @@ class Study:
         """Run the scheduler, then the winner's final repeats, and journal the end."""
         reason = "done"
         try:
-            SCHEDULERS[self.cfg.hpo.scheduler](self)
+            SCHEDULERS[unwrapped(self.cfg.hpo.scheduler)](self)
         except SearchOver as over:
             reason = str(over)
         winner = self._ledger.winner()

@@ -3,11 +3,17 @@
 from collections.abc import Callable
 
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.report import per_client
+from fedhpo.analysis.report import brackets, fedex, lineage, per_client, proposals
 from fedhpo.analysis.report.drawing import Picture
 
 # Each looks for its own records in the experiment, and gives nothing where it finds none.
-PAINTERS: tuple[Callable[[Experiment], list[Picture]], ...] = (per_client.pictures,)
+PAINTERS: tuple[Callable[[Experiment], list[Picture]], ...] = (
+    fedex.pictures,
+    lineage.pictures,
+    brackets.pictures,
+    proposals.pictures,
+    per_client.pictures,
+)
 
 
 def pictures(experiment: Experiment) -> list[Picture]:

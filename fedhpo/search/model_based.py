@@ -1,0 +1,118 @@
+"""What the searchers that fit a model to their results have in common."""
+
+import logging
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from fedhpo.search.group import as_score
+from fedhpo.search.searcher import Searcher
+from fedhpo.search.space import Space
+from fedhpo.search.work import Params
+
+logger = logging.getLogger("fedhpo")
+
+MAX_RESULTS = 128  # that a model is fitted to, which bounds the time of a proposal
+_DRAWS = 200  # tries for params that are new, before a finite space counts as used up
+_STREAM = 0xBA7E5
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a model is fitted to. Points are in the unit cube, with NaN for an inactive key."""
+
+    points: np.ndarray  # [results, keys]
+    losses: np.ndarray  # [results]; smaller is better, and inf is a candidate that failed
+    pending: np.ndarray  # [suggestions without a result, keys]
+
+
+class ModelSearcher(Searcher):
+    """Proposes from a model of the results at the largest round that has enough of them.
+
+    A suggestion depends only on the seed, its number, the results and the earlier suggestions.
+    """
+
+    _random_share = 0.0
+
+    def __init__(self, space: Space, seed: int) -> None:
+        super().__init__()
+        self._space, self._seed = space, seed
+        self._count = 0
+        self._points: dict[str, np.ndarray] = {}
+        self._told: set[str] = set()
+        self._scores: dict[float, dict[str, float]] = defaultdict(dict)  # round -> trial -> score
+
+    def suggest(self, trial_id: str) -> Params:
+        if self._count == self._batch and not self._told:
+            logger.warning(
+                "The scheduler asks for its candidates before any result, so the searcher has "
+                "nothing to learn from and draws them at random. rs and hb let it learn."
+            )
+        rng = np.random.default_rng([self._seed, _STREAM, self._count])
+        evidence = None if rng.random() < self._random_share else self._evidence()
+        proposals = () if evidence is None else self._proposals(evidence, rng)
+        params = self._freshest(chain(proposals, (self._space.sample(rng) for _ in range(_DRAWS))))
+        self._take_recorded(trial_id, params)
+        return params
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, **kwargs: Any
+    ) -> None:
+        if trial_id not in self._points:
+            return
+        self._told.add(trial_id)
+        result = result or {}
+        round = result.get("training_iteration", max(self._scores, default=0))
+        self._scores[round][trial_id] = as_score(result.get(str(self.metric)))
+
+    def _take_recorded(self, trial_id: str, params: Params) -> None:
+        self._points[trial_id] = self._point(params)
+        self._count += 1
+
+    def _proposals(self, evidence: Evidence, rng: np.random.Generator) -> Iterator[Params]:
+        """Params, the most promising first."""
+        raise NotImplementedError
+
+    def _point(self, params: Params) -> np.ndarray:
+        active = [key in params for key in self._space.keys]
+        return np.where(active, self._space.to_unit(params), math.nan)
+
+    def _evidence(self) -> Evidence | None:
+        """Scores of different rounds do not compare, so those of one round are taken."""
+        keys = len(self._space)
+        enough = [
+            round
+            for round, scores in self._scores.items()
+            if len(scores) >= keys + 3 and any(map(math.isfinite, scores.values()))  # as in BOHB
+        ]
+        if not enough or not keys:
+            return None
+        scores = self._scores[max(enough)]
+        trials = [trial for trial in self._points if trial in scores]
+        losses = np.array([scores[trial] for trial in trials]) * (-1 if self.mode == "max" else 1)
+        losses[~np.isfinite(losses)] = math.inf
+        kept = np.argsort(losses, kind="stable")
+        if len(kept) > MAX_RESULTS:  # the best, and an even spread of the others
+            half = MAX_RESULTS // 2
+            kept = kept[np.r_[:half, np.linspace(half, len(kept) - 1, half).astype(int)]]
+        kept.sort()
+        points = np.array([self._points[trials[index]] for index in kept])
+        pending = [point for trial, point in self._points.items() if trial not in self._told]
+        return Evidence(points, losses[kept], np.reshape(pending[-MAX_RESULTS:], (-1, keys)))
+
+    def _freshest(self, proposals: Iterator[Params]) -> Params:
+        """The first that is new; in a space that is used up, the first that is least pending."""
+        known = {point.tobytes() for point in self._points.values()}
+        pending = Counter(p.tobytes() for t, p in self._points.items() if t not in self._told)
+        repeats = []
+        for params in proposals:
+            identity = self._point(params).tobytes()
+            if identity not in known:
+                return params
+            repeats.append((pending[identity], params))
+        return min(repeats, key=lambda repeat: repeat[0])[1]
