@@ -4,6 +4,7 @@ The data are tensors already, one module and one optimiser serve all clients, we
 in place, and evaluation is one forward pass over each pooled split.
 """
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -38,8 +39,47 @@ def local_update(model, optimizer, x, y, params):
     return steps
 
 
+class PlainFedEx:
+    """A local update under a drawn arm. After a round's last client it updates the odds."""
+
+    def __init__(self, data, arms):
+        self.val, self.arms = [client["val"] for client in data.values()], list(arms.values())
+        rows = np.array([len(y) for _, y in self.val])
+        self.shares, self.theta = rows / rows.sum(), np.full(len(arms), 1 / len(arms))
+        self.rng, self.round, self.baseline, self.losses = np.random.default_rng(0), 0, 0.0, []
+
+    @torch.no_grad()
+    def loss(self, model):
+        x, y = self.val[len(self.losses)]
+        model.eval()
+        loss = nn.functional.cross_entropy(model(x), y).item()
+        model.train()
+        return loss
+
+    def __call__(self, model, optimizer, x, y, params):
+        if not self.losses:
+            self.drawn = self.rng.choice(len(self.arms), len(self.val), p=self.theta)
+        before = self.loss(model)
+        arm = self.arms[self.drawn[len(self.losses)]]
+        steps = local_update(model, optimizer, x, y, params | arm)
+        self.losses.append(self.loss(model) - before)
+        if len(self.losses) == len(self.val):
+            self.learn(np.array(self.losses))
+        return steps
+
+    def learn(self, scores):
+        self.round += 1
+        pulls = self.shares * (scores - self.baseline) / self.theta[self.drawn]
+        step = np.sqrt(2 * np.log(len(self.arms)) / self.round)
+        self.theta *= np.exp(-step * np.bincount(self.drawn, pulls, len(self.arms)))
+        self.theta /= self.theta.sum()
+        self.baseline, self.losses = self.shares @ scores, []
+
+
 def plain_course(model, data, params, rounds, eval_every=10, update=local_update):
     """Run one course, and return its local steps and its last validation loss."""
+    if "hpo.fedex.ss" in params:
+        update = PlainFedEx(data, params["hpo.fedex.ss"])
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     live = [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
     shared = [tensor.clone() for tensor in live]

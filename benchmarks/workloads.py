@@ -70,4 +70,10 @@ WORKLOADS = {
     "mlp": Workload(
         "MLP 64-64-10", lambda: clusters(64), lambda params: plain_mlp(64, params), MLP
     ),
+    "wrap_sha": Workload(
+        "MLP 64-64-10, wrap_sha",
+        lambda: clusters(64),
+        lambda params: plain_mlp(64, params),
+        MLP | {"hpo.scheduler": "wrap_sha", "hpo.fedex.diff": True},
+    ),
 }

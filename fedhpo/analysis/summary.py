@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.fedex import learning
 from fedhpo.search.group import TrialGroup, mean_and_std
 from fedhpo.store.encoding import as_stored, to_csv
 
@@ -48,6 +49,10 @@ def summarize(experiment: Experiment) -> dict[str, Any]:
         "failed": statuses.count("failed"),
         "diverged": statuses.count("diverged"),
     }
+    if learnt := learning(experiment):
+        summary["fedex"] = learnt.summary()
+        if per_client := learnt.per_client():
+            summary["per_client"] = per_client
     if ledger.per_client is not None:
         summary["per_client"] = ledger.per_client
     if ledger.final and ledger.final._settled:

@@ -8,7 +8,7 @@ from typing import Any
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.api.outputs import write_outputs
 from fedhpo.config import CN
-from fedhpo.register import SCHEDULERS
+from fedhpo.register import SCHEDULERS, unwrapped
 from fedhpo.search.ledger import Spent
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import Space
@@ -60,4 +60,4 @@ class Search:
 
 def is_built_in(scheduler: str) -> bool:
     """Whether the scheduler is one of fedhpo's own."""
-    return getattr(SCHEDULERS[scheduler], "__module__", "").startswith("fedhpo.")
+    return getattr(SCHEDULERS[unwrapped(scheduler)], "__module__", "").startswith("fedhpo.")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedhpo.api.fedex import check_arms
 from fedhpo.api.runners import make_runner
 from fedhpo.api.tuning import Config
 from fedhpo.config import CN, load_config
@@ -44,6 +45,8 @@ class Course:
 
 def run_course(cfg: CN, data: Any, model: Any, progress: Progress) -> Course:
     """Train the repeat `hpo.trial_index` of `cfg`, and write its folder."""
+    if cfg.hpo.fedex.use:
+        check_arms(cfg)
     runner: Any = make_runner(cfg, data, model)
     stages = _own_stages(cfg) if cfg.hpo.trainable else (Stage(0, cfg.hpo.table.idx, {}),)
     runner.check(stages)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedhpo.analysis.analysis import ExperimentAnalysis
+from fedhpo.api.fedex import arranged_for_fedex
 from fedhpo.api.runners import make_runner
 from fedhpo.api.search import Search, is_built_in
 from fedhpo.config import CN, load_config, searched_space
@@ -31,7 +32,8 @@ def prepare(cfg: CN, data: Any = None, model: Any = None) -> Search:
     cfg = cfg.clone()
     cfg.freeze()
     space = Space(searched_space(cfg))
-    if not len(space) and is_built_in(cfg.hpo.scheduler):
+    cfg = arranged_for_fedex(cfg, space)
+    if not len(space) and is_built_in(cfg.hpo.scheduler) and cfg.hpo.scheduler != "fedex":
         raise ConfigError(
             "hpo.ss is empty, so there is nothing to search. Give a search space there, such "
             "as {train.optimizer.lr: {type: float, lower: 0.01, upper: 1.0, log: true}}, or "

@@ -9,6 +9,7 @@ from rich.table import Table
 
 from fedhpo.analysis.certainty import verdict
 from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.fedex import settled_in_words
 from fedhpo.analysis.summary import rounds_trained, summarize
 from fedhpo.analysis.wording import headline_scores, short_names, shown, with_spread
 from fedhpo.cli.terminal import console, printable
@@ -60,6 +61,8 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
     else:
         params = ", ".join(f"{key} {shown(value)}" for key, value in best["params"].items())
         lines.append(("Winner" if finished else "So far", params or best["group_id"]))
+        if "fedex" in summary:
+            lines.append(("FedEx", settled_in_words(summary)))
         lines.append(("Verdict", verdict(experiment)))
         if best["test"]:
             lines.append(("Test", _test_scores(best)))

@@ -14,9 +14,9 @@ from fedhpo.config.kinds import (
     refusal,
 )
 from fedhpo.config.node import CN
-from fedhpo.config.sections.hpo_checks import check_methods, check_metric
+from fedhpo.config.sections.hpo_checks import check_fedpop, check_methods, check_metric
 from fedhpo.errors import ConfigError
-from fedhpo.register import SCHEDULERS
+from fedhpo.register import SCHEDULERS, unwrapped
 
 SPACE = PathOrMapping()
 POSITIVE = Number(0, open_low=True)
@@ -26,9 +26,9 @@ _UNWRAPPABLE = ("fedex", "fts", "pfedhpo")
 
 class _Scheduler(Text):
     def check(self, value: str) -> str:
-        if value in SCHEDULERS or not value.lower().startswith("wrap_"):
+        if unwrapped(value) == value:
             return SCHEDULERS.spelling(value)
-        inner = SCHEDULERS.spelling(value[len("wrap_") :])
+        inner = SCHEDULERS.spelling(unwrapped(value))
         if inner in _UNWRAPPABLE:
             raise ConfigError(f"wrap_ takes a scheduler that searches across trials, not {inner}.")
         return f"wrap_{inner}"
@@ -85,6 +85,7 @@ def extend_hpo(cfg: CN) -> None:
     _declare_pfedhpo(cfg)
     cfg.register_cfg_check_fun(check_metric)
     cfg.register_cfg_check_fun(check_methods)
+    cfg.register_cfg_check_fun(check_fedpop)
 
 
 def _declare_fedex(cfg: CN) -> None:

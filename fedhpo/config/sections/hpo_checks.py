@@ -5,6 +5,7 @@ import logging
 from fedhpo.config.node import CN, copy_value
 from fedhpo.config.places import error_at
 from fedhpo.errors import ConfigError
+from fedhpo.register import unwrapped
 
 _METHODS = ("fedex", "fts", "pfedhpo")
 
@@ -64,7 +65,7 @@ def check_methods(cfg: CN) -> None:
     """Bring the scheduler and the flags of FedEx, FTS and pFedHPO into agreement."""
     hpo, federate = cfg["hpo"], cfg["federate"]
     scheduler = hpo["scheduler"]
-    named = "fedex" if scheduler.startswith("wrap_") else scheduler
+    named = "fedex" if unwrapped(scheduler) != scheduler else scheduler
     if named in _METHODS:
         hpo[named]["use"] = True
         federate["use_diff"] = federate["use_diff"] or named != "pfedhpo"
@@ -89,7 +90,26 @@ def check_methods(cfg: CN) -> None:
         own._set("ss", copy_value(hpo["ss"]), None)
 
 
+def require_arms(cfg: CN) -> None:
+    """A course with FedEx needs arms. A search with `wrap_<name>` gives them to each trial."""
+    if not cfg["hpo"]["fedex"]["ss"]:
+        raise ConfigError(
+            "FedEx has no arms. List them in hpo.fedex.ss, such as {train.optimizer.lr: [0.01, "
+            "0.1]}, or let `fedhpo tune` build them from hpo.ss with hpo.scheduler: wrap_sha."
+        )
+
+
 def _check_fedex(cfg: CN) -> None:
+    hpo, policy = cfg["hpo"], cfg["train"]["policy"]
+    if hpo["trainable"]:
+        cause = "FedEx tunes the clients of a course, and hpo.trainable runs none. Remove one."
+        raise _refuse(cfg, "hpo.trainable", cause)
+    if unwrapped(hpo["scheduler"]) == "fedpop":
+        cause = f"hpo.scheduler: {hpo['scheduler']} with FedEx would give a course two policies."
+        raise _refuse(cfg, "hpo.scheduler", f"{cause} Use fedpop alone, or wrap_pbt.")
+    if policy.lower() not in ("", "fedex"):
+        cause = f"train.policy: {policy} and FedEx would give a course two policies. Remove one."
+        raise _refuse(cfg, "train.policy", cause)
     optimiser = cfg["train"]["optimizer"]["type"]
     if optimiser != "SGD":
         key = "train.optimizer.type"
@@ -100,4 +120,24 @@ def _check_fedex(cfg: CN) -> None:
             "federate.use_ss",
             "FedEx (hpo.fedex.use) needs each client's own loss, which federate.use_ss hides. "
             "Switch one off.",
+        )
+
+
+def check_fedpop(cfg: CN) -> None:
+    """FedPop is the policy of each of its courses, and a course has one."""
+    hpo, policy = cfg["hpo"], cfg["train"]["policy"]
+    if hpo["scheduler"] != "fedpop":
+        return
+    taken = {
+        "hpo.trainable": hpo["trainable"],
+        "hpo.fedex.use": hpo["fedex"]["use"],
+        "train.policy": policy not in ("", "fedpop"),
+        "federate.use_ss": cfg["federate"]["use_ss"],
+    }
+    for key in (key for key, value in taken.items() if value):
+        raise _refuse(
+            cfg,
+            key,
+            f"fedpop picks each client's params from its own loss, which {key} does not allow. "
+            "Remove that key, or use the scheduler pbt.",
         )
