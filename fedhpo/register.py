@@ -148,6 +148,7 @@ SCHEDULERS = Registry(
         "bo_kde": "schedulers.random_search:random_search",
         "bo_gp": "schedulers.random_search:random_search",
         "bo_rf": "schedulers.random_search:random_search",
+        "flora": "schedulers.flora:flora",
         "pbt": "schedulers.pbt:pbt",
         "fedpop": "schedulers.pbt:fedpop",
     },

@@ -5,6 +5,7 @@ from typing import Any
 
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.fedex import learning
+from fedhpo.analysis.personal import beside_untuned
 from fedhpo.search.group import TrialGroup, mean_and_std
 from fedhpo.store.encoding import as_stored, to_csv
 
@@ -55,6 +56,8 @@ def summarize(experiment: Experiment) -> dict[str, Any]:
             summary["per_client"] = per_client
     if ledger.per_client is not None:
         summary["per_client"] = ledger.per_client
+    if compared := beside_untuned(experiment):
+        summary["beside_untuned"] = compared
     if ledger.final and ledger.final._settled:
         summary["final"] = _scores(ledger.final)
     if ledger.ended not in (None, "done"):

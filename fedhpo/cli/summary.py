@@ -18,7 +18,7 @@ from fedhpo.store import layout
 if TYPE_CHECKING:
     from fedhpo.api.training import Course
 
-LEADERS = 5
+LEADERS, CLIENTS = 5, 4
 
 
 def print_summary(experiment: Experiment) -> None:
@@ -60,12 +60,20 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
         lines.append(("Winner", "none: no trial has a finite score" + ("" if finished else " yet")))
     else:
         params = ", ".join(f"{key} {shown(value)}" for key, value in best["params"].items())
-        lines.append(("Winner" if finished else "So far", params or best["group_id"]))
+        lines.append(
+            (
+                "Winner" if finished else "So far",
+                params
+                or ("params for each client" if "per_client" in summary else best["group_id"]),
+            )
+        )
         if "fedex" in summary:
             lines.append(("FedEx", settled_in_words(summary)))
         lines.append(("Verdict", verdict(experiment)))
         if best["test"]:
             lines.append(("Test", _test_scores(best)))
+    if compared := summary.get("beside_untuned"):
+        lines += _clients(compared, summary.get("per_client", {}))
     if final := summary.get("final"):
         fresh = f"{final['repeats']} fresh repeats, {final['failed']} failed"
         lines.append(("Retest", f"{_test_scores(final)} ({fresh.removesuffix(', 0 failed')})"))
@@ -80,6 +88,20 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
         lines.append(("Retrain", f"fedhpo train {shlex.quote(f'{folder}/{layout.BEST_CONFIG}')}"))
     if summary["status"] == "interrupted":
         lines.append(("Resume", "run the same command again"))
+    return lines
+
+
+def _clients(compared: dict[str, Any], per_client: dict[str, Any]) -> list[tuple[str, str]]:
+    """The first few clients' scores beside those that they get untuned, and their params."""
+    rows = [("all", compared), *compared["clients"].items()]
+    lines = []
+    for client, scores in rows[: CLIENTS + 1]:
+        own = {} if scores is compared else per_client.get(client, {})
+        params = "".join(f", {name} {shown(own[key])}" for key, name in short_names(own).items())
+        text = f"{client}: {shown(scores['tuned'])} (untuned {shown(scores['untuned'])}){params}"
+        lines.append(("" if lines else "Clients", text))
+    if len(rows) > len(lines):
+        lines.append(("", f"and {len(rows) - len(lines):,} more: see the report, or show --json"))
     return lines
 
 

@@ -82,6 +82,13 @@ class FederatedRunner:
         return self.data.names
 
     @property
+    def tunable_clients(self) -> tuple[str, ...]:
+        """The clients that take part, and have rows to train on and rows for `hpo.metric`."""
+        plan = self.plan(self._base)
+        rows = plan.setting.task.splits[plan.setting.target.split].sizes
+        return tuple(self.data.names[c] for c in plan.at(1).pool.trainable if rows[c])
+
+    @property
     def samples(self) -> int:
         """The rows of data, in all splits."""
         return sum(len(split.y) for split in self.data.splits.values())

@@ -52,6 +52,8 @@ class Ledger:
             case "results":
                 for entry in event["trials"]:
                     self.absorb(entry)
+            case "probes":
+                self.spent.add(event["value"])
             case "record":
                 self.records.append((event["name"], event["value"]))
             case "finish":
@@ -76,7 +78,7 @@ class Ledger:
         """The groups that were scored, the winner first."""
         ranked = rank((group for group in self.groups if group._settled), self.larger_better)
         named = self.named_winner
-        if named is not None and math.isfinite(named.score):
+        if named is not None and math.isfinite(named.score) and named.failed <= ranked[0].failed:
             ranked.sort(key=lambda group: group is not named)
         return ranked
 

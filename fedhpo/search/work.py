@@ -60,6 +60,10 @@ class Runner(Protocol):
         """The names of the clients; none for a user's own training code."""
 
     @property
+    def tunable_clients(self) -> tuple[str, ...]:
+        """The clients that can train alone and score the result."""
+
+    @property
     def samples(self) -> int:
         """The rows of data."""
 

@@ -1,8 +1,9 @@
 """Carrying out an advance: cut it into cohorts, run what the journal lacks, store the outcomes."""
 
 from collections import deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from fedhpo.config import CN
@@ -16,7 +17,7 @@ from fedhpo.store.atomic import write_atomically
 from fedhpo.store.encoding import as_stored, flattened, to_json
 from fedhpo.store.folder import Folder
 from fedhpo.store.tensorboard import write_events
-from fedhpo.study.executor import Executor, Task
+from fedhpo.study.executor import Executor, Task, cut
 from fedhpo.study.keeping import CheckpointKeeper
 from fedhpo.study.progress import Progress
 from fedhpo.study.replay import Replay
@@ -66,7 +67,7 @@ class Advancer:
         progress: Progress,
         hpo: CN,
     ) -> None:
-        self._folder, self._ledger, self._replay = folder.path, ledger, replay
+        self.folder, self._ledger, self._replay = folder.path, ledger, replay
         self._template = Template(**folder.header.get("template", {}))
         self._runner, self._executor, self._keeper = runner, executor, keeper
         self._progress, self._metric = progress, hpo.metric
@@ -116,6 +117,23 @@ class Advancer:
             if cohort := unfinished(cohort):
                 queue.appendleft(task(cohort))
 
+    def probe(self, jobs: list[Job], rounds: int) -> list[Outcome]:
+        """Train each job `rounds` rounds on, and store nothing."""
+        self._progress.advancing(self._ledger, len(jobs) * rounds)
+        queue = deque(Task(cohort, cohort[0].round + rounds) for cohort in cut(jobs, self._runner))
+        outcomes = {
+            id(job): outcome
+            for done, ended in self._executor.run(queue, self._progress.trained)
+            for job, outcome in zip(done.jobs, ended, strict=True)
+        }
+        return [outcomes[id(job)] for job in jobs]
+
+    def checkpoints(self, group: TrialGroup) -> list[Path | None]:
+        """Each repeat's present state; None for one that has failed or diverged."""
+        sound = [trial for trial in group._trials if trial.status in ("ok", "stopped")]
+        self.restore([(group, trial) for trial in sound])
+        return [self._job(group, t).checkpoint if t in sound else None for t in group._trials]
+
     def restore(self, members: list[Member]) -> None:
         """Rebuild, by training, the checkpoints that these trials need and that are gone.
 
@@ -157,12 +175,12 @@ class Advancer:
     def _job(self, group: TrialGroup, trial: TrialState, afresh: bool = False) -> Job:
         round = 0 if afresh else trial.round
         job = Job(
-            trial.trial_id, trial.repeat, group._stages, round, None, self._folder / trial.trial_id
+            trial.trial_id, trial.repeat, group._stages, round, None, self.folder / trial.trial_id
         )
         latest = max((there for there in trial.checkpoints if there <= round), default=None)
         if latest is None or afresh:
             return job
-        path = self._folder / trial.checkpoints[latest]
+        path = self.folder / trial.checkpoints[latest]
         return (
             replace(job, checkpoint=path)
             if latest == round
@@ -170,15 +188,9 @@ class Advancer:
         )
 
     def _cut(self, members: Iterable[Member], afresh: bool = False) -> list[list[Member]]:
-        cohorts: list[list[Member]] = []
-        filling: dict[Hashable, list[Member]] = {}
-        for member in members:
-            key, limit = self._runner.cohort(self._job(*member, afresh=afresh))
-            if key not in filling or len(filling[key]) >= limit:
-                filling[key] = []
-                cohorts.append(filling[key])
-            filling[key].append(member)
-        return cohorts
+        named = {trial.trial_id: (group, trial) for group, trial in members}
+        jobs = (self._job(*member, afresh=afresh) for member in named.values())
+        return [[named[job.trial_id] for job in cohort] for cohort in cut(jobs, self._runner)]
 
     def _store(self, cohort: list[Member], outcomes: list[Outcome], to_round: int) -> None:
         """One journal line for the cohort, so that a resume finds all of it or none."""
@@ -198,7 +210,7 @@ class Advancer:
         self._keeper.hold(trial)
 
     def _write_files(self, group: TrialGroup, trial: TrialState, outcome: Outcome) -> None:
-        logdir = self._folder / trial.trial_id
+        logdir = self.folder / trial.trial_id
         logdir.mkdir(exist_ok=True)
         if not trial.begun:
             config = self._template.fill(group.params, trial.repeat)

@@ -1,7 +1,7 @@
 """Where cohorts are advanced."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -15,6 +15,19 @@ class Task:
     jobs: list[Job]
     to_round: int
     seconds: float = float("inf")
+
+
+def cut(jobs: Iterable[Job], runner: Runner) -> list[list[Job]]:
+    """Cohorts, in the order of their first jobs."""
+    cohorts: list[list[Job]] = []
+    filling: dict[Hashable, list[Job]] = {}
+    for job in jobs:
+        key, limit = runner.cohort(job)
+        if key not in filling or len(filling[key]) >= limit:
+            filling[key] = []
+            cohorts.append(filling[key])
+        filling[key].append(job)
+    return cohorts
 
 
 class Executor(Protocol):

@@ -1,5 +1,7 @@
 """What a search will cost, found by running its scheduler on scripted scores."""
 
+from pathlib import Path
+
 import numpy as np
 
 from fedhpo.config import CN
@@ -7,7 +9,7 @@ from fedhpo.search.group import TrialGroup
 from fedhpo.search.ledger import Ledger, Spent
 from fedhpo.search.sampling import RandomSearcher
 from fedhpo.search.space import Space
-from fedhpo.search.work import Outcome, Runner
+from fedhpo.search.work import Job, Outcome, Runner, Stage
 from fedhpo.study.advancing import journal_entry
 from fedhpo.study.replay import Replay
 from fedhpo.study.searchers import make_searcher, searcher_name
@@ -19,6 +21,8 @@ _POOR = 1e6  # a score so bad that no target is ever met, and the price is an up
 class ScriptedAdvancer:
     """Gives every trial a random, poor score without training."""
 
+    folder = None
+
     def __init__(self, cfg: CN, ledger: Ledger, runner: Runner) -> None:
         self._metric, self._ledger, self._runner = cfg.hpo.metric, ledger, runner
         self._rng = np.random.default_rng(0)
@@ -27,17 +31,25 @@ class ScriptedAdvancer:
         """Count what the advance would spend."""
         for group in groups:
             for trial in group._trials:
-                score = (-_POOR if self._ledger.larger_better else _POOR) + self._rng.random()
-                clients = group._stages[-1].clients or self._runner.clients
-                outcome = Outcome(
-                    to_round,
-                    results=[{"training_iteration": to_round, self._metric: score}],
-                    client_scores=dict.fromkeys(clients, score),
-                    client_updates=self._runner.client_updates(
-                        group._stages, trial.round, to_round
-                    ),
-                )
+                outcome = self._scripted(group._stages, trial.round, to_round)
                 self._ledger.absorb(journal_entry(trial, outcome, to_round, self._metric))
+
+    def probe(self, jobs: list[Job], rounds: int) -> list[Outcome]:
+        """Outcomes that count what the probes would spend."""
+        return [self._scripted(job.stages, job.round, job.round + rounds) for job in jobs]
+
+    def _scripted(self, stages: tuple[Stage, ...], start: int, stop: int) -> Outcome:
+        score = (-_POOR if self._ledger.larger_better else _POOR) + self._rng.random()
+        return Outcome(
+            stop,
+            results=[{"training_iteration": stop, self._metric: score}],
+            client_scores=dict.fromkeys(stages[-1].clients or self._runner.clients, score),
+            client_updates=self._runner.client_updates(stages, start, stop),
+        )
+
+    def checkpoints(self, group: TrialGroup) -> list[Path | None]:
+        """Paths that nothing reads."""
+        return [Path() for _ in group._trials]
 
     def hold(self, group: TrialGroup) -> None:
         """There are no checkpoints."""

@@ -1,6 +1,7 @@
 """Resume is replay: a decision that the journal holds is checked against it, not written again."""
 
 from collections import defaultdict, deque
+from collections.abc import Callable
 from typing import Any
 
 from fedhpo.errors import FolderError
@@ -48,11 +49,16 @@ class Replay:
         if self._journal:
             self._journal.append(event, sync=sync)
 
-    def decide(self, event: Event) -> Event:
-        """Journal a decision, or hold it against the recorded one. Returns it as stored."""
+    def decide(self, event: Event, compute: Callable[[], Any] | None = None) -> Event:
+        """Journal a decision, or hold it against the recorded one. Returns it as stored.
+
+        `compute` gives the event's 'value', and is not called if the journal has that.
+        """
         event = as_stored(event)
         queue = self._adds if event["event"] == "add" else self._decisions
         if not queue:
+            if compute:
+                event["value"] = as_stored(compute())
             self.write(event)
             return event
         recorded = queue.popleft()

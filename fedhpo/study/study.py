@@ -1,8 +1,11 @@
 """The interface between a scheduler, which decides, and everything that carries it out."""
 
 import operator
+import sys
+import zlib
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,14 +13,15 @@ import numpy as np
 from fedhpo.config import CN
 from fedhpo.errors import ConfigError
 from fedhpo.register import SCHEDULERS, unwrapped
-from fedhpo.search.group import TrialGroup, rank
+from fedhpo.search.group import TrialGroup, as_score, rank
 from fedhpo.search.ledger import Ledger
 from fedhpo.search.searcher import Searcher, tell_recorded
 from fedhpo.search.space import Space
-from fedhpo.search.work import Params, Runner
+from fedhpo.search.work import Job, Outcome, Params, Runner
 from fedhpo.store import layout
 from fedhpo.store.encoding import as_stored, to_json
 from fedhpo.store.journal import Event
+from fedhpo.study.probing import Probe, summed_up
 from fedhpo.study.replay import Replay
 from fedhpo.study.wrapping import arms_around
 
@@ -31,7 +35,15 @@ class SearchOver(BaseException):
 class Advancing(Protocol):
     """Carries out advances: by training, or on scripted scores to price a search."""
 
+    @property
+    def folder(self) -> Path | None:
+        """The experiment folder; None while a search is only priced."""
+
     def advance(self, groups: list[TrialGroup], to_round: int) -> None: ...
+
+    def probe(self, jobs: list[Job], rounds: int) -> list[Outcome]: ...
+
+    def checkpoints(self, group: TrialGroup) -> list[Path | None]: ...
 
     def hold(self, group: TrialGroup) -> None: ...
 
@@ -97,7 +109,20 @@ class Study:
         That state is the one as of this call, or of the earlier round `at_round`. With `clients`
         (names, or indices from 0), only those train and are scored.
         """
+        return self._add(params, {}, parent, at_round, clients)
+
+    def _add(
+        self,
+        params: Mapping[str, Any],
+        extra: Params,
+        parent: TrialGroup | None = None,
+        at_round: int | None = None,
+        clients: Sequence[str | int] | None = None,
+    ) -> TrialGroup:
+        """`add`, with `extra` overrides that go to `best_config.yaml` but not to `results.csv`."""
         event: Event = {"event": "add", "params": _plain(params), "repeats": self._repeats}
+        if extra:
+            event["extra"] = _plain(extra)
         if parent is not None:
             at_round = parent.round if at_round is None else operator.index(at_round)
             if not 0 <= at_round <= parent.round:
@@ -182,6 +207,39 @@ class Study:
 
     def _decide(self, event: Event) -> None:
         self._ledger.apply(self._replay.decide(event))
+
+    def _probe(self, probes: Sequence[Probe]) -> list[float]:
+        """Each probe's score, as the mean over the repeats. All must be of one length."""
+        jobs = [job for probe in probes for job in probe.jobs(self._repeats)]
+        (rounds,) = {probe.rounds for probe in probes}
+        if rounds * len(jobs) > self._rounds_left():
+            raise SearchOver("budget")
+        asked = to_json([(p.params, p.clients, p.rounds, p.after_round) for p in probes])
+        event = self._replay.decide(
+            {"event": "probes", "count": len(probes), "checksum": zlib.crc32(asked)},
+            lambda: summed_up(
+                self._advancer.probe(jobs, rounds), jobs, self.cfg.hpo.repeat, self.cfg.hpo.metric
+            ),
+        )
+        self._ledger.apply(event)
+        return [as_score(score) for score in event["value"]["scores"]]
+
+    def _once(self, name: str, compute: Callable[[], Any], priced: Any) -> Any:
+        """The JSON data that `compute` gives. A replay gets it from the journal.
+
+        It suits what is slow, or depends on the folder's files. Pricing gets `priced` instead.
+        """
+        if self._advancer.folder is None:
+            return priced
+        return self._replay.decide({"event": "once", "name": name}, compute)["value"]
+
+    def _rounds_left(self, closing: int = 0) -> int:
+        """What `hpo.budget` leaves, beside `closing` rounds and the winner's final repeats."""
+        hpo = self.cfg.hpo
+        if not hpo.budget:
+            return sys.maxsize
+        final = hpo.final_repeats * self.cfg.federate.total_round_num
+        return hpo.budget - self._ledger.spent.rounds - closing - final
 
     def _identity(self, params: Params) -> bytes:
         return to_json([params.get(key) for key in self.space.keys])

@@ -33,6 +33,7 @@ class TrainableRunner:
     restore: Path | None = None
     name: str = ""  # as `hpo.trainable` would give it
     clients: tuple[str, ...] = ()
+    tunable_clients: tuple[str, ...] = ()
     samples: int = 0
     _warned: set[str] = field(default_factory=set)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.report import brackets, fedex, lineage, per_client, proposals
+from fedhpo.analysis.report import brackets, fedex, lineage, per_client, proposals, untuned
 from fedhpo.analysis.report.drawing import Picture
 
 # Each looks for its own records in the experiment, and gives nothing where it finds none.
@@ -13,6 +13,7 @@ PAINTERS: tuple[Callable[[Experiment], list[Picture]], ...] = (
     brackets.pictures,
     proposals.pictures,
     per_client.pictures,
+    untuned.pictures,
 )
 
 
