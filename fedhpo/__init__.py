@@ -29,6 +29,7 @@ _PUBLIC = {
         "register_searcher",
         "register_splitter",
     ],
+    "schedulers.pfedhpo.unseen": ["params_for_client"],
     "search.domains": ["choice", "grid_search", "loguniform", "randint", "sample_from", "uniform"],
     "search.group": ["TrialGroup"],
     "search.repeater": ["Repeater"],

@@ -149,6 +149,8 @@ SCHEDULERS = Registry(
         "bo_gp": "schedulers.random_search:random_search",
         "bo_rf": "schedulers.random_search:random_search",
         "flora": "schedulers.flora:flora",
+        "pfedhpo": "schedulers.pfedhpo.scheduler:pfedhpo",
+        "fts": "schedulers.fts.scheduler:fts",
         "pbt": "schedulers.pbt:pbt",
         "fedpop": "schedulers.pbt:fedpop",
     },

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from fedhpo.config import CN
@@ -26,6 +27,7 @@ from fedhpo.federated.lineage import export_stages
 from fedhpo.federated.model_files import write_model
 from fedhpo.federated.notices import Notices
 from fedhpo.federated.plan import Plan, read_plan
+from fedhpo.federated.roster import Roster
 from fedhpo.federated.setting import Setting, read_setting
 from fedhpo.federated.state import CourseState, load_course, save_course
 from fedhpo.federated.task import Task
@@ -87,6 +89,25 @@ class FederatedRunner:
         plan = self.plan(self._base)
         rows = plan.setting.task.splits[plan.setting.target.split].sizes
         return tuple(self.data.names[c] for c in plan.at(1).pool.trainable if rows[c])
+
+    @property
+    def trainable_clients(self) -> np.ndarray:
+        """The sorted indices of the clients that take part and have rows to train on."""
+        return self.plan(self._base).at(1).pool.trainable
+
+    def sampled_clients(self, repeat: int, round: int) -> np.ndarray:
+        """The indices of the clients that train in `round`, under the config's own sampling."""
+        plan = self.plan(self._base)
+        return Roster(plan.setting, [plan.at(round)], [repeat]).clients(round)[0]
+
+    def unscaled_inputs(self) -> np.ndarray | None:
+        """A table's training inputs before they are standardised; None for other data."""
+        if not any(line.startswith("number columns") for line in self.data.understood):
+            return None
+        data = self.data
+        if self._cfg.data.standardize:
+            data = load_data(self._cfg.with_params({"data.standardize": False}), self._given_data)
+        return data.splits["train"].x
 
     @property
     def samples(self) -> int:

@@ -16,6 +16,8 @@ NAMES = [*SCHEDULERS.names(), "wrap_rs", "wrap_sha", "wrap_pbt", "wrap_bohb"]
 DIVERGES = 1e30
 SPACE = {LR: [0.003, 0.01, 0.03, 0.1, DIVERGES], "train.local_update_steps": [1, 2]}
 OWN_KEYS = {
+    "fts": {"fts": {"local_bo_max_iter": 2, "fed_bo_max_iter": 3, "local_bo_epochs": 3}},
+    "pfedhpo": {"pfedhpo": {"discrete": True, "target_fl_total_round": 5}},
     "fedex": {"ss": "", "fedex": {"ss": SPACE}},
 }
 

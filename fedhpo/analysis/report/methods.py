@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.report import brackets, fedex, lineage, per_client, proposals, untuned
+from fedhpo.analysis.report import brackets, fedex, fts, lineage, per_client, pfedhpo, proposals, untuned
 from fedhpo.analysis.report.drawing import Picture
 
 # Each looks for its own records in the experiment, and gives nothing where it finds none.
@@ -12,7 +12,9 @@ PAINTERS: tuple[Callable[[Experiment], list[Picture]], ...] = (
     lineage.pictures,
     brackets.pictures,
     proposals.pictures,
+    pfedhpo.pictures,
     per_client.pictures,
+    fts.pictures,
     untuned.pictures,
 )
 

@@ -1,0 +1,59 @@
+"""The policy's network and its optimiser, in NumPy so that using a saved policy needs no torch."""
+
+from itertools import pairwise
+
+import numpy as np
+
+WIDTH, LAYERS = 64, 3
+RATE, WEIGHT_DECAY = 3e-3, 1e-4
+_BETAS, _EPSILON = (0.9, 0.999), 1e-8
+
+Weights = dict[str, np.ndarray]  # 'weight<layer>' [inputs, outputs] and 'bias<layer>' [outputs]
+
+
+def initial_weights(inputs: int, outputs: int, rng: np.random.Generator) -> Weights:
+    """Two hidden layers and the heads, drawn as torch draws a linear layer."""
+    weights = {}
+    for layer, (rows, columns) in enumerate(pairwise((inputs, WIDTH, WIDTH, outputs))):
+        weights[f"weight{layer}"] = rng.uniform(-1, 1, (rows, columns)) / np.sqrt(rows)
+        weights[f"bias{layer}"] = rng.uniform(-1, 1, columns) / np.sqrt(rows)
+    return weights
+
+
+def forward(weights: Weights, encodings: np.ndarray) -> list[np.ndarray]:
+    """Each layer's input [clients, width], and last the heads' outputs."""
+    values = [encodings]
+    for layer in range(LAYERS):
+        out = values[-1] @ weights[f"weight{layer}"] + weights[f"bias{layer}"]
+        values.append(np.maximum(out, 0) if layer < LAYERS - 1 else out)
+    return values
+
+
+def backward(weights: Weights, values: list[np.ndarray], slope: np.ndarray) -> Weights:
+    """A loss's gradients, from `forward`'s values and the loss's slope along the outputs."""
+    gradients = {}
+    for layer in reversed(range(LAYERS)):
+        gradients[f"weight{layer}"] = values[layer].T @ slope
+        gradients[f"bias{layer}"] = slope.sum(0)
+        if layer:
+            slope = slope @ weights[f"weight{layer}"].T * (values[layer] > 0)
+    return gradients
+
+
+class Adam:
+    """Moves `weights` in place, as `torch.optim.Adam` would."""
+
+    def __init__(self, weights: Weights) -> None:
+        self._weights, self._steps = weights, 0
+        self._moments = {name: np.zeros((2, *array.shape)) for name, array in weights.items()}
+
+    def step(self, gradients: Weights) -> None:
+        """One step down `gradients`, with weight decay."""
+        self._steps += 1
+        first, second = (1 - beta**self._steps for beta in _BETAS)
+        for name, array in self._weights.items():
+            gradient = gradients[name] + WEIGHT_DECAY * array
+            mean, square = self._moments[name]
+            mean += (1 - _BETAS[0]) * (gradient - mean)
+            square += (1 - _BETAS[1]) * (gradient * gradient - square)
+            array -= RATE / first * mean / (np.sqrt(square / second) + _EPSILON)
