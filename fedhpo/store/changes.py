@@ -8,6 +8,13 @@ from fedhpo.config.roles import is_operational
 from fedhpo.errors import FolderError
 
 _ABSENT = "(not set)"
+_PHASES = ("hpo.pfedhpo.train_fl", "hpo.pfedhpo.train_anchor")
+_WITH_PHASES = (*_PHASES, "federate.total_round_num", "hpo.pfedhpo.target_fl_total_round")
+# A key whose change starts a new run, and all the keys that may then change.
+_NEW_RUN = {
+    "hpo.fts.target_clients": ("hpo.fts.target_clients",),
+    **dict.fromkeys(_PHASES, _WITH_PHASES),
+}
 
 
 class Change(Enum):
@@ -68,6 +75,11 @@ def compare(folder: Path, header: dict[str, Any], experiment: dict[str, Any]) ->
         and new["hpo.init_cand_num"] > old["hpo.init_cand_num"]
     ):
         return Change.EXTENDED
+    # The methods keep what a new run can reuse in files of their own, and check that it fits.
+    method = f"hpo.{new['hpo.scheduler']}."
+    freed = {other for key in changed for other in _NEW_RUN.get(key, ()) if key.startswith(method)}
+    if len(lines) == len(changed) and freed.issuperset(changed):
+        return Change.NEW_RUN
     raise FolderError(
         "\n".join(
             [

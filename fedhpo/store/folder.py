@@ -162,6 +162,12 @@ def _delete_all_runs(path: Path) -> None:
         _delete_if_empty(run.parent)
     _delete_if_empty(path / layout.PREVIOUS)
     _delete_run(path, None)
+    for method in layout.METHOD_FOLDERS:
+        for kept in sorted((path / method).rglob("*"), reverse=True):  # a folder after its files
+            if kept.name.removesuffix(PARTIAL).endswith((".safetensors", ".json")):
+                kept.unlink()
+            _delete_if_empty(kept)
+        _delete_if_empty(path / method)
 
 
 def _delete_run(path: Path, run: int | None) -> None:

@@ -18,6 +18,7 @@ BEST_MODEL = "best_model.safetensors"
 REPORT = "report.html"
 LOCK = ".lock"
 PREVIOUS = "previous"
+METHOD_FOLDERS = ("fts", "pfedhpo")  # what a method keeps for later runs
 OUTPUTS = (RESULTS, BEST_CONFIG, BEST_MODEL, REPORT)
 RUN_FILES = (*OUTPUTS, JOURNAL, HEADER)
 
