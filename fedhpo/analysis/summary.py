@@ -5,6 +5,7 @@ from typing import Any
 
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.fedex import learning
+from fedhpo.analysis.fts import fts_summary
 from fedhpo.analysis.personal import beside_untuned
 from fedhpo.search.group import TrialGroup, mean_and_std
 from fedhpo.store.encoding import as_stored, to_csv
@@ -58,6 +59,7 @@ def summarize(experiment: Experiment) -> dict[str, Any]:
         summary["per_client"] = ledger.per_client
     if compared := beside_untuned(experiment):
         summary["beside_untuned"] = compared
+    summary |= fts_summary(experiment)
     if ledger.final and ledger.final._settled:
         summary["final"] = _scores(ledger.final)
     if ledger.ended not in (None, "done"):

@@ -10,6 +10,7 @@ from rich.table import Table
 from fedhpo.analysis.certainty import verdict
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.fedex import settled_in_words
+from fedhpo.analysis.fts import privacy_in_words
 from fedhpo.analysis.summary import rounds_trained, summarize
 from fedhpo.analysis.wording import headline_scores, short_names, shown, with_spread
 from fedhpo.cli.terminal import console, printable
@@ -74,6 +75,8 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
             lines.append(("Test", _test_scores(best)))
     if compared := summary.get("beside_untuned"):
         lines += _clients(compared, summary.get("per_client", {}))
+    if privacy := summary.get("privacy"):
+        lines.append(("Privacy", privacy_in_words(privacy)))
     if final := summary.get("final"):
         fresh = f"{final['repeats']} fresh repeats, {final['failed']} failed"
         lines.append(("Retest", f"{_test_scores(final)} ({fresh.removesuffix(', 0 failed')})"))

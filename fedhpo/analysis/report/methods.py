@@ -3,7 +3,16 @@
 from collections.abc import Callable
 
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.report import brackets, fedex, fts, lineage, per_client, pfedhpo, proposals, untuned
+from fedhpo.analysis.report import (
+    brackets,
+    fedex,
+    fts,
+    lineage,
+    per_client,
+    pfedhpo,
+    proposals,
+    untuned,
+)
 from fedhpo.analysis.report.drawing import Picture
 
 # Each looks for its own records in the experiment, and gives nothing where it finds none.

@@ -1,0 +1,25 @@
+# Federated Thompson sampling: each client searches for its own params by training alone, and at
+# times tries what a peer's model suggests. One federated course with those params closes the run.
+data: {type: digits, splitter: lda, splitter_args: {alpha: 1.0}, splits: [0.6, 0.2, 0.2]}
+federate: {client_num: 8, total_round_num: 20}
+model: {type: lr}
+dataloader: {batch_size: 16}
+train: {local_update_steps: 4, optimizer: {lr: 0.01}}   # the untuned course, for comparison
+eval: {freq: 5, metrics: [acc]}
+
+hpo:
+  scheduler: fts
+  metric: client_summarized_weighted_avg.val_avg_loss
+  working_folder: runs/digits_fts
+  ss:                       # client keys only
+    train.optimizer.lr: {type: float, lower: 1e-3, upper: 3.0, log: true}
+    train.optimizer.weight_decay: {type: float, lower: 1e-5, upper: 1e-1, log: true}
+  fts:
+    local_bo_max_iter: 7    # steps alone, after 3 random points
+    fed_bo_max_iter: 8      # steps that may follow a peer
+    local_bo_epochs: 5      # an evaluation is 5 x 4 local steps
+    schedule: sqrt          # the default, square, borrows less than once in a whole search
+    ls: 0.2                 # the default, 1.0, is too smooth to show where a peak is
+    var: 1.0                # scores are standardised
+    g_var: 0.01
+    obs_noise: 0.01         # with far less, an omega swings widely between close points

@@ -1,0 +1,66 @@
+"""The server's side. It is given omegas, and never a client's points or scores."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+ORDERS = range(2, 34)
+
+
+class Relay:
+    """Hands each target the omegas of its peers, in random order and each at most once."""
+
+    def __init__(self, omegas: np.ndarray, seed: list[int]) -> None:
+        self._omegas, self._seed = omegas, seed  # [clients, features]
+        self._lent: dict[int, int] = defaultdict(int)
+
+    def lend(self, target: int) -> tuple[int, np.ndarray] | None:
+        """The next peer and its omega; None once all are used."""
+        order = np.random.default_rng([*self._seed, target]).permutation(len(self._omegas))
+        unused = order[order != target][self._lent[target] :]
+        if not len(unused):
+            return None
+        self._lent[target] += 1
+        return int(unused[0]), self._omegas[unused[0]]
+
+
+@dataclass(frozen=True)
+class Mechanism:
+    """The trusted server's subsampled Gaussian mechanism, with q, S, z and P."""
+
+    sample_rate: float
+    clip: float
+    noise_multiplier: float
+    regions: int
+
+    def weights(self, clients: int, step: int) -> np.ndarray:
+        """[boxes, clients]. A box favours the clients that began in it, less so from step 11 on."""
+        own = np.arange(clients) % self.regions == np.arange(self.regions)[:, None]
+        powers = np.exp(np.where(own, np.interp(step, (10, 40), (16, 1)), 1.0))
+        return powers / powers.sum(axis=1, keepdims=True)
+
+    def broadcast(self, omegas: np.ndarray, step: int, rng: np.random.Generator) -> np.ndarray:
+        """[clients, features] -> [boxes, features]: each box's noisy mean of the omegas kept."""
+        kept = rng.random(len(omegas)) < self.sample_rate
+        bound = self.clip / math.sqrt(self.regions)
+        clipped = omegas / np.maximum(np.linalg.norm(omegas, axis=1, keepdims=True) / bound, 1)
+        weights = self.weights(len(omegas), step)
+        deviation = self.noise_multiplier * self.clip * weights.max(axis=1, keepdims=True)
+        noise = deviation * rng.standard_normal((self.regions, omegas.shape[1]))
+        return (weights[:, kept] @ clipped[kept] + noise) / self.sample_rate
+
+    def epsilon(self, broadcasts: int, delta: float) -> float:
+        """The privacy loss of that many broadcasts, by the moments accountant."""
+        if not broadcasts:
+            return 0.0
+        if not (self.noise_multiplier**2):
+            return math.inf
+        return min((broadcasts * self._log_moment(a) - math.log(delta)) / (a - 1) for a in ORDERS)
+
+    def _log_moment(self, order: int) -> float:
+        q, z = self.sample_rate, self.noise_multiplier
+        chances = (math.comb(order, k) * (1 - q) ** (order - k) * q**k for k in range(order + 1))
+        terms = [math.log(p) + (k * k - k) / (2 * z * z) for k, p in enumerate(chances) if p]
+        return float(np.logaddexp.reduce(terms))
