@@ -35,7 +35,7 @@ def _gains(gains: list[float | None]) -> list[Picture]:
         return []
     size = max(len(points) // STRETCHES, 1)
     stretches = [points[start : start + size] for start in range(0, len(points) - size + 1, size)]
-    medians = [[statistics.median(p[i] for p in some) for i in (0, 1)] for some in stretches]
+    medians = [(some[size // 2][0], statistics.median(p[1] for p in some)) for some in stretches]
     line = [(trial, gain, shown(gain)) for trial, gain in medians]
     traces = [
         dots("a trial", thinned(points, MAX_DOTS), marker={"color": GREY, "size": 5}),
@@ -63,8 +63,8 @@ def _clients(experiment: Experiment, found: dict[str, Any], key: str) -> Picture
     bar = {"tickvals": ticks, "ticktext": [label(order[t][1], 12) for t in ticks], "thickness": 10}
     marker = {"color": [ranks[place] for place in places], "colorscale": "Viridis", "size": 10}
     marker |= {"colorbar": bar, "cmin": -0.25, "cmax": len(order) - 0.75}
-    points = [(*at, f"{label(name)}: {label(value)}") for name, value, at in clients]
+    points = [(x, y, f"{label(name)}: {label(value)}") for name, value, (x, y) in clients]
     trace = dots("clients", points, marker=marker, showlegend=False)
     plot = figure([trace], axis("first component"), axis("second component"), 300)
     note = "A dot is a client. Near dots have like data."
-    return Picture(f"{key} by the clients' encodings", plot, note, small=True)
+    return Picture(f"{key} by the clients' encodings", plot, note)

@@ -1,0 +1,56 @@
+"""How often pFedHPO's search finds a planted answer, for its own clients and for unseen ones.
+
+A client's data is N(0, h I), with h 1 or 4, and its best rate is 1 / h.
+Usage: python benchmarks/planted_pfedhpo.py [SEEDS]
+"""
+
+import sys
+
+import numpy as np
+
+from fedhpo import Space
+from fedhpo.schedulers.pfedhpo.encoding import Encoder
+from fedhpo.schedulers.pfedhpo.heads import heads_for
+from fedhpo.schedulers.pfedhpo.search import learn_policy
+
+SEEN, ROUNDS, TRIALS = 8, 20, 600
+CURVATURES = np.array([1, 1, 1, 1, 4, 4, 4, 4, 1, 1, 4, 4])  # the last four are unseen
+CHOICES = {"rate": [0.05, 0.25, 1.0]}
+RANGE = {"rate": {"type": "float", "lower": 0.05, "upper": 2.0, "log": True}}
+
+
+def shrunk(state, rates):
+    left = np.minimum((1 - rates * CURVATURES[:SEEN]) ** 2, 1)
+    return state * (1 - (1 - left) / 8)
+
+
+def worst_factor(seed, discrete=True, random_encodings=False):
+    """How far the worst of the 12 clients' rates is from 1 / h. Below 2, each is nearer its own."""
+    rng = np.random.default_rng(seed)
+    rows = [(rng.normal(0, np.sqrt(h), (200, 2)), np.zeros(200, int)) for h in CURVATURES]
+    encoder, _ = Encoder.fit(rows[:SEEN], rng.standard_normal((16, 2)), 1)
+    encodings = np.array([encoder.encode(own) for own in rows])
+    if random_encodings:
+        encodings = rng.standard_normal(encodings.shape) / np.sqrt(encodings.shape[1])
+    states = {s: shrunk(1.0, 0.05) ** s for s in range(1, ROUNDS)}
+
+    def attempt(start, params):
+        return shrunk(states[start], np.array([own["rate"] for own in params.values()])).mean()
+
+    heads = heads_for(Space(CHOICES if discrete else RANGE), discrete)
+    anchor = {s: state.mean() for s, state in states.items()}
+    policy, _ = learn_policy(heads, encodings[:SEEN], anchor, attempt, TRIALS, rng)
+    rates = np.array([params["rate"] for params in policy.most_likely(encodings)])
+    return float(np.exp(np.abs(np.log(rates * CURVATURES)).max()))
+
+
+if __name__ == "__main__":
+    seeds = int(sys.argv[1]) if len(sys.argv) > 1 else 40
+    for name, options in {
+        "discrete": {},
+        "continuous": {"discrete": False},
+        "discrete, random encodings": {"random_encodings": True},
+    }.items():
+        factors = np.array([worst_factor(seed, **options) for seed in range(seeds)])
+        within = ", ".join(f"{(factors < limit).sum()} within {limit}" for limit in (1.5, 2))
+        print(f"{name}: of {seeds} seeds, {(factors == 1).sum()} exact, {within}")
