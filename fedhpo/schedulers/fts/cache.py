@@ -36,7 +36,8 @@ def save(folder: Path, arrays: dict[str, np.ndarray], depends_on: dict[str, Any]
 
 def load(folder: Path, depends_on: dict[str, Any]) -> dict[str, np.ndarray] | None:
     """The saved arrays; None if there are none, or with a warning if they are damaged or stale."""
-    cache, arrays = folder / FOLDER, {}
+    cache = folder / FOLDER
+    arrays: dict[str, np.ndarray] = {}
     if not any((cache / name).exists() for name in (MANIFEST, *FILES)):
         return None
     path = cache / MANIFEST
