@@ -97,7 +97,7 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
 def _clients(compared: dict[str, Any], per_client: dict[str, Any]) -> list[tuple[str, str]]:
     """The first few clients' scores beside those that they get untuned, and their params."""
     rows = [("all", compared), *compared["clients"].items()]
-    lines = []
+    lines: list[tuple[str, str]] = []
     for client, scores in rows[: CLIENTS + 1]:
         own = {} if scores is compared else per_client.get(client, {})
         params = "".join(f", {name} {shown(own[key])}" for key, name in short_names(own).items())

@@ -28,11 +28,11 @@ def require_client_space(study: Study) -> None:
 def alone(study: Study, client: str, params: Params, rounds: int = 1) -> Probe:
     """A probe in which `client` trains by itself under `params`, from the initial weights."""
     cfg, own = study.cfg, own_settings(study, client)
-    by_itself = {"fedopt.use": False, "federate.use_diff": False, "federate.use_ss": False}
+    by_itself: Params = {"fedopt.use": False, "federate.use_diff": False, "federate.use_ss": False}
     by_itself |= {"federate.sample_client_num": -1, "federate.sample_client_rate": -1.0}
     by_itself |= {"hpo.fts.use": False, "hpo.scheduler": "rs", "early_stop.patience": 0}
     by_itself |= {"eval.freq": 2**31 - 1, "eval.split": ["val"], "eval.metrics": []}
-    fixed = {"clients": {}, "train.schedule": []} if cfg.clients or cfg.train.schedule else {}
+    fixed: Params = {"clients": {}, "train.schedule": []} if cfg.clients or cfg.train.schedule else {}
     return Probe(by_itself | fixed | own | params, (client,), rounds)
 
 
@@ -65,6 +65,8 @@ def finish_beside_untuned(
     per_client: Mapping[str, Params] | None,
 ) -> None:
     """Name `tuned` the winner, and record the course that it is to be compared with."""
+    if study._advancer.folder is None:  # scripted scores are not worth a warning
+        return
     study.record("untuned", {"tuned": tuned.number, "untuned": untuned.number})
     if tuned.failed > untuned.failed:
         logger.warning("The course with the tuned params diverged, so the untuned one is kept.")

@@ -45,7 +45,7 @@ def _comparison(experiment: Experiment) -> list[Picture]:
 
 
 def _local_scores(experiment: Experiment) -> list[Picture]:
-    found, drawn = dict(experiment.ledger.records).get("flora"), []
+    found, drawn = dict(experiment.ledger.records).get("flora", {}), []
     for key in experiment.searched if found else ():
         chosen = experiment.ledger.groups[0].params
         tried = [

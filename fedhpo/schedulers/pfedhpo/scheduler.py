@@ -183,5 +183,4 @@ def _final(study: Study, found: Found, untuned: TrialGroup | None, length: int) 
     # Apart, so that the tuned course has the same bits whether or not the anchor is this run's.
     for group in (untuned, tuned):
         study.advance([group], to_round=length)
-    if study._advancer.folder:  # scripted scores are not worth a warning
-        personalised.finish_beside_untuned(study, tuned, untuned, found["per_client"])
+    personalised.finish_beside_untuned(study, tuned, untuned, found["per_client"])
