@@ -8,6 +8,7 @@ from typing import Any
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.api.outputs import write_outputs
 from fedhpo.config import CN
+from fedhpo.errors import ConfigError
 from fedhpo.register import SCHEDULERS, unwrapped
 from fedhpo.search.ledger import Spent
 from fedhpo.search.searcher import Searcher
@@ -49,6 +50,13 @@ class Search:
     def run(self, start: Start = "resume", progress: Progress = _UNWATCHED) -> Experiment:
         """Carry the search out, and write its results."""
         cfg, runner = self.cfg, self.runner
+        if cfg.hpo.pfedhpo.train_fl and not cfg.hpo.pfedhpo.train_anchor and cfg.hpo.pfedhpo.use:
+            if start == "overwrite":
+                raise ConfigError(
+                    "--overwrite would delete the policy that hpo.pfedhpo.train_fl trains with. "
+                    "Leave one of them out."
+                )
+            self.price()  # which finds a missing phase before the folder's run is moved
         path = Path(cfg.hpo.working_folder).expanduser().absolute()
         with open_folder(path, self.described | {"config": cfg.to_dict()}, start) as folder:
             executor = InlineExecutor(runner)
