@@ -151,6 +151,7 @@ SCHEDULERS = Registry(
         "flora": "schedulers.flora:flora",
         "pfedhpo": "schedulers.pfedhpo.scheduler:pfedhpo",
         "fts": "schedulers.fts.scheduler:fts",
+        "cem": "schedulers.cem:cem",
         "pbt": "schedulers.pbt:pbt",
         "fedpop": "schedulers.pbt:fedpop",
     },

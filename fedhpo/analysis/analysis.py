@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from fedhpo.analysis import frames, group_rows
+from fedhpo.analysis import decisions, frames, group_rows
 from fedhpo.analysis.checkpoint import Checkpoint
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.goals import Goals, best_of, check_mode
@@ -20,6 +20,7 @@ from fedhpo.analysis.trial import ITERATION, Trial
 from fedhpo.errors import InputError
 from fedhpo.search.group import as_score
 from fedhpo.store.folder import read_journal
+from fedhpo.trajectories import TrajectoryDataset
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -282,6 +283,11 @@ class ExperimentAnalysis(Plots):
         modes = {name: self._goals.goal(name, given.get(name))[1] for name in names}
         rows = group_rows.pareto_rows(self._experiment, modes)
         return frames.frame(rows, ["group_id", *modes, "rounds"])
+
+    def trajectories(self) -> TrajectoryDataset:
+        """Every decision of the search's policies and schedules."""
+        self._experiment.locate()
+        return decisions.trajectories(self._experiment)
 
     def _trial(self, trial: TrialOrLogdir) -> Trial:
         """This run's trial, given as itself, its folder or its id."""

@@ -24,7 +24,7 @@ from fedhpo.trainables.runner import TrainableRunner
 from fedhpo.trainables.stretch import DEFAULT_METRIC
 
 _ENDLESS = 2**31 - 1  # the last iteration of a trial that only ends by itself
-_PAUSING = ("bohb", "hb", "pbt", "sha")  # these divide the last iteration into stages
+_PAUSING = ("bohb", "cem", "hb", "pbt", "sha")  # these divide the last iteration into stages
 
 
 def run(

@@ -32,7 +32,9 @@ def alone(study: Study, client: str, params: Params, rounds: int = 1) -> Probe:
     by_itself |= {"federate.sample_client_num": -1, "federate.sample_client_rate": -1.0}
     by_itself |= {"hpo.fts.use": False, "hpo.scheduler": "rs", "early_stop.patience": 0}
     by_itself |= {"eval.freq": 2**31 - 1, "eval.split": ["val"], "eval.metrics": []}
-    fixed: Params = {"clients": {}, "train.schedule": []} if cfg.clients or cfg.train.schedule else {}
+    fixed: Params = (
+        {"clients": {}, "train.schedule": []} if cfg.clients or cfg.train.schedule else {}
+    )
     return Probe(by_itself | fixed | own | params, (client,), rounds)
 
 

@@ -97,7 +97,7 @@ class TrialGroup:
     ) -> None:
         self.group_id, self.number, self.params = group_id, number, params
         self._trials, self._stages = list(trials), stages
-        self.round = stages[-1].after_round if stages else 0
+        self.round = min((s.after_round for s in stages if s.group == number), default=0)
         self.score = self.std = math.nan
         self.failed = 0
         self._settled: list[TrialState] = []  # copies of the trials, as they were at `round`

@@ -92,7 +92,10 @@ class Ledger:
         earlier = self.groups[event["parent"]]._stages if at_round else ()
         clients = tuple(event["clients"]) if "clients" in event else None
         own = Stage(at_round, len(self.groups), event["params"] | event.get("extra", {}), clients)
-        return (*(stage for stage in earlier if stage.after_round < at_round), own)
+        later = (
+            Stage(round, own.group, params, clients) for round, params in event.get("later", ())
+        )
+        return (*(stage for stage in earlier if stage.after_round < at_round), own, *later)
 
     def _add(self, event: Event) -> None:
         number = len(self.groups)

@@ -118,11 +118,17 @@ class Study:
         parent: TrialGroup | None = None,
         at_round: int | None = None,
         clients: Sequence[str | int] | None = None,
+        later: Sequence[tuple[int, Params]] = (),
     ) -> TrialGroup:
-        """`add`, with `extra` overrides that go to `best_config.yaml` but not to `results.csv`."""
+        """`add`, with what goes to `best_config.yaml` but not to `results.csv`.
+
+        That is `extra` overrides, and the `later` params that hold after each of their rounds.
+        """
         event: Event = {"event": "add", "params": _plain(params), "repeats": self._repeats}
         if extra:
             event["extra"] = _plain(extra)
+        if later:
+            event["later"] = later
         if parent is not None:
             at_round = parent.round if at_round is None else operator.index(at_round)
             if not 0 <= at_round <= parent.round:

@@ -120,7 +120,8 @@ def curves(experiment: Experiment) -> list[Picture]:
     best = lines.pop(winner, []) if winner else []
     for stage, child in reversed(list(itertools.pairwise(winner._stages if winner else ()))):
         inherited = _curve(experiment, experiment.ledger.groups[stage.group])
-        best = [point for point in inherited if point[0] <= child.after_round] + best
+        first = best[0][0] if best else math.inf
+        best = [p for p in inherited if p[0] <= child.after_round and p[0] < first] + best
     others = [point for line in lines.values() for point in (*line, (None, None, ""))]
     faint = {"line": {"color": GREY, "width": 1}, "marker": {"color": GREY, "size": 3}}
     bold = {"line": {"color": WINNER, "width": 3}, "marker": {"size": 4 if best[1:] else 10}}

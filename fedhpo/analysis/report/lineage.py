@@ -16,9 +16,10 @@ from fedhpo.analysis.report.drawing import (
     thinned,
 )
 from fedhpo.analysis.summary import rounds_trained
+from fedhpo.search.group import TrialGroup
 from fedhpo.search.work import Stage
 
-MAX_GROUPS = 300
+MAX_GROUPS = 100
 
 
 def pictures(experiment: Experiment) -> list[Picture]:
@@ -28,9 +29,8 @@ def pictures(experiment: Experiment) -> list[Picture]:
         return []
     groups, drawn = thinned(ranked, MAX_GROUPS, first=1), []
     for key in experiment.searched:
-        # Of the others, only the last step: the rest is drawn with their parents.
         paths = [_path(groups[0]._stages, rounds_trained(groups[0]), key)]
-        paths += [_path(g._stages[-2:], rounds_trained(g), key)[-3:] for g in groups[1:]]
+        paths += [_own_path(group, key) for group in groups[1:]]
         if not any(len({repr(value) for _, value in path}) > 1 for path in paths):
             continue
         y, places = param_axis(experiment, key, [value for path in paths for _, value in path])
@@ -38,13 +38,19 @@ def pictures(experiment: Experiment) -> list[Picture]:
         won, *lines = ([(at, next(place), label(value)) for at, value in path] for path in paths)
         others = [point for line in lines for point in (*line, (None, None, ""))]
         traces = [
-            dots("other members", others, mode="lines", line={"color": GREY, "width": 1}),
+            dots("others", others, mode="lines", line={"color": GREY, "width": 1}),
             dots("the winner's schedule", won, mode="lines", line={"color": WINNER, "width": 3}),
         ]
-        note = "A vertical step is a member that copies another and changes this param."
+        note = "A vertical step is a change of this param; in PBT, by a member that copies another."
         plot = figure(traces, axis(unit_of(experiment)), y, 300)
         drawn.append(Picture(f"Lineage of {key}", plot, note, small=True))
     return drawn
+
+
+def _own_path(group: TrialGroup, key: str) -> list[tuple[int, Any]]:
+    """The group's own stages and the step into them: the rest is drawn with its parent."""
+    own = sum(stage.group == group.number for stage in group._stages)
+    return _path(group._stages, rounds_trained(group), key)[-2 * own - 1 :]
 
 
 def _path(stages: tuple[Stage, ...], last: int, key: str) -> list[tuple[int, Any]]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report import (
     brackets,
+    cem,
     fedex,
     fts,
     lineage,
@@ -18,6 +19,7 @@ from fedhpo.analysis.report.drawing import Picture
 # Each looks for its own records in the experiment, and gives nothing where it finds none.
 PAINTERS: tuple[Callable[[Experiment], list[Picture]], ...] = (
     fedex.pictures,
+    cem.pictures,
     lineage.pictures,
     brackets.pictures,
     proposals.pictures,

@@ -21,7 +21,7 @@ from fedhpo.register import SCHEDULERS, unwrapped
 SPACE = PathOrMapping()
 POSITIVE = Number(0, open_low=True)
 SHARE = Number(0, 1, open_low=True)
-_UNWRAPPABLE = ("fedex", "flora", "fts", "pfedhpo")
+_UNWRAPPABLE = ("cem", "fedex", "flora", "fts", "pfedhpo")
 
 
 class _Scheduler(Text):

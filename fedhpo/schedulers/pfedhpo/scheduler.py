@@ -153,15 +153,22 @@ def _search(study: Study, folder: Path, scores: anchor.Scores, depends_on: dict[
         clients = [runner.sampled_clients(repeat, round) for repeat in study._repeats]
         return np.searchsorted(members, np.unique(clients)).tolist()
 
+    tried: list[dict[str, Any]] = []
+
     def attempt(start: int, params: dict[int, Params]) -> float:
         table = personalised.with_table(study, {names[row]: own for row, own in params.items()})
         states = anchor.checkpoints(study, folder, start)
-        return study._probe([Probe(table, after_round=start, checkpoints=states)])[0]
+        (score,) = study._probe([Probe(table, after_round=start, checkpoints=states)])
+        who = {"clients": [names[row] for row in params], "params": list(params.values())}
+        tried.append({"start": start, "anchor": scores[start], "score": score, **who})
+        return score
 
     heads, trials = heads_for(study.space, cfg.hpo.pfedhpo.discrete), depends_on["trials"]
     policy, gains = learn_policy(
         heads, encodings, scores, attempt, trials, study.rng, cfg.hpo.larger_better, sampled
     )
+
+    study.record("pfedhpo trials", tried)
 
     def save() -> Found:
         found = {"per_client": dict(zip(names, policy.most_likely(encodings), strict=True))}

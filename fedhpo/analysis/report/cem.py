@@ -1,0 +1,25 @@
+"""What the cross-entropy method learnt: its returns, and the winner's schedule."""
+
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.report.drawing import GREY, Picture, axis, dots, figure, thinned
+from fedhpo.analysis.wording import shown
+
+
+def pictures(experiment: Experiment) -> list[Picture]:
+    """Each episode's return, by generation. The lineage pictures draw the schedules."""
+    generations = [value for name, value in experiment.ledger.records if name == "cem"]
+    points = [
+        (number, value, shown(value))
+        for number, generation in enumerate(generations, 1)
+        for value in thinned(generation["returns"], 100)
+    ]
+    if not points:
+        return []
+    ordered = sorted(point[1] for point in points)
+    low, high = ordered[len(ordered) // 10], ordered[-1]
+    margin = 0.1 * (high - low) or 1.0
+    y = axis("return", range=[low - margin, high + margin])
+    trace = dots("", points, marker={"color": GREY, "size": 7}, showlegend=False)
+    note = "The gain in the metric over a whole course. The worst tenth may lie below the axis."
+    plot = figure([trace], axis("generation", dtick=1), y, 300)
+    return [Picture("Returns of the episodes", plot, note, small=True)]

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+
+import fedhpo
+from tests.commands import cli, cli_json, write_config
+from tests.scripted import LR, ScriptedRunner, run_scripted, scripted_config
+
+ROUNDS = 30
+
+
+def descend(loss, rate):
+    """The expected square of x after x -= rate * (x + noise), with noise of variance 1."""
+    return (1 - rate) ** 2 * loss + rate**2
+
+
+def test_the_learned_rate_falls_and_beats_the_best_constant_rate():
+    rates, constant = np.logspace(-3, 0, 301), 100.0
+    for _ in range(ROUNDS):
+        constant = descend(constant, rates)
+    runner = ScriptedRunner(lambda state, params, *_: descend(state or 100.0, params[LR]), 32)
+    hpo = {"init_cand_num": 32, "cem": {"generations": 8}, "trainable": "scripted:runner"}
+    wins = 0
+    for seed in range(5):
+        cfg = scripted_config("cem", ROUNDS, **hpo).with_params({"seed": seed})
+        winner = run_scripted(cfg, runner, "overwrite").ledger.winner()
+        learnt = [stage.params[LR] for stage in winner._stages]
+        wins += winner.score < constant.min() and learnt[0] > 3 * learnt[-1]
+    assert wins == 5
+
+
+class NoisyDescent(fedhpo.Trainable):
+    def setup(self, config):
+        self.x = np.full(200, 10.0)
+
+    def step(self):
+        noise = np.random.default_rng(self.iteration).normal(size=200)
+        self.x = self.x - self.config["lr"] * (self.x + noise)
+        return {"loss": np.mean(self.x**2)}
+
+    def save_checkpoint(self, checkpoint_dir):
+        return {"x": self.x}
+
+    def load_checkpoint(self, state):
+        self.x = np.array(state["x"])
+
+
+def test_on_really_noisy_descent_a_schedule_beats_a_grid_of_constant_rates():
+    common = {"metric": "loss", "mode": "min", "stop": {"training_iteration": ROUNDS}}
+    constant = fedhpo.run(
+        NoisyDescent, {"lr": fedhpo.grid_search(np.logspace(-2, 0, 41))}, **common
+    )
+    learnt = fedhpo.run(
+        NoisyDescent, {"lr": fedhpo.loguniform(0.01, 1)}, 24, scheduler="cem", **common
+    )
+    assert learnt.best_result["loss"] < constant.best_result["loss"]
+
+
+def test_the_best_episode_is_the_exported_schedule():
+    cli("tune", write_config(), "hpo.scheduler=cem", "hpo.cem.interval=4", "hpo.cem.generations=2")
+    episodes = fedhpo.ExperimentAnalysis("hpo").trajectories()
+    assert (episodes.nTrajectories(), len(episodes)) == (12, 36)
+    best = episodes.trajectories[episodes.argmax_trajectory_return()]
+    assert best.info["group_id"] == cli_json("show", "hpo")["best"]["group_id"]
+    cfg = fedhpo.load_config("hpo/best_config.yaml")
+    exported = [cfg.lookup(LR), *(entry["params"][LR] for entry in cfg.train.schedule)]
+    assert [step.action[LR] for step in best.transitions] == pytest.approx(exported)
+    assert [entry["round"] for entry in cfg.train.schedule] == [5, 9]
+
+
+def test_a_key_that_holds_for_a_whole_course_is_refused():
+    words = ["hpo.scheduler=cem", "hpo.ss={seed: [1, 2]}"]
+    assert "seed cannot" in cli("tune", write_config(), *words, status=2).stderr
