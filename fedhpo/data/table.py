@@ -1,6 +1,8 @@
 """A table: which of its columns are the label, the client, the split and the inputs."""
 
 import logging
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -45,6 +47,38 @@ def table(cfg: Any) -> FederatedData:
         understood.append(f"columns left out: {listing(shown, 30)}")
     dealt = partition(labels, clients, splits, settings)
     return encode(columns, dealt, settings.standardize, understood)
+
+
+@dataclass(frozen=True)
+class ColumnOutline:
+    """What one column holds."""
+
+    name: str
+    numeric: bool
+    distinct: int
+    missing: int
+    rows: int
+    examples: tuple[str, ...]  # the first 20 distinct values, in order of size or alphabet
+    id_like: bool
+
+
+def outline(path: str | Path) -> list[ColumnOutline]:
+    """The columns of a table, whichever of them is the label."""
+    cells = read_cells(Path(path), ["client", "split"])
+    found = []
+    for name, values in cells.columns.items():
+        if is_unnamed(name):
+            continue
+        column = type_column(name, values, cells.place, "Correct it.")
+        distinct = np.unique(column.values[~column.missing])
+        words = column.categories
+        examples = tuple(words[v] if words else f"{v:.15g}" for v in distinct[:20])
+        id_like = len(words or ()) > max(_LEAST_IDENTIFIERS, len(values) // 2)
+        missing = int(column.missing.sum())
+        found.append(
+            ColumnOutline(name, not words, len(distinct), missing, len(values), examples, id_like)
+        )
+    return found
 
 
 def _find(cells: Cells, name: str, key: str) -> str:
