@@ -46,7 +46,9 @@ def _load(words: list[str] | None, file: str | None, client_file: str | None) ->
         if word.startswith("--"):
             raise ConfigError(f"There is no option {word}. See --help.")
     if file is None and not words:
-        raise ConfigError("Name a config file. `fedhpo demo` runs an example without one.")
+        raise ConfigError(
+            "Name a config file. `fedhpo init` writes one, and `fedhpo demo` needs none."
+        )
     cfg = load_config(file or words.pop(0), words, client_cfg=client_file)
     set_verbosity(cfg.verbose)
     return cfg
@@ -149,6 +151,22 @@ def report(
         from fedhpo.cli.report import write_report
 
         write_report(folders, output)
+
+
+@app.command()
+def init(
+    data_file: Annotated[
+        str | None, typer.Argument(help="A table, a folder of tables, an npz or a LEAF folder.")
+    ] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path(
+        "tune.yaml"
+    ),
+) -> None:
+    """Write a commented starter config, fitted to the data if that is given."""
+    with guarded():
+        from fedhpo.cli.starter import write_starter
+
+        write_starter(data_file, output)
 
 
 @app.command()

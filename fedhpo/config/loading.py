@@ -67,7 +67,12 @@ def _read(source: Any) -> tuple[Mapping[str, Any], Path | None]:
     if not isinstance(source, str | os.PathLike):
         raise ConfigError(f"A config {refusal(source, 'the path of a YAML file, or a mapping')}")
     path = Path(os.path.expanduser(source))
-    return read_mapping(path), Path(os.path.abspath(path)).parent
+    mapping = read_mapping(path)
+    if not path.stat().st_size and path.is_file():
+        raise ConfigError(
+            f"{path} is empty. Is this the right file? `fedhpo init` writes a config."
+        )
+    return mapping, Path(os.path.abspath(path)).parent
 
 
 def _merge_clients(cfg: CN, path: Path) -> None:

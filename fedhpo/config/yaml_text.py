@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -166,12 +167,25 @@ def _decode(raw: bytes, source: str) -> str:
         encoding = "utf-16-le" if raw[0] else "utf-16-be"
     else:
         encoding = "utf-8-sig"
+    # Text that is not valid UTF-8 is, in practice, what Windows saves in western locales.
+    for attempt in [encoding, *(["cp1252"] if encoding == "utf-8-sig" else [])]:
+        with suppress(UnicodeDecodeError):
+            return raw.decode(attempt)
+    raise error_at(source, "not UTF-8, UTF-16 or Windows-1252 text. Save the file as UTF-8.")
+
+
+def _parse_as_saved(text: str, source: str) -> Any:
+    """Where a parse fails, look for the blanks that editors and web pages put in."""
     try:
-        return raw.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        return parse_yaml(text, source)
+    except ConfigError as error:
+        odd = re.search(r"^ *[\t\xa0]+[^\s#]|^[^#\n]*:\xa0", text, re.MULTILINE)
+        if odd is None or "not valid YAML" not in str(error):
+            raise
+        line = text.count("\n", 0, odd.start()) + 1
+        blank = "no-break space" if "\xa0" in odd[0] else "tab"
         raise error_at(
-            f"{source}, line {line}", "not UTF-8 or UTF-16 text. Save the file as UTF-8."
+            f"{source}, line {line}", f"not valid YAML: a {blank}. Use spaces."
         ) from None
 
 
@@ -186,7 +200,7 @@ def read_mapping(path: Path) -> Located:
         raise ConfigError(f"{source}: cannot be read ({cause}). Give a YAML file's path.") from None
     if len(raw) > MAX_BYTES:
         raise error_at(source, f"larger than {MAX_BYTES >> 20} MiB. Is this the right file?")
-    document = parse_yaml(_decode(raw, source), source)
+    document = _parse_as_saved(_decode(raw, source), source)
     if document is None:
         return Located()
     if not isinstance(document, Located):

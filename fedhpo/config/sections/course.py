@@ -20,6 +20,11 @@ class _Verbosity(Whole):
             return super().convert(value)
 
 
+class _Split(OneOf):
+    def check(self, value: str) -> str:
+        return super().check("val" if value.lower() in ("validation", "valid") else value)
+
+
 class _MetricName(Text):
     def check(self, value: str) -> str:
         from fedhpo.metrics import lookup_metric
@@ -79,7 +84,7 @@ def extend_model(cfg: CN) -> None:
 
 def extend_eval(cfg: CN) -> None:
     key = declarer(cfg, "eval")
-    splits = _Splits(OneOf("train", "val", "test"))
+    splits = _Splits(_Split("train", "val", "test"))
     key("freq", 1, "Evaluate every this many rounds, and at the last.", Whole(1))
     key("metrics", [], "Metrics beside loss, avg_loss and total.", ListOf(_MetricName()))
     key("split", ["test", "val"], "The splits that are evaluated.", splits)
