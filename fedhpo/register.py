@@ -99,6 +99,12 @@ DATA = Registry(
         "csv": "data.table:table",
         "table": "data.table:table",
         "npz": "data.npz:npz",
+        "leaf": "data.leaf:leaf",
+        "femnist": "data.leaf:femnist",
+        "shakespeare": "data.shakespeare:shakespeare",
+        "MNIST@torchvision": "data.image_sets:mnist",
+        "FashionMNIST@torchvision": "data.image_sets:fashion_mnist",
+        "CIFAR10@torchvision": "data.image_sets:cifar10",
     },
 )
 SPLITTERS = Registry(
@@ -114,6 +120,8 @@ MODELS = Registry(
     {
         "lr": "models.dense:linear",
         "mlp": "models.dense:mlp",
+        "convnet2": "models.convnet:convnet2",
+        "lstm": "models.lstm:lstm",
     },
 )
 CRITERIA = Registry(

@@ -23,6 +23,7 @@ from fedhpo.federated.engines.interface import Weights
 from fedhpo.federated.model_files import read_model
 from fedhpo.federated.notices import Notices
 from fedhpo.federated.streams import Purpose, key
+from fedhpo.models.lstm import lstm, vocabulary_size
 from fedhpo.register import CRITERIA, MODELS
 
 _ODD_RATE = 0.3125  # a dropout rate that no model has unless it reads model.dropout
@@ -112,6 +113,8 @@ class Task:
                 "criterion.type: CrossEntropyLoss needs classes, but the labels are regression "
                 "targets. Use MSELoss or L1Loss."
             )
+        if self._factory is lstm:
+            return vocabulary_size(data, cfg.model.out_channels)
         one_logit = self.criterion_name == "BCEWithLogitsLoss" and len(data.classes or ()) == 2
         return cfg.model.out_channels or (1 if one_logit else data.outputs)
 
