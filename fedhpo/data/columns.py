@@ -4,13 +4,11 @@ import numpy as np
 import pandas as pd
 
 from fedhpo.data.arrays import Place, finite_floats
+from fedhpo.data.cells import MISSING, MISSING_NUMBER
 from fedhpo.data.encoding import Column
-from fedhpo.data.table_file import MISSING
 from fedhpo.errors import DataError
 
-# Among numbers these mean a missing cell too; among words they may be categories.
-_MISSING_NUMBER = ["none", "na", "nan", "null", "-", "--", "."]
-_FORMATTED_NUMBER = r"[-+]?[$€£]? ?[-+]?[0-9][0-9., ]*[%$€£]?"
+_FORMATTED_NUMBER = r"\(?[-+]?[$€£]?\s?[-+]?[0-9][0-9.,\s]*[%$€£]?\)?-?"
 _MOST_LEVELS = 10
 _LEAST_LEVEL_SHARE = 0.02
 
@@ -27,14 +25,16 @@ def type_column(name: str, cells: pd.Series, place: Place, way_out: str) -> Colu
     codes, distinct = pd.factorize(cells)
     words = pd.Series([*(str(word).strip() for word in distinct), ""], dtype=object)
     counts = np.bincount(codes % len(words), minlength=len(words))
+    if cells.dtype == "category":
+        return _categories(name, words, words == "", codes)
     missing = words.isin(MISSING).to_numpy()
     numbers = pd.to_numeric(words, errors="coerce").to_numpy(np.float64)
     numeric = ~np.isnan(numbers)
-    worded = ~numeric & ~missing & ~words.str.lower().isin(_MISSING_NUMBER).to_numpy()
+    worded = ~numeric & ~missing & ~words.str.lower().isin(MISSING_NUMBER).to_numpy()
     if not worded.any() and (numeric.any() or missing.all()):
         return _numbers(name, numbers[codes], cell)
 
-    # '1,5' and '$3' are numbers too, in a form that could be misread.
+    # '15%' and '$3' are numbers too, in a form that could be misread.
     like_numbers = numeric | (words.str.fullmatch(_FORMATTED_NUMBER).to_numpy(bool) & worded)
     mostly_numbers = counts[like_numbers].sum() >= max(counts[worded & ~like_numbers].sum(), 1)
     # In '2, 3, 4, 5more' the word is a level like the others: it recurs, and levels are few.
@@ -42,10 +42,15 @@ def type_column(name: str, cells: pd.Series, place: Place, way_out: str) -> Colu
     if mostly_numbers and not (like_numbers.sum() <= _MOST_LEVELS and recurring.all()):
         row = int(worded[codes].argmax())
         raise DataError(f"{cell(row)}: '{words.iloc[codes[row]]}' is not a number. {way_out}")
+    return _categories(name, words, missing, codes)
+
+
+def _categories(name: str, words: pd.Series, missing: np.ndarray, codes: np.ndarray) -> Column:
     merged, categories = pd.factorize(words.where(~missing), sort=True)
     return Column(name, merged[codes], tuple(categories))
 
 
 def _numbers(name: str, values: np.ndarray, cell: Place) -> Column:
-    finite_floats(np.where(np.isnan(values), 0, values), cell, "value")
+    if np.fmax.reduce(np.abs(values)) > np.finfo(np.float32).max:
+        finite_floats(np.where(np.isnan(values), 0, values), cell, "value")
     return Column(name, values)

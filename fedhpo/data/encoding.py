@@ -9,6 +9,9 @@ from fedhpo.data.dataset import FederatedData, listing
 from fedhpo.data.partition import Partition
 from fedhpo.errors import DataError
 
+# Inputs are made for this many rows at a time, so that each column's pass stays in the cache.
+_BLOCK_ROWS = 5000
+
 
 @dataclass(frozen=True, eq=False)
 class Column:
@@ -28,15 +31,20 @@ class _Numbers:
 
     def __init__(self, column: Column, train: np.ndarray, standardize: bool) -> None:
         self.column = column
-        known = column.values[train[~column.missing[train]]].astype(np.float64)
+        known = column.values[train].astype(np.float64, copy=False)
+        self.has_missing = bool(column.missing.any())
+        if self.has_missing:
+            known = known[~np.isnan(known)]
         self.mean = known.mean() if len(known) else 0.0
         self.shift, self.scale = (self.mean if standardize else 0.0), 1.0
         if standardize and len(known) and known.min() < known.max():
             self.scale = np.sqrt(np.square(known - self.mean).sum() / len(train))
 
     def write(self, rows: np.ndarray, out: np.ndarray) -> None:
-        values = self.column.values[rows].astype(np.float64)
-        out[:, 0] = (np.where(np.isnan(values), self.mean, values) - self.shift) / self.scale
+        values = self.column.values[rows].astype(np.float64, copy=False)
+        if self.has_missing:
+            values[np.isnan(values)] = self.mean
+        out[0] = (values - self.shift) / self.scale
 
 
 class _OneHot:
@@ -50,7 +58,7 @@ class _OneHot:
         self.places = np.append(places, places[counts.argmax()])
 
     def write(self, rows: np.ndarray, out: np.ndarray) -> None:
-        out[:] = self.places[self.column.values[rows], None] == np.arange(self.width)
+        out[:] = self.places[self.column.values[rows]] == np.arange(self.width)[:, None]
 
 
 def encode(
@@ -66,16 +74,22 @@ def encode(
     ]
     edges = np.cumsum([0, *(encoder.width for encoder in encoders)])
 
-    def inputs(rows: np.ndarray) -> np.ndarray:
-        x = np.empty((len(rows), edges[-1]), np.float32)
+    def block(rows: np.ndarray) -> np.ndarray:
+        x = np.empty((edges[-1], len(rows)), np.float32)  # [inputs, rows]
         for encoder, start, stop in zip(encoders, edges[:-1], edges[1:], strict=True):
             with np.errstate(over="ignore"):
-                encoder.write(rows, x[:, start:stop])
-            if not np.isfinite(x[:, start:stop]).all():
+                encoder.write(rows, x[start:stop])
+            if not np.isfinite(x[start:stop]).all():
                 raise DataError(
                     f"The column '{encoder.column.name}' has numbers too far apart for 32 bits. "
                     "Rescale it, or list it in data.drop_columns."
                 )
+        return x.T
+
+    def inputs(rows: np.ndarray) -> np.ndarray:
+        x = np.empty((len(rows), edges[-1]), np.float32)
+        for start in range(0, len(rows), _BLOCK_ROWS):
+            x[start : start + _BLOCK_ROWS] = block(rows[start : start + _BLOCK_ROWS])
         return x
 
     kinds = {

@@ -1,5 +1,6 @@
 """Whether labels are classes or regression targets, and their encoding as either."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,7 +11,10 @@ from fedhpo.data.names import sorted_codes
 from fedhpo.data.settings import DataSettings
 from fedhpo.errors import DataError
 
+logger = logging.getLogger("fedhpo")
+
 MOST_GUESSED_CLASSES = 20
+_MOST_CLASSES_BY_METRIC = 100
 _LARGEST_SPARSE_INDEX = 255
 _OVERRULE = "set criterion.type to {} if that is wrong"
 
@@ -97,8 +101,23 @@ def _encode(
     if wanted is None:
         wanted, why = guess(distinct)
     else:
+        if wanted and not why.startswith("criterion") and not guess(distinct)[0]:
+            _question_classes(source, len(distinct), why)
         why = f"as {why} asks"
     if not wanted:
         return Labels(targets, None, f"labels: regression targets ({why})")
     classes = tuple(str(int(value)) for value in distinct)
     return Labels(y.astype(np.int64), classes, f"labels: classes ({why})")
+
+
+def _question_classes(source: str, count: int, metric: str) -> None:
+    """A metric is weak evidence that numbers which look like measurements are classes."""
+    message = (
+        f"{source}: {metric} needs classes, but the label has {count:,} different values. For "
+        "regression use a metric such as rmse; if they are classes, set criterion.type to "
+        "CrossEntropyLoss."
+    )
+    if count > _MOST_CLASSES_BY_METRIC:
+        raise DataError(message)
+    if count > MOST_GUESSED_CLASSES:
+        logger.warning("%s They are taken as classes.", message)

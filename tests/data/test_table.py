@@ -82,7 +82,7 @@ def test_clients_are_in_natural_order(load_csv, clients, names):
     ("text", "message"),
     [
         ("age,label\n1,0\n\n5o,1\n3,0\n", "sites.csv, row 4, column 'age': '5o' is not a number"),
-        ('a,label\n"1,5",0\n"2,5",1\n', "row 2, column 'a': '1,5' is not a number"),
+        ('a,label\n"1,500",0\n"2,500",1\n', "row 2, column 'a': '1,500' is ambiguous"),
         ("a,label\n1,0\ninf,1\n", "row 3, column 'a': the value is inf"),
         ("a,label\n1,0\n2,1\n3,l\n", "row 4, column 'label': 'l' is not a number"),
         ("a,label\n1,x\n2,?\n", "row 3, column 'label': the row has no label"),
@@ -94,9 +94,9 @@ def test_clients_are_in_natural_order(load_csv, clients, names):
         ("label,a\n0,1\n1,2,3\n", "row 3 has 3 cells"),
         ("a,A,label\n1,2,0\n", "columns 1 and 2"),
         ("a,b\n1,0\n", "data.label_column"),
-        ("a;label\n1,5;0\n", "no commas or tabs"),
+        ("a:label\n1:0\n", "no commas, semicolons or tabs"),
         ("a,label\n", "no rows"),
-        ("a,label\né,0\n".encode("latin-1"), "not UTF-8"),
+        (b"a,label\n\x81,0\n", "not UTF-8"),
     ],
 )
 def test_a_faulty_table_is_refused_with_the_place(load_csv, text, message):
