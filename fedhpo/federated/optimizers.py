@@ -9,7 +9,7 @@ import torch
 from fedhpo.errors import ConfigError, did_you_mean
 from fedhpo.federated.engines.interface import Optimizer
 
-_UNUSABLE = {"LBFGS": "it needs a closure", "SparseAdam": "it needs sparse gradients"}
+_UNUSABLE = {"SparseAdam": "it needs sparse gradients"}
 _CLASSES = {
     name: thing
     for name, thing in vars(torch.optim).items()
@@ -45,7 +45,10 @@ def optimizer_defaults(name: str) -> dict[str, Any]:
 @functools.cache
 def _without_parameters(name: str) -> type:
     # A constructor checks its arguments, but adding parameters costs seconds of imports.
-    return type(name, (_CLASSES[name],), {"add_param_group": lambda self, group: None})
+    def add_param_group(self: torch.optim.Optimizer, group: dict[str, Any]) -> None:
+        self.param_groups.append(group)  # LBFGS looks at its group
+
+    return type(name, (_CLASSES[name],), {"add_param_group": add_param_group})
 
 
 def checked_optimizer(

@@ -114,7 +114,8 @@ class Task:
                 "targets. Use MSELoss or L1Loss."
             )
         if self._factory is lstm:
-            return vocabulary_size(data, cfg.model.out_channels)
+            inputs = [split.x for split in data.splits.values() if split.x.size]
+            return vocabulary_size(inputs, len(data.classes or ()), cfg.model.out_channels)
         one_logit = self.criterion_name == "BCEWithLogitsLoss" and len(data.classes or ()) == 2
         return cfg.model.out_channels or (1 if one_logit else data.outputs)
 

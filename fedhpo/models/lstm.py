@@ -2,10 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
-from fedhpo.data.dataset import FederatedData
 from fedhpo.errors import ConfigError
 
 
@@ -40,14 +40,13 @@ def lstm(model_cfg: Any, input_shape: tuple[int, ...]) -> nn.Module:
     )
 
 
-def vocabulary_size(data: FederatedData, out_channels: int) -> int:
-    """`out_channels`, or if that is 0 the least that covers all tokens and classes of `data`."""
-    inputs = [split.x for split in data.splits.values() if split.x.size]
-    if len(data.input_shape) != 1 or inputs[0].dtype.kind != "i" or not data.classes:
+def vocabulary_size(inputs: list[np.ndarray], classes: int, out_channels: int) -> int:
+    """`out_channels`, or if that is 0 the least that covers the tokens in `inputs` and the classes."""
+    if inputs[0].ndim != 2 or inputs[0].dtype.kind != "i" or not classes:
         raise ConfigError(
             "model.type: lstm takes rows of integer tokens with a class each, but the data has "
-            f"{inputs[0].dtype} rows of the shape {list(data.input_shape)} with "
-            f"{'classes' if data.classes else 'regression targets'}. Use data.type shakespeare, "
+            f"{inputs[0].dtype} rows of the shape {list(inputs[0].shape[1:])} with "
+            f"{'classes' if classes else 'regression targets'}. Use data.type shakespeare, "
             "integer arrays, or another model."
         )
     lowest, highest = min(int(x.min()) for x in inputs), max(int(x.max()) for x in inputs)
@@ -55,7 +54,7 @@ def vocabulary_size(data: FederatedData, out_channels: int) -> int:
         raise ConfigError(
             f"model.type: lstm takes tokens from 0 up, but the data has {lowest}. Renumber them."
         )
-    needed = max(highest + 1, data.outputs)
+    needed = max(highest + 1, classes)
     if 0 < out_channels < needed:
         raise ConfigError(
             f"model.out_channels: {out_channels} is the size of lstm's vocabulary, but the data "

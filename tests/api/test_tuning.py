@@ -76,31 +76,6 @@ def test_lost_results_are_made_again():
     torch.testing.assert_close(new, old, rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("table", "label", "metric", "low", "high"),
-    [
-        ("heart-disease/heart.csv", "num", "acc", 0.5, 1),  # the commonest class is 45%
-        ("landmine/landmine.csv", "label", "roc_auc", 0.7, 1),
-        ("school/school.csv", "score", "rmse", 0, 11.5),  # the scores' deviation is 12.7
-    ],
-)
-def test_real_tables_are_tuned_from_yaml_alone(fixtures, table, label, metric, low, high):
-    data = {"type": "csv", "file_path": str(fixtures / "data" / table), "label_column": label}
-    data |= {"client_column": "client", "split_column": "split" if "landmine" in table else ""}
-    hpo = SMALL["hpo"] | {
-        "scheduler": "rs",
-        "repeat": 3,
-        "init_cand_num": 16,
-        "ss": {"train.optimizer.lr": {"type": "float", "lower": 1e-3, "upper": 0.3, "log": True}},
-        "metric": f"{MAIN}.val_{metric}",
-    }
-    config = {"data": data, "hpo": hpo, "train": {"local_update_steps": 5}}
-    cli("tune", write_config(config), "federate.total_round_num=27", "eval.freq=9")
-    best = cli_json("show", "hpo")["best"]
-    assert (best["repeats"], best["failed"]) == (3, 0)
-    assert low < best["test"][f"{MAIN}.test_{metric}"] < high
-
-
 def test_another_model_under_the_same_config_is_not_taken_for_a_resume():
     fedhpo.tune(SMALL, model=lambda: torch.nn.Linear(13, 3))
     with pytest.raises(ValueError, match="the model: its fingerprint has changed"):

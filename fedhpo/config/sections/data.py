@@ -30,7 +30,12 @@ def extend_data(cfg: CN) -> None:
     key("splits", [0.8, 0.1, 0.1], "Each client's train, val and test shares.", _Shares(Number(0)))
     key("splitter", "", "A registered splitter, which deals rows to clients.", splitters)
     key("splitter_args", {}, "The splitter's arguments, such as {alpha: 0.5}.", Arguments())
-    key("subsample", 1.0, "Share of the clients to keep.", Number(0, 1, open_low=True))
+    key(
+        "subsample",
+        1.0,
+        "Share of clients, or of MNIST's or CIFAR's images, to keep.",
+        Number(0, 1, open_low=True),
+    )
     key("transform", [], "Image transforms: [[ToTensor], [Normalize, {mean: ..., std: ...}]].")
 
     key = declarer(cfg, "dataloader")

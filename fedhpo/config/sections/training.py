@@ -5,10 +5,10 @@ from fedhpo.config.kinds import ListOf, Number, OneOf, Registered, Text, Whole
 from fedhpo.config.node import CN
 from fedhpo.config.sections.changes import Schedule, check_schedule
 
-# Those of torch.optim that step without a closure on dense gradients of any shape.
+# Those of torch.optim that step on dense gradients of any shape.
 _CLIENT_OPTIMISERS = OneOf(
     *("SGD", "Adam", "AdamW", "Adagrad", "Adadelta", "Adafactor", "Adamax"),
-    *("ASGD", "NAdam", "RAdam", "RMSprop", "Rprop"),
+    *("ASGD", "NAdam", "RAdam", "RMSprop", "Rprop", "LBFGS"),
 )
 _SERVER_OPTIMISERS = OneOf("SGD", "Adam", "Adagrad", "Yogi")
 _UNITS = OneOf("batch", "epoch")

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from fedhpo.federated.engines.batch_norm import allow_single_rows
 from fedhpo.federated.engines.calling import as_outputs
 from fedhpo.federated.engines.chunks import Chunk, for_members, leading
 from fedhpo.federated.engines.dropout import KeyedDropout
@@ -26,6 +27,7 @@ class FunctionalPasses:
 
     def __init__(self, model: nn.Module, criterion: Criterion) -> None:
         self.model, self.criterion = copy.deepcopy(model), criterion
+        allow_single_rows(self.model)
         self._dropout = KeyedDropout(self.model)
         entries = self.model.state_dict(keep_vars=True)
         owners: dict[int, str] = {}

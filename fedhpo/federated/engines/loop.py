@@ -11,6 +11,7 @@ from torch import nn
 from fedhpo.errors import ConfigError, did_you_mean
 from fedhpo.federated.device_data import DeviceSplit
 from fedhpo.federated.engines.average import Average, frozen_names, unbounded_names
+from fedhpo.federated.engines.batch_norm import allow_single_rows
 from fedhpo.federated.engines.batches import BatchPlan, Pairs, list_pairs, steps_taken
 from fedhpo.federated.engines.calling import as_outputs, row_losses, seeded
 from fedhpo.federated.engines.dropout import KeyedDropout, step_seeds
@@ -35,6 +36,7 @@ class LoopEngine:
         for layer in self._model.modules():
             if isinstance(layer, nn.RNNBase):
                 layer.flatten_parameters()  # copying scatters what cuDNN wants in one block
+        allow_single_rows(self._model)
         self._dropout = KeyedDropout(self._model)
         self._parameters = [p for p in self._model.parameters() if p.requires_grad]
         self._frozen, self._unbounded = frozen_names(model), unbounded_names(model)
