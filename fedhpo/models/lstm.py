@@ -41,7 +41,7 @@ def lstm(model_cfg: Any, input_shape: tuple[int, ...]) -> nn.Module:
 
 
 def vocabulary_size(inputs: list[np.ndarray], classes: int, out_channels: int) -> int:
-    """`out_channels`, or if that is 0 the least that covers the tokens in `inputs` and the classes."""
+    """`out_channels`, or if that is 0 the least that covers all input tokens and classes."""
     if inputs[0].ndim != 2 or inputs[0].dtype.kind != "i" or not classes:
         raise ConfigError(
             "model.type: lstm takes rows of integer tokens with a class each, but the data has "
