@@ -10,6 +10,7 @@ from fedhpo.analysis.summary import rounds_trained
 from fedhpo.analysis.wording import short_names, shown
 from fedhpo.search.group import TrialGroup, TrialState, mean_and_std
 
+OVERTRAINED = 0.05  # how much better, of the score, an earlier round must have been
 EDGE = 0.05  # the part of a range, on its own scale, that counts as its edge
 
 
@@ -151,3 +152,20 @@ def verdict(experiment: Experiment) -> str:
         words += f" ({shown(found.mean, 2)} ± {shown(found.high - found.mean, 2)})"
     at_edge = ", ".join(names[key] for key in edges(experiment))
     return words + (f"; at the edge of the space: {at_edge}" if at_edge else "")
+
+
+def overtraining(experiment: Experiment) -> str:
+    """A sentence if the winner's score was clearly better before its last round; else nothing."""
+    winner, sign = experiment.ledger.winner(), -1 if experiment.ledger.larger_better else 1
+    if not winner or not experiment.federated:
+        return ""
+    curves = [dict(trial.curve) for trial in winner._sound()]
+    rounds = sorted(set.intersection(*map(set, curves)))
+    means = {round: sum(curve[round] for curve in curves) / len(curves) for round in rounds}
+    best = min(means, key=lambda round: sign * means[round], default=None)
+    if best is None or not sign * (winner.score - means[best]) > OVERTRAINED * abs(winner.score):
+        return ""
+    return (
+        f"The winner scored better at round {best} ({shown(means[best])}). "
+        "Fewer rounds, or early_stop.patience, may help."
+    )

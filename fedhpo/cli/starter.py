@@ -15,6 +15,7 @@ from fedhpo.data import load_data
 from fedhpo.data.dataset import FederatedData
 from fedhpo.errors import ConfigError
 
+SPLITS = [0.6, 0.2, 0.2]
 SAMPLED = 20  # clients in a round, where there are many more
 _DIGITS = [
     Guess("type", "digits", "built in; for a file of your own, run `fedhpo init DATA_FILE`"),
@@ -27,7 +28,7 @@ seed: 0
 
 data:
 {data}
-  splits: [0.6, 0.2, 0.2]  # train, validation, test
+  splits: {splits}  # train, validation, test
 
 federate:
 {federate}
@@ -57,13 +58,15 @@ def write_starter(data_file: str | None, output: Path) -> None:
         raise ConfigError(f"{output} exists, and was left as it is. Name another file with -o.")
     guesses = guess_data(data_file) if data_file else _DIGITS
     try:
-        data = load_data(load_config({"data": {guess.key: guess.value for guess in guesses}}))
+        section = {guess.key: guess.value for guess in guesses}
+        data = load_data(load_config({"data": section | {"splits": SPLITS}}))
     except ValueError as error:
         told = "; ".join(f"{guess.key} {guess.value}" for guess in guesses)
         raise ConfigError(f"{error}\nNo config was written. The guesses were: {told}.") from None
     text = _STARTER.format(
         name=shlex.quote(output.name),
         data=_lines([_beside(guess, output) for guess in guesses]),
+        splits=SPLITS,
         federate=_lines(_federation(data, guesses)),
         model=_model(data),
         metrics=_metrics(data),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
 
-from fedhpo.analysis.certainty import verdict
+from fedhpo.analysis.certainty import overtraining, verdict
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.fedex import settled_in_words
 from fedhpo.analysis.fts import privacy_in_words
@@ -71,6 +71,8 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
         if "fedex" in summary:
             lines.append(("FedEx", settled_in_words(summary)))
         lines.append(("Verdict", verdict(experiment)))
+        if overtrained := overtraining(experiment):
+            lines.append(("", overtrained))
         if best["test"]:
             lines.append(("Test", _test_scores(best)))
     if compared := summary.get("beside_untuned"):

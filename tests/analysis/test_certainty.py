@@ -3,7 +3,7 @@ import math
 import pytest
 from scipy import stats
 
-from fedhpo.analysis.certainty import edges, interval, lead, verdict
+from fedhpo.analysis.certainty import edges, interval, lead, overtraining, verdict
 from tests.scripted import LR, ScriptedRunner, run_scripted, scripted_config
 
 
@@ -68,3 +68,10 @@ def test_failed_repeats_are_not_paired():
 def test_the_edge_is_judged_on_the_scale_of_the_search(entry, value, side):
     cfg = scripted_config(lambda study: study.advance([study.add({LR: value})], 1), ss={LR: entry})
     assert edges(run_scripted(cfg)).get(LR) == side
+
+
+@pytest.mark.parametrize(("last", "said"), [(1.5, True), (1.02, False)])
+def test_a_winner_that_was_clearly_better_earlier_is_pointed_out(last, said):
+    runner = ScriptedRunner(lambda state, params, round, repeat: [3.0, 1.0, 1.2, last][round - 1])
+    words = overtraining(run_scripted(scripted_config(init_cand_num=2), runner))
+    assert ("better at round 2 (1)" in words) == said

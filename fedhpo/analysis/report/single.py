@@ -77,6 +77,8 @@ def _winner(experiment: Experiment) -> list[Remark | Table]:
         width = 3 if any(spans.values()) else 2
         blocks.append(Table(["param", "value", "searched"][:width], [r[:width] for r in rows]))
     blocks.append(_lead(experiment))
+    if overtrained := certainty.overtraining(experiment):
+        blocks.append(Remark(overtrained, "caution"))
     if edges:
         where = ", ".join(f"{key} at its {side} end" for key, side in edges.items())
         advice = (
