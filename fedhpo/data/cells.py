@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from fedhpo.data.arrays import Place
+from fedhpo.data.names import tidy
 from fedhpo.errors import DataError
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
@@ -37,7 +38,9 @@ def is_unnamed(name: str) -> bool:
 
 
 def column_names(source: str, header: Iterable[str]) -> list[str]:
-    names = [" ".join(name.split()) or f"Unnamed: {index}.0" for index, name in enumerate(header)]
+    names = [
+        " ".join(tidy(name).split()) or f"Unnamed: {index}.0" for index, name in enumerate(header)
+    ]
     seen: dict[str, int] = {}
     for number, name in enumerate(names, 1):
         if seen.setdefault(name.casefold(), number) != number:
@@ -50,7 +53,7 @@ def column_names(source: str, header: Iterable[str]) -> list[str]:
 
 def find_column(names: Sequence[str], key: str) -> str | None:
     """The column called `key`; failing that, the one at that position (0: first, -1: last)."""
-    key = " ".join(key.split()).casefold()
+    key = " ".join(tidy(key).split()).casefold()
     for name in names:
         if name.casefold() == key:
             return name

@@ -6,6 +6,7 @@ import pandas as pd
 from fedhpo.data.arrays import Place, finite_floats
 from fedhpo.data.cells import MISSING, MISSING_NUMBER
 from fedhpo.data.encoding import Column
+from fedhpo.data.names import tidy
 from fedhpo.errors import DataError
 
 _FORMATTED_NUMBER = r"\(?[-+]?[$€£]?\s?[-+]?[0-9][0-9.,\s]*[%$€£]?\)?-?"
@@ -23,7 +24,7 @@ def type_column(name: str, cells: pd.Series, place: Place, way_out: str) -> Colu
         return _numbers(name, cells.to_numpy(), cell)
     # Only distinct cells are examined. Index -1, a missing cell, picks the empty word at the end.
     codes, distinct = pd.factorize(cells)
-    words = pd.Series([*(str(word).strip() for word in distinct), ""], dtype=object)
+    words = pd.Series([*(tidy(str(word)) for word in distinct), ""], dtype=object)
     counts = np.bincount(codes % len(words), minlength=len(words))
     if cells.dtype == "category":
         return _categories(name, words, words == "", codes)

@@ -21,6 +21,7 @@ Rows = Callable[[Container[int] | None], Iterator[Record]]
 
 _HEAD_CHARACTERS = 2**16
 _LEAST_HEAD_LINES = 30
+_CHUNK_CELLS = 2**21
 
 
 def read_delimited(
@@ -41,16 +42,14 @@ def read_delimited(
             lines = islice(file, layout.skipped, None)
             yield from records(source, lines, layout.separator, layout.skipped, only)
 
-    frame = None
+    columns = None
     if layout.separator != " ":
         with open_text() as file, suppress(pd.errors.ParserError, pd.errors.ParserWarning):
             for _ in range(layout.skipped):
                 file.readline()
-            frame = _parse(file, layout.separator, layout, text)
-    if frame is None:
-        frame = _parse(_evened(source, rows, layout), ",", layout, text)
-    columns = {name: frame[name] for name in layout.names}
-    del frame
+            columns = _parse(file, layout.separator, layout, text)
+    if columns is None:
+        columns = _parse(_evened(source, rows, layout), ",", layout, text)
     kept = np.flatnonzero(~_blank_rows(source, rows, layout, columns))
     if not len(kept):
         raise DataError(f"{source} has no rows under its header line. Add some.")
@@ -72,12 +71,44 @@ def read_delimited(
     return Cells(source, columns, place, not layout.has_header, faults)
 
 
-def _parse(file: IO[str], separator: str, layout: Layout, text: set[str]) -> pd.DataFrame:
+class _GrowingColumn:
+    """Gathers numbers in place; keeping chunks to join them at the end takes twice the memory."""
+
+    def __init__(self) -> None:
+        self._numbers: np.ndarray = np.empty(0, np.int64)
+        self._count = 0
+        self._rest: list[pd.Series] = []  # from the first chunk that is not all numbers
+
+    def add(self, chunk: pd.Series) -> None:
+        if self._rest or chunk.dtype.kind not in "if":
+            self._rest.append(chunk.copy())
+            return
+        end, dtype = self._count + len(chunk), np.result_type(self._numbers, chunk.dtype)
+        if end > len(self._numbers) or dtype != self._numbers.dtype:
+            larger = np.empty(4 * end, dtype)  # pages that are never written take no memory
+            larger[: self._count] = self._numbers[: self._count]
+            self._numbers = larger
+        self._numbers[self._count : end] = chunk.to_numpy()
+        self._count = end
+
+    def whole(self) -> pd.Series:
+        numbers = pd.Series(self._numbers[: self._count], copy=False)
+        if not self._rest:
+            return numbers
+        parts = [numbers, *self._rest] if self._count else self._rest
+        if len({part.dtype for part in parts}) > 1:
+            parts = [part.astype(object) for part in parts]
+        return pd.concat(parts, ignore_index=True)
+
+
+def _parse(file: IO[str], separator: str, layout: Layout, text: set[str]) -> dict[str, pd.Series]:
+    columns = {name: _GrowingColumn() for name in layout.names}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
         warnings.simplefilter("error", pd.errors.ParserWarning)
-        return pd.read_csv(
+        chunks = pd.read_csv(
             file,
+            chunksize=max(1000, _CHUNK_CELLS // len(columns)),
             sep=separator,
             header=None,
             names=layout.names,
@@ -89,6 +120,10 @@ def _parse(file: IO[str], separator: str, layout: Layout, text: set[str]) -> pd.
             keep_default_na=False,
             na_values={name: [""] if name in text else MISSING for name in layout.names},
         )
+        for chunk in chunks:
+            for name, values in chunk.items():
+                columns[name].add(values)
+    return {name: column.whole() for name, column in columns.items()}
 
 
 def _evened(source: str, rows: Rows, layout: Layout) -> IO[str]:

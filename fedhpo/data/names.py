@@ -1,6 +1,7 @@
 """The names that data gives to clients, classes and splits, turned into indices."""
 
 import re
+import unicodedata
 
 import numpy as np
 
@@ -15,6 +16,11 @@ SPLIT_NAMES = {
 # 'NA' is not among these, as it names regions.
 _NO_NAME = ("", "?", "nan", "n/a", "null")
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]*)?")
+
+
+def tidy(text: str) -> str:
+    """The text without padding, and with one spelling for accents, which macOS stores apart."""
+    return unicodedata.normalize("NFC", text.strip())
 
 
 def is_number(name: str) -> bool:
@@ -62,7 +68,7 @@ def _text(value: object) -> str:
         value = value.decode(errors="backslashreplace")
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return str(value).strip()
+    return tidy(str(value))
 
 
 def _natural(name: str) -> list[str | int]:
