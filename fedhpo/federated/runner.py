@@ -36,6 +36,7 @@ from fedhpo.store.checkpoints import checkpoint_name, load_state
 
 Shape = tuple[tuple[str, str], ...]  # a trial's overrides that hold for its whole course
 
+_KEPT_TRIALS = 4096  # beyond these, a trial's config is read a second time as it starts
 # What each kind of part does not depend on. Any other key may matter to it, a plugin's too.
 _NOT_OF_SETTING = ("clients", "train.schedule", "federate.only_clients", "hpo.table.idx")
 _NOT_OF_TASK = (
@@ -73,7 +74,7 @@ class FederatedRunner:
         self._tasks: Cache[Task] = Cache(8)
         # Plans are kept beside their setting, so that none keeps discarded data alive.
         self._settings: Cache[tuple[Setting, Cache[Plan]]] = Cache(8)
-        self._configs: Cache[tuple[CN, Shape]] = Cache(1024)
+        self._configs: Cache[tuple[CN, Shape]] = Cache(_KEPT_TRIALS)
         self._outlines: Cache[_Outline] = Cache(16384)
         self._base = (Stage(0, cfg.hpo.table.idx, {}),)
         self.check(self._base)
@@ -134,7 +135,8 @@ class FederatedRunner:
         name = repr(stages)
         cfg, shape = self._configs.get(name, lambda: self._read(stages))
         setting, plans = self._settings.get(
-            shape, lambda: (read_setting(cfg, self._task(cfg, shape), self._notices), Cache(1024))
+            shape,
+            lambda: (read_setting(cfg, self._task(cfg, shape), self._notices), Cache(_KEPT_TRIALS)),
         )
         return plans.get(name, lambda: read_plan(cfg, setting))
 

@@ -5,6 +5,7 @@ too many. Readers and writers both go by the journal's count.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,11 @@ def extend_lines(path: Path, count: int, rows: Sequence[Row]) -> list[Row]:
     return kept
 
 
+@lru_cache(maxsize=4)
+def _header(columns: tuple[str, ...]) -> bytes:
+    return to_csv([columns])
+
+
 def write_progress(path: Path, history: Sequence[Row]) -> None:
     """Write a trial's whole history as CSV, with every column that any result has."""
     history = [flattened(row) for row in history]
@@ -69,7 +75,7 @@ def write_progress(path: Path, history: Sequence[Row]) -> None:
         numbers = numbers.replace(b"null", b"")
         bare = not numbers.translate(None, b"0123456789.,+-e\n")
         if bare and numbers.count(b"\n") == len(history) - 1:
-            write_atomically(path, to_csv([columns]) + numbers + b"\n")
+            write_atomically(path, _header(tuple(columns)) + numbers + b"\n")
             return
     columns = list(dict.fromkeys(name for row in history for name in row))
     rows = ([row.get(name) for name in columns] for row in history)
