@@ -54,9 +54,7 @@ if __name__ == "__main__":
         raise SystemExit("torch finds no GPU.")
     torch.set_num_threads(1)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
-    print(
-        "| workload | trials x clients | one core, steps/s | GPU, steps/s | multiple |\n|---|---|---|---|---|"
-    )
+    print("| workload | trials x clients | one core | GPU | multiple |\n|---|---|---|---|---|")
     for title, (make, settings, trials, on_gpu, on_cpu) in SEARCHES.items():
         data = make()
         rate(data, settings, 2, 1, gpu=True)

@@ -72,17 +72,17 @@ def wall(*words):
         return time.perf_counter() - start
 
 
+def print_row(title, small, large):
+    print(f"| {title} | {small:.3g} | {large:.3g} | {large / small:.2f} |", flush=True)
+
+
 def main():
     print("| what grows | small | large | ratio |\n|---|---|---|---|")
     (few, _), (many, _) = compare(clients(1_000), clients(100_000))
-    print(
-        f"| 1,000 to 100,000 clients: a round | {few * 10:.1f} ms | {many * 10:.1f} ms | {many / few:.2f} |"
-    )
+    print_row("1,000 to 100,000 clients: ms a round", few * 10, many * 10)
     (few, least), (many, most) = compare(trials(200), trials(2_000))
-    print(f"| 200 to 2,000 trials: the search | {few:.2f} s | {many:.2f} s | {many / few:.1f} |")
-    print(
-        f"| 200 to 2,000 trials: peak memory | {least:.0f} MiB | {most:.0f} MiB | {most / least:.2f} |"
-    )
+    print_row("200 to 2,000 trials: seconds", few, many)
+    print_row("200 to 2,000 trials: peak MiB", least, most)
     commands = [
         ("-c", "import torch"),
         ("-m", "fedhpo", "demo", "federate.total_round_num=1"),
@@ -90,9 +90,7 @@ def main():
     ]
     turns = [[wall(*words) for words in commands] for _ in range(TURNS)]
     bare, started, demo = (statistics.median(column) for column in zip(*turns, strict=True))
-    print(
-        f"\nimport torch: {bare:.1f} s; the demo with one round: {started:.1f} s; whole: {demo:.1f} s"
-    )
+    print(f"\nimport torch: {bare:.1f} s; demo of one round: {started:.1f} s; demo: {demo:.1f} s")
 
 
 if __name__ == "__main__":
