@@ -29,12 +29,13 @@ LOOPBACK = '"$0" link set lo up || exit; "$@"; exit $?'
 def _namespaces():
     """The words to put before a command, or else None and the reason."""
     path = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
-    unshare, ip = shutil.which("unshare", path=path), shutil.which("ip", path=path)
-    if unshare is None or ip is None:
-        return None, "a private network needs `unshare` (util-linux) and `ip` (iproute2)"
+    setpriv, unshare, ip = (shutil.which(name, path=path) for name in ("setpriv", "unshare", "ip"))
+    if None in (setpriv, unshare, ip):
+        return None, "a private network needs `unshare`, `setpriv` (util-linux) and `ip` (iproute2)"
+    tied = [setpriv, "--pdeathsig", "KILL"]  # a caller that is killed cannot clean up
     network = "-n" if os.geteuid() == 0 else "-rn"
     for processes in (OWN_PROCESSES, []):
-        prefix = [unshare, network, *processes, "/bin/sh", "-c", LOOPBACK, ip]
+        prefix = [*tied, unshare, network, *processes, "/bin/sh", "-c", LOOPBACK, ip]
         attempt = subprocess.run([*prefix, "true"], capture_output=True, text=True)
         if attempt.returncode == 0:
             return prefix, None
