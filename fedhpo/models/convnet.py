@@ -32,8 +32,9 @@ class ConvNet2(nn.Module):
         """[rows, *input_shape] to [rows, outputs]."""
         x = x.reshape(len(x), *self.image)
         x = x if x.is_floating_point() else x.float()
-        x = functional.max_pool2d(torch.relu(self.bn1(self.conv1(x))), 2)
-        x = functional.max_pool2d(torch.relu(self.bn2(self.conv2(x))), 2)
+        # ReLU commutes with pooling, and after it has a quarter of the work.
+        x = torch.relu(functional.max_pool2d(self.bn1(self.conv1(x)), 2))
+        x = torch.relu(functional.max_pool2d(self.bn2(self.conv2(x)), 2))
         x = torch.relu(self.fc1(self.dropout(x.flatten(1))))
         return self.fc2(self.dropout(x))
 

@@ -12,6 +12,7 @@ from fedhpo.federated.engines.interface import Criterion, Engine
 from fedhpo.federated.engines.layers import dense_layers
 from fedhpo.federated.engines.loop import LoopEngine
 from fedhpo.federated.engines.probe import NotBatchable, probe
+from fedhpo.federated.engines.tuned_loop import TunedLoopEngine
 
 _HEAVY_COST = 1 << 20  # from here on, a step on a CPU is arithmetic rather than Python
 _COHORT_COST = 1 << 23
@@ -34,7 +35,7 @@ def make_engine(
         return FusedEngine(model, DensePasses(layers, criterion), data, reason)
     if choice == "auto" and train.x.is_cpu and _cost(model, train.x.shape[1:]) > _HEAVY_COST:
         reason = "the model is too heavy for batching to pay on a CPU"
-        return LoopEngine(model, criterion, data, reason)
+        return TunedLoopEngine(model, criterion, data, reason)
     try:
         passes = probe(model, criterion, train)
     except NotBatchable as cause:
@@ -42,7 +43,7 @@ def make_engine(
             raise ConfigError(
                 f"federate.engine: 'fused' cannot run this model: {cause}. Use 'auto' or 'loop'."
             ) from cause
-        return LoopEngine(model, criterion, data, f"the model cannot be batched: {cause}")
+        return TunedLoopEngine(model, criterion, data, f"the model cannot be batched: {cause}")
     return FusedEngine(model, passes, data, "torch.vmap can batch the model")
 
 

@@ -59,6 +59,11 @@ class Average:
             if self._may_drop.any():
                 dropped = (diverged & upload(self._may_drop[pairs.trial], self._device))[:, None]
                 flat = {name: value.masked_fill(dropped, 0) for name, value in flat.items()}
+        if count == 1:
+            share = float(pairs.of(self._work.shares)[0])
+            for name, value in flat.items():
+                self._sums[name][int(pairs.trial[0])].view(1, -1).add_(value, alpha=share)
+            return
         order = np.argsort(pairs.trial, kind="stable")
         trials, first = np.unique(pairs.trial[order], return_index=True)
         shares = upload(pairs.of(self._work.shares)[order], self._device)

@@ -3,6 +3,8 @@
 import copy
 import functools
 import inspect
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -19,6 +21,16 @@ from fedhpo.federated.engines.interface import Criterion, LocalWork, Optimizer, 
 from fedhpo.federated.engines.transfer import upload
 
 ROWS_AT_ONCE = 512  # in evaluation
+
+
+class Stepper(Protocol):
+    """What the loop needs of a torch optimiser."""
+
+    def zero_grad(self) -> None:
+        """Forget the gradients."""
+
+    def step(self, closure: Callable[[], Any]) -> Any:
+        """Take a step with the gradients that `closure` computes."""
 
 
 class LoopEngine:
@@ -69,7 +81,7 @@ class LoopEngine:
             for name in ("lr", "weight_decay", "momentum", "dropout", "grad_clip", "mu")
         )
         choice = settings.optimizers[pair.of(settings.optimizer)[0]]
-        optimizer = _make_optimizer(choice, self._parameters, lr, decay, momentum)
+        optimizer = self._optimizer(choice, lr, decay, momentum)
         anchors = [parameter.detach().clone() for parameter in self._parameters] if mu else []
 
         def backward(rows: torch.Tensor, seed: torch.Tensor) -> torch.Tensor:
@@ -94,7 +106,10 @@ class LoopEngine:
         seeds = upload(step_seeds(pair.stream, steps)[:, 0], self._device)
         self._model.train()
         for rows, count, seed in zip(batches, counts[:, 0], seeds, strict=True):
-            optimizer.step(functools.partial(backward, rows[:count], seed))  # type: ignore[arg-type]
+            optimizer.step(functools.partial(backward, rows[:count], seed))
+
+    def _optimizer(self, choice: Optimizer, lr: float, decay: float, momentum: float) -> Stepper:
+        return _make_optimizer(choice, self._parameters, lr, decay, momentum)
 
     def _validation_loss(self, client: int) -> torch.Tensor:
         val = self._data["val"]
