@@ -1,4 +1,4 @@
-"""The loop as `auto` runs it: the same steps, with less traffic through memory."""
+"""The loop as `auto` runs it: the same steps, with less arithmetic and memory traffic."""
 
 import copy
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from torch import nn
 from fedhpo.federated.device_data import DeviceSplit
 from fedhpo.federated.engines.calling import seeded
 from fedhpo.federated.engines.chunks import gather
+from fedhpo.federated.engines.fourier import use_spectra
 from fedhpo.federated.engines.interface import Criterion, Optimizer
 from fedhpo.federated.engines.loop import LoopEngine, Stepper
 
@@ -25,6 +26,7 @@ class TunedLoopEngine(LoopEngine):
         super().__init__(model, criterion, data, reason)
         if data["train"].x.is_cpu and _takes_channels_last(model, data["train"]):
             _put_channels_last(self._model)
+            use_spectra(self._model)
             self.reason += "; its convolutions run channels-last"
 
     def _optimizer(self, choice: Optimizer, lr: float, decay: float, momentum: float) -> Stepper:

@@ -27,9 +27,9 @@ class Flattening(nn.Module):
         return self.head(self.flatten(self.conv(x.view(-1, 2, 1, 3)), self.training))
 
 
-def tuned_after_agreeing(build, work, features=6):
+def tuned_after_agreeing(build, work, features=6, sizes=(5, 9)):
     model, weights = cohort(build, len(work.clients))
-    data = federation([5, 9], features=features)
+    data = federation(sizes, features=features)
     engines = [kind(model, cross_entropy, data, "") for kind in (TunedLoopEngine, LoopEngine)]
     found, expected = (engine.train(weights, work) for engine in engines)
     close = {"rtol": 1e-4, "atol": 2e-5}
@@ -49,8 +49,10 @@ def test_it_equals_the_reference(model, varied):
 
 
 def test_convnet2_runs_channels_last():
-    work = round_of([[0, 1]], lr=0.01, weight_decay=0.5, steps=2)
-    engine = tuned_after_agreeing(lambda: ConvNet2((1, 8, 8), 5, CLASSES, 0.2, True), work, 64)
+    work = round_of([[0, 1]], lr=0.001, weight_decay=0.5, steps=2, batch_size=16)
+    engine = tuned_after_agreeing(
+        lambda: ConvNet2((1, 28, 28), 5, CLASSES, 0.2, True), work, 784, (5, 16)
+    )
     assert "channels-last" in engine.reason
 
 
