@@ -1,6 +1,7 @@
 """The errors that fedhpo raises on purpose. Each names the place, the cause and the way out."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -22,6 +23,16 @@ class FolderError(InputError):
 
 class RunError(RuntimeError):
     """A run with valid input could not go on: the command line exits with 1."""
+
+
+def is_disk_fault(error: BaseException) -> bool:
+    """Whether a write failed because the disk takes no more, which is no trial's fault."""
+    return isinstance(error, OSError) and error.errno in (
+        errno.ENOSPC,
+        errno.EDQUOT,
+        errno.EROFS,
+        errno.EFBIG,
+    )
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -1,6 +1,5 @@
 """A search whose parts have passed their checks, ready to be priced or run."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,16 +13,15 @@ from fedhpo.search.ledger import Spent
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import Space
 from fedhpo.search.work import Runner
+from fedhpo.store.atomic import writing_to
 from fedhpo.store.folder import Start, open_folder
 from fedhpo.store.tensorboard import require_tensorboard
-from fedhpo.study.executor import InlineExecutor
+from fedhpo.study.executors import open_executor
 from fedhpo.study.pricing import price
 from fedhpo.study.progress import Progress
 from fedhpo.study.search import search
 
-logger = logging.getLogger("fedhpo")
 _UNWATCHED = Progress()
-_PENDING = {"num_workers": 0, "executor": "auto", "time_budget": 0, "trial_timeout": 0}
 
 
 @dataclass(frozen=True)
@@ -37,9 +35,6 @@ class Search:
     described: dict[str, Any]  # for the folder's header: 'kind', and what a resume compares
 
     def __post_init__(self) -> None:
-        for key, default in _PENDING.items():
-            if self.cfg.hpo[key] != default:
-                logger.warning("hpo.%s has no effect: searches run in this process.", key)
         if self.cfg.hpo.tensorboard:
             require_tensorboard()
 
@@ -58,8 +53,12 @@ class Search:
                 )
             self.price()  # which finds a missing phase before the folder's run is moved
         path = Path(cfg.hpo.working_folder).expanduser().absolute()
-        with open_folder(path, self.described | {"config": cfg.to_dict()}, start) as folder:
-            executor = InlineExecutor(runner)
+        described = self.described | {"config": cfg.to_dict()}
+        with (
+            writing_to(path),
+            open_executor(cfg, runner) as executor,
+            open_folder(path, described, start) as folder,
+        ):
             ledger = search(cfg, self.space, self.searcher, runner, executor, folder, progress)
             experiment = Experiment(path, folder.header, ledger, "finished")
             write_outputs(experiment, cfg, runner)

@@ -13,7 +13,7 @@ from fedhpo.errors import ConfigError, FolderError, RunError
 from fedhpo.search.space import Space
 from fedhpo.search.work import Job, Outcome, Stage
 from fedhpo.store import trial_files as files
-from fedhpo.store.atomic import write_atomically
+from fedhpo.store.atomic import write_atomically, writing_to
 from fedhpo.store.encoding import to_json
 from fedhpo.study.progress import Progress
 
@@ -51,6 +51,13 @@ def run_course(cfg: CN, data: Any, model: Any, progress: Progress) -> Course:
     stages = _own_stages(cfg) if cfg.hpo.trainable else (Stage(0, cfg.hpo.table.idx, {}),)
     runner.check(stages)
     logdir = _new_folder(Path(cfg.outdir).expanduser())
+    with writing_to(logdir):
+        return _train_into(logdir, cfg, runner, stages, progress)
+
+
+def _train_into(
+    logdir: Path, cfg: CN, runner: Any, stages: tuple[Stage, ...], progress: Progress
+) -> Course:
     write_atomically(logdir / "config.yaml", cfg.dump().encode())
     progress.planned(cfg.federate.total_round_num)
     job = Job(logdir.name, cfg.hpo.trial_index, stages, logdir=logdir)

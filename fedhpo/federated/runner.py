@@ -63,12 +63,14 @@ class FederatedRunner:
     """Trains each trial as the fresh course that `export` describes, a cohort at a time.
 
     `data` is in-memory data for `load_data`. `model` is a factory as for `register_model`, one
-    without arguments, or a module to copy.
+    without arguments, or a module to copy. A worker is given the data as `loaded`.
     """
 
-    def __init__(self, cfg: CN, data: Any = None, model: Any = None) -> None:
+    def __init__(
+        self, cfg: CN, data: Any = None, model: Any = None, loaded: FederatedData | None = None
+    ) -> None:
         self._cfg, self._given_data, self._given_model = cfg, data, model
-        self.data: FederatedData = load_data(cfg, data)
+        self.data: FederatedData = loaded or load_data(cfg, data)
         self._usual, self._notices = cfg.flat(), Notices()
         self._data: Cache[FederatedData] = Cache(2)
         self._tasks: Cache[Task] = Cache(8)
@@ -121,6 +123,14 @@ class FederatedRunner:
         model = hashlib.sha256(layers.encode()).hexdigest()[:16]
         data = self.data.fingerprint()
         return {"kind": "federated", "data_fingerprint": data, "model_fingerprint": model}
+
+    @property
+    def user_code(self) -> list[Any]:
+        """The model that was given in memory."""
+        return [self._given_model]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FederatedRunner, (self._cfg, self._given_data, self._given_model, self.data)
 
     def describe(self) -> list[str]:
         """Lines on the data, the model, the criterion and the engine."""

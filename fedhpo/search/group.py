@@ -61,6 +61,8 @@ class TrialState:
             self.score = math.nan
         if entry["done"]:
             self.arrived = entry["target"]
+        elif "half_way" in entry:
+            self.arrived = self.round
 
     def offspring(self, trial_id: str, at_round: int) -> "TrialState":
         """A trial that starts from this one's state at `at_round`, or ends as this one did."""
@@ -116,7 +118,7 @@ class TrialGroup:
 
     def _settle(self, round: int) -> None:
         """Score the group, if all its repeats have arrived at `round`."""
-        if all(trial.arrived == round for trial in self._trials):
+        if all(trial.arrived >= round for trial in self._trials):
             self._settled = [TrialState(**vars(trial)) for trial in self._trials]
             self.round = round
             self.score, self.std = mean_and_std(trial.score for trial in self._trials)

@@ -70,9 +70,10 @@ class Ledger:
         self.spent.trials += not trial.begun
         self.spent.add(entry)
         trial.absorb(entry)
-        group._settle(entry["target"])
-        if group.round == entry["target"] and entry["done"] and group is not self.final:
-            self.timeline.append((self.spent.rounds, group.number, group.round, group.score))
+        if entry["done"] or "half_way" in entry:
+            group._settle(trial.arrived)
+            if group.round == trial.arrived and group._settled and group is not self.final:
+                self.timeline.append((self.spent.rounds, group.number, group.round, group.score))
 
     def ranked(self) -> list[TrialGroup]:
         """The groups that were scored, the winner first."""

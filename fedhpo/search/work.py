@@ -33,6 +33,7 @@ class Job:
     checkpoint: Path | None = None  # the state at `round`; None at round 0
     logdir: Path | None = None  # where the new checkpoint goes; None saves nothing
     earlier: tuple[int, Path | None] = (0, None)  # without `checkpoint`: the latest before it
+    deadline: float = float("inf")  # by time.time(): when the search's time budget ends
 
 
 @dataclass
@@ -66,6 +67,10 @@ class Runner(Protocol):
     @property
     def samples(self) -> int:
         """The rows of data."""
+
+    @property
+    def user_code(self) -> list[Any]:
+        """The user's functions and classes that it holds. It is pickled to reach a worker."""
 
     def describe(self) -> list[str]:
         """Lines for `check` on what would be trained."""

@@ -1,7 +1,11 @@
 """Writing files so that a reader, or a resume, sees the old content or the new."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from fedhpo.errors import RunError, is_disk_fault
 
 PARTIAL = ".partial"  # the suffix of a file that is still being written
 
@@ -15,3 +19,17 @@ def write_atomically(path: Path, content: bytes, *, sync: bool = False) -> None:
             file.flush()
             os.fsync(file.fileno())
     os.replace(partial, path)
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Turn a full disk, or a folder that has become read-only, into a message."""
+    try:
+        yield
+    except OSError as error:
+        if not is_disk_fault(error) and not isinstance(error, PermissionError):
+            raise
+        raise RunError(
+            f"Cannot write {error.filename or folder}: {error.strerror}. What was finished is "
+            "kept. Make room or allow writing, then run the same command again."
+        ) from error

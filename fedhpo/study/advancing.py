@@ -1,5 +1,7 @@
 """Carrying out an advance: cut it into cohorts, run what the journal lacks, store the outcomes."""
 
+import math
+import time
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
@@ -26,6 +28,10 @@ CHECKPOINT_SECONDS = 45.0  # a kill loses at most about this much of a cohort's 
 FIRST_FEW = 5  # if so many groups all raise, the fault is not in their params
 
 Member = tuple[TrialGroup, TrialState]
+
+
+class SearchOver(BaseException):
+    """Unwinds the scheduler when a budget is spent. Its `except Exception` does not catch this."""
 
 
 def journal_entry(trial: TrialState, outcome: Outcome, target: int, metric: str) -> dict[str, Any]:
@@ -72,6 +78,8 @@ class Advancer:
         self._runner, self._executor, self._keeper = runner, executor, keeper
         self._progress, self._metric = progress, hpo.metric
         self._tensorboard = hpo.tensorboard
+        self._deadline = time.time() + (hpo.time_budget or math.inf)
+        self._trained = False  # in this process: whatever the time budget, each start gets on
 
     def hold(self, group: TrialGroup) -> None:
         """The group will go on from where it is."""
@@ -101,24 +109,57 @@ class Advancer:
             return [member for member in cohort if member[1].arrived != to_round]
 
         def task(cohort: list[Member]) -> Task:
-            return Task([self._job(*member) for member in cohort], to_round, CHECKPOINT_SECONDS)
+            jobs = [replace(self._job(*member), deadline=self._deadline) for member in cohort]
+            return Task(jobs, to_round, CHECKPOINT_SECONDS)
 
         if idle := unfinished([members[name] for name in ended]):
             self._store(idle, [ended[trial.trial_id] for _, trial in idle], to_round)
         cohorts = [cohort for cohort in map(unfinished, cohorts) if cohort]
         todo = [member for cohort in cohorts for member in cohort]
         self._progress.advancing(self._ledger, sum(to_round - trial.round for _, trial in todo))
-        self.restore(todo)
-        queue = deque(map(task, cohorts))
+        queue = deque[Task]()
+        if not self._out_of_time:
+            self.restore(todo)
+            queue += map(task, cohorts)
         for done, outcomes in self._executor.run(queue, self._progress.trained):
             cohort = [members[job.trial_id] for job in done.jobs]
             self._store(cohort, outcomes, to_round)
             stop_if_all_raised(self._ledger, at_least=FIRST_FEW)
             if cohort := unfinished(cohort):
                 queue.appendleft(task(cohort))
+            self._trained = True
+            if self._out_of_time:
+                queue.clear()
+        if unfinished(todo):
+            self._score_half_way(groups, to_round)
+            raise SearchOver("time")
+
+    @property
+    def _out_of_time(self) -> bool:
+        return self._trained and time.time() >= self._deadline
+
+    def _score_half_way(self, groups: list[TrialGroup], to_round: int) -> None:
+        """Evaluate the groups that the time budget has caught with their repeats at one round."""
+        caught: dict[str, Member] = {}
+        for group in groups:
+            going = [trial for trial in group._trials if trial.arrived != to_round]
+            rounds = {trial.round for trial in group._trials if trial.status == "ok"}
+            if going and len(rounds) == 1 and going[0].round > group.round:
+                caught |= {trial.trial_id: (group, trial) for trial in going}
+        jobs = [self._job(*member) for member in caught.values()]
+        queue = deque(Task(cohort, cohort[0].round) for cohort in cut(jobs, self._runner))
+        for done, outcomes in self._executor.run(queue, self._progress.trained):
+            cohort = [caught[job.trial_id] for job in done.jobs]
+            for (_, trial), outcome in zip(cohort, outcomes, strict=True):
+                if trial.curve and trial.curve[-1][0] == trial.round:
+                    outcome.results = []  # it was evaluated in this round anyway
+            self._store(cohort, outcomes, to_round, half_way=True)
 
     def probe(self, jobs: list[Job], rounds: int) -> list[Outcome]:
         """Train each job `rounds` rounds on, and store nothing."""
+        if self._out_of_time:
+            raise SearchOver("time")
+        self._trained = True
         self._progress.advancing(self._ledger, len(jobs) * rounds)
         queue = deque(Task(cohort, cohort[0].round + rounds) for cohort in cut(jobs, self._runner))
         outcomes = {
@@ -192,13 +233,17 @@ class Advancer:
         jobs = (self._job(*member, afresh=afresh) for member in named.values())
         return [[named[job.trial_id] for job in cohort] for cohort in cut(jobs, self._runner)]
 
-    def _store(self, cohort: list[Member], outcomes: list[Outcome], to_round: int) -> None:
+    def _store(
+        self, cohort: list[Member], outcomes: list[Outcome], to_round: int, half_way: bool = False
+    ) -> None:
         """One journal line for the cohort, so that a resume finds all of it or none."""
         entries = []
         for (group, trial), outcome in zip(cohort, outcomes, strict=True):
             self._write_files(group, trial, outcome)
             entries.append(journal_entry(trial, outcome, to_round, self._metric))
-        entries = as_stored(entries)
+        entries = as_stored(
+            [entry | {"half_way": True} for entry in entries] if half_way else entries
+        )
         self._replay.write({"event": "results", "trials": entries}, sync=True)
         for (_, trial), entry in zip(cohort, entries, strict=True):
             self._absorb(trial, entry)

@@ -1,5 +1,6 @@
 """Where cohorts are advanced."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -15,6 +16,11 @@ class Task:
     jobs: list[Job]
     to_round: int
     seconds: float = float("inf")
+
+    def run(self, runner: Runner, on_rounds: Callable[[int], None] | None = None) -> list[Outcome]:
+        """Carry it out."""
+        seconds = min(self.seconds, self.jobs[0].deadline - time.time())
+        return runner.advance(self.jobs, self.to_round, seconds, on_rounds)
 
 
 def cut(jobs: Iterable[Job], runner: Runner) -> list[list[Job]]:
@@ -51,4 +57,4 @@ class InlineExecutor:
         """Yield each task with its outcomes."""
         while queue:
             task = queue.popleft()
-            yield task, self._runner.advance(task.jobs, task.to_round, task.seconds, on_rounds)
+            yield task, task.run(self._runner, on_rounds)

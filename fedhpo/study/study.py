@@ -21,15 +21,12 @@ from fedhpo.search.work import Job, Outcome, Params, Runner
 from fedhpo.store import layout
 from fedhpo.store.encoding import as_stored, to_json
 from fedhpo.store.journal import Event
+from fedhpo.study.advancing import SearchOver
 from fedhpo.study.probing import Probe, summed_up
 from fedhpo.study.replay import Replay
 from fedhpo.study.wrapping import arms_around
 
 _SCHEDULER_STREAM = 0x5C4ED  # keeps `rng` apart from a searcher that is given the same seed
-
-
-class SearchOver(BaseException):
-    """Unwinds the scheduler when a budget is spent. Its `except Exception` does not catch this."""
 
 
 class Advancing(Protocol):
@@ -278,6 +275,14 @@ class Study:
                 return groups[:count]
         return groups
 
+    def _retest_winner(self) -> None:
+        winner = self._ledger.winner()
+        if winner and self.cfg.hpo.final_repeats:
+            repeats = [self._repeats[-1] + 1 + k for k in range(self.cfg.hpo.final_repeats)]
+            self._decide({"event": "final", "group": winner.number, "repeats": repeats})
+            if final := self._ledger.final:
+                self._advancer.advance([final], winner.round)
+
     def _search(self) -> None:
         """Run the scheduler, then the winner's final repeats, and journal the end."""
         reason = "done"
@@ -285,12 +290,11 @@ class Study:
             SCHEDULERS[unwrapped(self.cfg.hpo.scheduler)](self)
         except SearchOver as over:
             reason = str(over)
-        winner = self._ledger.winner()
-        if winner and self.cfg.hpo.final_repeats:
-            repeats = [self._repeats[-1] + 1 + k for k in range(self.cfg.hpo.final_repeats)]
-            self._decide({"event": "final", "group": winner.number, "repeats": repeats})
-            if final := self._ledger.final:
-                self._advancer.advance([final], winner.round)
+        try:
+            if reason != "time":
+                self._retest_winner()
+        except SearchOver as over:
+            reason = str(over)
         self._replay.end(reason)
         self._ledger.ended = reason
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fedhpo.errors import ConfigError
+from fedhpo.errors import ConfigError, is_disk_fault
 from fedhpo.search.template import Template
 from fedhpo.search.work import Job, Outcome, Params, Stage
 from fedhpo.store.encoding import flattened
@@ -65,6 +65,11 @@ class TrainableRunner:
             return "Define save_checkpoint and load_checkpoint."
         return "Save with fedhpo.checkpoint_dir, and take a `checkpoint_dir` argument to load from."
 
+    @property
+    def user_code(self) -> list[Any]:
+        """The trainable."""
+        return [self.trainable]
+
     def describe(self) -> list[str]:
         """A line on the trainable."""
         return [f"Trainable: {self.name}"]
@@ -116,7 +121,9 @@ class TrainableRunner:
             try:
                 self._run(job, outcome, to_round, deadline, on_rounds or (lambda rounds: None))
                 self._look_for_metric(outcome)
-            except (Exception, SystemExit):
+            except (Exception, SystemExit) as error:
+                if is_disk_fault(error):
+                    raise
                 outcome.status, outcome.error = "failed", traceback.format_exc()
         return outcomes
 

@@ -1,6 +1,7 @@
 """One unbroken run of a trainable under one config: what it has reported, and when it ends."""
 
 import numbers
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,7 +34,8 @@ class Stretch:
     @property
     def over(self) -> bool:
         """Whether no further iteration is wanted."""
-        return self.outcome.status != "ok" or self.iteration >= self.until
+        out_of_time = self.iteration > self.job.round and time.time() >= self.job.deadline
+        return self.outcome.status != "ok" or self.iteration >= self.until or out_of_time
 
     def record(self, reported: Any) -> None:
         """Take the result of one more iteration."""

@@ -46,7 +46,10 @@ def test_a_config_as_people_save_it_is_the_clean_one(content):
     ("text", "cause"),
     [
         (CLEAN.replace("  type: mlp", "\ttype: mlp"), "line 3: not valid YAML: a tab"),
-        (CLEAN.replace("scheduler: ", "scheduler:\xa0"), "line 9: not valid YAML: a no-break space"),
+        (
+            CLEAN.replace("scheduler: ", "scheduler:\xa0"),
+            "line 9: not valid YAML: a no-break space",
+        ),
         (CLEAN.replace("1e-3", "0,001"), "line 5"),
         (CLEAN + "fedprox.mu: 0,5\n", "line 11.*0,5"),
         (CLEAN.replace("model:", "Model:"), "Did you mean 'model.type'"),

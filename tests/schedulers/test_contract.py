@@ -1,41 +1,15 @@
 """What every registered scheduler owes its users, checked on real courses with repeats."""
 
-import csv
 import math
 from pathlib import Path
 
 import pytest
 
 import fedhpo
-from fedhpo.register import SCHEDULERS
 from fedhpo.store.journal import Journal
-from tests.commands import cli, cli_json, write_config
+from tests.commands import cli, cli_json
+from tests.contract import DIVERGES, NAMES, assert_alike, config, results
 from tests.scripted import LR, Killed
-
-NAMES = [*SCHEDULERS.names(), "wrap_rs", "wrap_sha", "wrap_pbt", "wrap_bohb"]
-DIVERGES = 1e30
-SPACE = {LR: [0.003, 0.01, 0.03, 0.1, DIVERGES], "train.local_update_steps": [1, 2]}
-OWN_KEYS = {
-    "fts": {"fts": {"local_bo_max_iter": 2, "fed_bo_max_iter": 3, "local_bo_epochs": 3}},
-    "pfedhpo": {"pfedhpo": {"discrete": True, "target_fl_total_round": 5}},
-    "fedex": {"ss": "", "fedex": {"ss": SPACE}},
-}
-
-
-def config(name, folder):
-    hpo = {"scheduler": name, "ss": SPACE, "init_cand_num": 7, "repeat": 2, "cohort_size": 6}
-    hpo |= {"working_folder": folder, "metric": "val_avg_loss", **OWN_KEYS.get(name, {})}
-    return write_config(
-        {
-            "data": {"type": "diabetes", "splits": [0.6, 0.2, 0.2]},
-            "federate": {"client_num": 4, "total_round_num": 9},
-            "dataloader": {"batch_size": 16},
-            "train": {"lr_decay": 0.95},
-            "eval": {"freq": 4},
-            "hpo": hpo,
-        },
-        f"{folder}.yaml",
-    )
 
 
 def stop_at_line(monkeypatch, number):
@@ -62,7 +36,7 @@ def test_contract(name, monkeypatch):
     assert (best["failed"], summary["failed"]) == (0, 0)
     assert math.isfinite(best["performance"])
     assert best["params"].get(LR) != DIVERGES
-    rows = list(csv.DictReader(Path("whole/results.csv").read_text().splitlines()))
+    rows = results("whole")
     assert rows[0]["group_id"] == best["group_id"]
 
     again = [fedhpo.load_config("whole/best_config.yaml", {"hpo.trial_index": k}) for k in (0, 1)]
@@ -78,3 +52,11 @@ def test_contract(name, monkeypatch):
     assert cli_json("show", "broken") == summary
     for file in ("results.csv", "best_model.safetensors"):
         assert Path("broken", file).read_bytes() == Path("whole", file).read_bytes()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_two_workers_give_what_one_process_gives(name):
+    cli("tune", config(name, "inline"))
+    cli("tune", config(name, "workers"), "hpo.num_workers=2")
+    assert_alike("workers", "inline")
+    assert cli_json("show", "workers")["spent"] == cli_json("show", "inline")["spent"]
