@@ -45,7 +45,17 @@ class Budget(NamedTuple):
 
 
 CPU_BUDGET = Budget(floats=1 << 21, copy_free_floats=1 << 23, narrowest=16)
-GPU_BUDGET = Budget(floats=1 << 27, copy_free_floats=1 << 27, narrowest=128)
+
+
+def budget_of(device: torch.device) -> Budget:
+    """On a GPU, a chunk takes 1/32 of the memory, which leaves room for its temporaries.
+
+    That is of the whole memory, not the free part: chunks must be the same in a resume.
+    """
+    if device.type == "cpu":
+        return CPU_BUDGET
+    floats = torch.cuda.get_device_properties(device).total_memory // (4 * 32)
+    return Budget(floats=floats, copy_free_floats=floats, narrowest=128)
 
 
 class Round(NamedTuple):
@@ -72,7 +82,7 @@ class FusedEngine:
         self.reason = reason
         self._passes, self._data = passes, data
         self._device = data["train"].x.device
-        self._budget = CPU_BUDGET if self._device.type == "cpu" else GPU_BUDGET
+        self._budget = budget_of(self._device)
         self._loop = LoopEngine(model, passes.criterion, data)
         self._announced: set[str] = set()
         self._frozen, self._unbounded = frozen_names(model), unbounded_names(model)

@@ -1,0 +1,22 @@
+import json
+import os
+import subprocess
+import sys
+
+from tests.commands import ROOT
+
+
+def script(*words):
+    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run([sys.executable, "-m", *words], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_process_that_dies_at_any_write_resumes_to_the_unbroken_folder():
+    kinds = json.loads(script("tests.crashing"))
+    assert set(kinds) == {"journal", "checkpoint", "file", "rename", "folder", "clean-up"}
+
+
+def test_a_short_soak():
+    assert "all ended with the unbroken results" in script("tests.soak", "10")
