@@ -1,0 +1,213 @@
+"""FedEx (Khodak et al. 2021) as a strategy of Flower's message API."""
+
+import logging
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fedhpo.config import load_config
+from fedhpo.errors import ConfigError
+from fedhpo.federated.policies.arms import Factor, joined, read_factors
+from fedhpo.federated.policies.exponentiated import ExponentiatedGradient
+
+try:
+    from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+    from flwr.serverapp import Grid
+    from flwr.serverapp.strategy import FedAvg
+except ImportError as error:
+    raise ImportError("fedhpo.integrations.flower needs the extra 'flower' (flwr).") from error
+
+__all__ = ["FedEx"]
+
+_LOSS, _LOSS_BEFORE, _SIZE = "val-loss", "val-loss-before", "val-examples"
+
+
+class FedEx(FedAvg):
+    """FedAvg that sends each client an arm, and learns from their losses which arms are good.
+
+    `arms` and the named settings are as under `hpo.fedex`, and `fedavg` goes to `FedAvg`. A train
+    reply reports `val-loss`, `val-examples` and, for `diff`, `val-loss-before`.
+    """
+
+    def __init__(
+        self,
+        arms: Mapping[str, Any],
+        *,
+        flatten_ss: bool = True,
+        eta0: float = -1.0,
+        sched: str = "auto",
+        gamma: float = 0.0,
+        cutoff: float = 0.0,
+        diff: bool = False,
+        seed: int | None = None,
+        **fedavg: Any,
+    ) -> None:
+        super().__init__(**fedavg)
+        steps = {"eta0": eta0, "sched": sched, "gamma": gamma, "cutoff": cutoff}
+        own = load_config({"hpo": {"fedex": steps | {"diff": diff, "flatten_ss": flatten_ss}}})
+        own = own.hpo.fedex
+        self._factors = _checked_factors(arms, own.flatten_ss)
+        sizes = [len(factor) for factor in self._factors]
+        self._learner = ExponentiatedGradient(sizes, own.eta0, own.sched, own.gamma, own.cutoff)
+        self._losses = [_LOSS, _LOSS_BEFORE] if own.diff else [_LOSS]
+        self._rng = np.random.default_rng(seed)
+        self._choices: dict[int, list[int]] = {}  # of the nodes whose replies are awaited
+        self._arrays: ArrayRecord | None = None
+        self._warned: set[str] = set()
+
+    @property
+    def probabilities(self) -> list[list[tuple[dict[str, Any], float]]]:
+        """For each factor, the params and the probability of each choice."""
+        return [
+            [(dict(params), float(p)) for params, p in zip(factor, theta, strict=True)]
+            for factor, theta in zip(self._factors, self._learner.theta, strict=True)
+        ]
+
+    @property
+    def likeliest_arm(self) -> dict[str, Any]:
+        """The params of the most likely choice of each factor."""
+        return self._params(self._learner.likeliest())
+
+    def _params(self, choices: list[int]) -> dict[str, Any]:
+        return joined([factor[k] for factor, k in zip(self._factors, choices, strict=True)])
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """FedAvg's messages, each with a drawn arm laid over its own copy of `config`."""
+        sampled = super().configure_train(server_round, arrays, config, grid)
+        messages = {message.metadata.dst_node_id: message for message in sampled}
+        drawn = self._learner.draw(len(messages), self._rng).tolist()
+        # Flower shuffles the nodes with a generator that `seed` does not reach.
+        self._choices, self._arrays = dict(zip(sorted(messages), drawn, strict=True)), arrays
+        for node, choices in self._choices.items():
+            own = ConfigRecord({**config, **self._params(choices)})
+            content = {self.arrayrecord_key: arrays, self.configrecord_key: own}
+            messages[node].content = RecordDict(content)  # type: ignore[arg-type]
+        return [messages[node] for node in self._choices]
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """Take FedEx's step, and average the sound replies. With none, the weights stay."""
+        kept, reports = [], []
+        for reply in sorted(replies, key=lambda reply: reply.metadata.src_node_id):
+            choices = self._choices.pop(reply.metadata.src_node_id, None)
+            if choices is None:
+                continue
+            if reply.has_error():
+                kept.append(reply)  # for FedAvg to log
+                continue
+            diverged = self._diverged(reply)
+            if report := self._report(reply, diverged):
+                reports.append((choices, *report))
+            if len(reply.content.array_records) != 1:
+                self._warn("exactly one ArrayRecord", "is left out of the average", reply)
+            elif not diverged:
+                kept.append(reply)
+        self._learn(reports)
+        arrays, metrics = super().aggregate_train(server_round, self._averageable(kept))
+        return self._arrays if arrays is None else arrays, metrics
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        """FedAvg's average, over the replies that can be weighted."""
+        return super().aggregate_evaluate(server_round, self._averageable(replies))
+
+    def _diverged(self, reply: Message) -> bool:
+        # A mean over no validation rows is NaN, and says nothing about the weights.
+        losses = [] if _number(reply, _SIZE) == 0 else [_number(reply, k) for k in self._losses]
+        return any(loss is not None and not math.isfinite(loss) for loss in losses) or any(
+            not np.isfinite(array.numpy()).all()
+            for record in reply.content.array_records.values()
+            for array in record.values()
+        )
+
+    def _report(self, reply: Message, diverged: bool) -> tuple[float, float] | None:
+        """A client's score and validation size (NaN if it diverged and gave none), or no say."""
+        size = _number(reply, _SIZE)
+        if size == 0:
+            return None
+        size = size if size is not None and 0 < size < math.inf else math.nan
+        if diverged:
+            return math.nan, size
+        losses = [loss for key in self._losses if (loss := _number(reply, key)) is not None]
+        if math.isnan(size) or len(losses) < len(self._losses):
+            wanted = f"a number for each of {[*self._losses, _SIZE]}"
+            self._warn(wanted, "teaches FedEx nothing", reply)
+            return None
+        return losses[0] - sum(losses[1:]), size
+
+    def _learn(self, reports: list[tuple[list[int], float, float]]) -> None:
+        choices = np.array([report[0] for report in reports], int)  # [clients, factors]
+        scores, sizes = np.array([report[1:] for report in reports]).reshape(-1, 2).T
+        known = ~np.isnan(sizes)
+        sizes[~known] = sizes[known].mean() if known.any() else 0.0
+        self._learner.update(choices, scores, sizes)
+
+    def _averageable(self, replies: Iterable[Message]) -> list[Message]:
+        """Errors, and the replies with a weight, cut to the metrics that all of those have.
+
+        FedAvg ends the whole run when two replies differ in their metrics.
+        """
+        errors, weighted = [], []
+        for reply in replies:
+            if reply.has_error():
+                errors.append(reply)
+            elif 0 < (_number(reply, self.weighted_by_key) or 0) < math.inf:
+                weighted.append(reply)
+            else:
+                wanted = f"a positive '{self.weighted_by_key}'"
+                self._warn(wanted, "is left out of the average", reply)
+        metrics = [_metrics(reply) for reply in weighted]
+        forms = [{(key, np.shape(value)) for key, value in each.items()} for each in metrics]
+        common = sorted(key for key, _ in set.intersection(*forms)) if forms else []
+        name = next(iter(weighted[0].content.metric_records)) if weighted else ""
+        for reply, each in zip(weighted, metrics, strict=True):
+            content = reply.content
+            reply.content = RecordDict({**content.array_records, **content.config_records})
+            reply.content[name] = MetricRecord({key: each[key] for key in common})
+        return errors + weighted
+
+    def _warn(self, wanted: str, effect: str, reply: Message) -> None:
+        if wanted not in self._warned:
+            self._warned.add(wanted)
+            logging.getLogger("fedhpo").warning(
+                f"Flower node {reply.metadata.src_node_id}: a reply without {wanted} {effect}. "
+                "Have the ClientApp send that. Further such replies are not reported."
+            )
+
+
+def _metrics(reply: Message) -> dict[str, Any]:
+    records = reply.content.metric_records.values()
+    return {key: value for record in records for key, value in record.items()}
+
+
+def _number(reply: Message, key: str) -> float | None:
+    value = _metrics(reply).get(key)
+    return float(value) if isinstance(value, int | float) else None
+
+
+def _checked_factors(arms: Mapping[str, Any], flatten: bool) -> list[Factor]:
+    """The factors of `arms`, whose params must fit into a ConfigRecord."""
+    values = list(arms.values()) if isinstance(arms, Mapping) else []
+    named = all(isinstance(value, Mapping) for value in values)
+    listed = all(isinstance(value, list | tuple) and value for value in values)
+    if not values or not (named or listed) or not all(isinstance(key, str) for key in arms):
+        raise ConfigError(
+            f"FedEx: {arms!r} is not a set of arms. Give a list of values for each key, as in "
+            "{'lr': [0.01, 0.1]}, or a mapping for each arm, as in {'arm0': {'lr': 0.01}, ...}."
+        )
+    factors = read_factors(arms, flatten)
+    for params in (params for factor in factors for params in factor):
+        try:
+            ConfigRecord(params)
+        except TypeError:
+            raise ConfigError(
+                f"FedEx: Flower cannot send the arm {params!r}. Use text for keys, and for values "
+                "a bool, int, float, str or bytes, or a list of one of these types."
+            ) from None
+    return factors
