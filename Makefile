@@ -1,20 +1,25 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-READY := $(VENV)/.installed
+BASE := $(VENV)/.installed
+READY := $(VENV)/.installed-dev
 
 .PHONY: setup demo test lint
 
 setup: $(READY)
 
 # torch goes first and by its exact version, so that pip takes a build that is at hand.
-$(READY): pyproject.toml constraints.txt
+$(BASE): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q torch==2.13.0
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+$(READY): $(BASE)
 	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
 	touch $@
 
-demo: $(READY)
+demo: $(BASE)
 	$(BIN)/fedhpo tune configs/digits_sha.yaml
 
 test: $(READY)
