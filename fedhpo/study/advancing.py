@@ -115,11 +115,11 @@ class Advancer:
         if idle := unfinished([members[name] for name in ended]):
             self._store(idle, [ended[trial.trial_id] for _, trial in idle], to_round)
         cohorts = [cohort for cohort in map(unfinished, cohorts) if cohort]
-        todo = [member for cohort in cohorts for member in cohort]
-        self._progress.advancing(self._ledger, sum(to_round - trial.round for _, trial in todo))
+        waiting = [member for cohort in cohorts for member in cohort]
+        self._progress.advancing(self._ledger, sum(to_round - trial.round for _, trial in waiting))
         queue = deque[Task]()
         if not self._out_of_time:
-            self.restore(todo)
+            self.restore(waiting)
             queue += map(task, cohorts)
         for done, outcomes in self._executor.run(queue, self._progress.trained):
             cohort = [members[job.trial_id] for job in done.jobs]
@@ -130,7 +130,7 @@ class Advancer:
             self._trained = True
             if self._out_of_time:
                 queue.clear()
-        if unfinished(todo):
+        if unfinished(waiting):
             self._score_half_way(groups, to_round)
             raise SearchOver("time")
 
