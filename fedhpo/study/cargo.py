@@ -39,13 +39,15 @@ class Cargo:
         homes |= {home for home in loaded if home and home.parent in roots}
         files = (file for home in homes for file in (home, *home.rglob("*.py")))
         sources = {file: file.read_bytes() for file in files if file.is_file()}
-        restore = runner.restore if isinstance(runner, TrainableRunner) else None
+        restore = None
+        if isinstance(runner, TrainableRunner) and runner.restore:
+            restore = read_tree(runner.restore)
         if isinstance(runner, FederatedRunner):
             if cfg.federate.restore_from:
                 model = Path(cfg.federate.restore_from)
                 sources[model] = model.read_bytes()
             runner = cast(Runner, _Moving(runner))
-        return cls(Parcel.pack(cfg, runner), sources, roots, restore and read_tree(restore))
+        return cls(Parcel.pack(cfg, runner), sources, roots, restore)
 
     def unpack(self) -> Runner:
         """Write the files, and build the runner from them."""

@@ -39,7 +39,9 @@ def sealed(scenario):
     if reason := why_not_sealed():
         pytest.skip(reason)
     argv = [sys.executable, __file__, scenario.__name__]
-    done = run_sealed(argv, 280, env={"PYTHONPATH": str(ROOT)})
+    Path("temporary").mkdir()  # for what killed workers leave behind
+    env = {"PYTHONPATH": str(ROOT), "TMPDIR": str(Path("temporary").absolute())}
+    done = run_sealed(argv, 280, env=env)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -65,7 +67,7 @@ def on_the_callers_ray():
             Path(folder, "count").write_text(str(self.count))
 
         def load_checkpoint(self, folder):
-            assert not Path(folder).is_relative_to(Path.cwd())
+            assert Path(folder).is_relative_to(os.environ["TMPDIR"])
             self.count = int(Path(folder, "count").read_text())
 
     Path("start").mkdir()
