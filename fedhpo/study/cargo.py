@@ -14,7 +14,7 @@ from fedhpo.config import CN
 from fedhpo.federated.runner import FederatedRunner
 from fedhpo.search.work import Runner
 from fedhpo.study.shipping import Tree, read_tree, write_tree
-from fedhpo.study.worker import _INSTALLED, Parcel, _module_name
+from fedhpo.study.worker import INSTALLED, Parcel, module_name
 from fedhpo.trainables.runner import TrainableRunner
 
 
@@ -30,7 +30,7 @@ class Cargo:
     @classmethod
     def pack(cls, cfg: CN, runner: Runner) -> "Cargo":
         """Take the plugins, the trainable's file, and what they import from beside them."""
-        names = [*cfg.plugins, *map(_module_name, runner.user_code)]
+        names = [*cfg.plugins, *map(module_name, runner.user_code)]
         homes = {home for name in names if (home := _home(sys.modules.get(name)))}
         for plugin in (Path(name) for name in cfg.plugins if name.endswith(".py")):
             homes.add(plugin.parent if plugin.name == "__init__.py" else plugin)
@@ -97,7 +97,7 @@ def _home(module: ModuleType | None) -> Path | None:
     file, name = attributes.get("__file__"), str(attributes.get("__name__")).split(".")
     if not isinstance(file, str) or not file.endswith(".py"):
         return None
-    if file.startswith(_INSTALLED) or name[0] == "fedhpo":
+    if file.startswith(INSTALLED) or name[0] == "fedhpo":
         return None
     path = Path(file).absolute()
     depth = len(name) - (path.name != "__init__.py")

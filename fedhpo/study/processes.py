@@ -75,7 +75,8 @@ class _Worker:
         try:
             self.pool.submit(_run, task).add_done_callback(relay)
         except TerminatedWorkerError as error:  # it died while it was idle
-            (failed := Future[Done]()).set_exception(error)
+            failed = Future[Done]()
+            failed.set_exception(error)
             relay(failed)
         return future
 
@@ -98,8 +99,8 @@ class Processes:
 
     def submit(self, task: Task) -> Future[Done]:
         """Give the task to an idle worker, or to a new one."""
-        for worker in [worker for worker in self._workers if worker.dead]:
-            self._retire(worker)
+        for dead in [worker for worker in self._workers if worker.dead]:
+            self._retire(dead)
         idle = (w for w in self._workers if not w.dead and (w.future is None or w.future.done()))
         if (worker := next(idle, None)) is None:
             self._workers.append(worker := _Worker(self._parcel, self._threads))

@@ -20,7 +20,7 @@ from fedhpo.study.pool import Done
 
 # A worker only trains, so schedulers and searchers stay behind.
 _REGISTRIES = ("CONFIGS", "DATA", "SPLITTERS", "MODELS", "CRITERIA", "POLICIES")
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Parcel:
         registered = []
         for kind, name, thing in entries:
             code = thing[0] if kind == "metric" else thing
-            if not _module_name(code).startswith("fedhpo."):
+            if not module_name(code).startswith("fedhpo."):
                 with suppress(Exception):
                     registered.append(_pickled((kind, name, thing), [code], cfg.plugins))
         try:
@@ -73,20 +73,20 @@ class Parcel:
         return runner
 
 
-def _module_name(code: Any) -> str:
+def module_name(code: Any) -> str:
     return getattr(getattr(code, "func", code), "__module__", None) or ""
 
 
 def _pickled(value: Any, code: list[Any], plugins: list[str]) -> bytes:
     """The user's own modules go by value where they can: a worker may be unable to import them."""
     modules = {
-        sys.modules.get(name) for name in map(_module_name, code) if not name.startswith("fedhpo.")
+        sys.modules.get(name) for name in map(module_name, code) if not name.startswith("fedhpo.")
     }
     files = {module: getattr(module, "__file__", None) for module in modules if module}
     own = [
         m
         for m, file in files.items()
-        if file and file not in plugins and not file.startswith(_INSTALLED)
+        if file and file not in plugins and not file.startswith(INSTALLED)
     ]
     for module in own:
         cloudpickle.register_pickle_by_value(module)

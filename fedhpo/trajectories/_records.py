@@ -67,7 +67,7 @@ class Transition:
 def as_transition(transition: Mapping[str, Any] | Transition) -> Transition:
     """A new transition with the fields of a dict, or of another."""
     if isinstance(transition, Transition):
-        return Transition(*(getattr(transition, name) for name in FIELDS), transition.truncated)
+        return Transition(*(getattr(transition, name) for name in (*FIELDS, "truncated")))
     if not isinstance(transition, Mapping):
         raise ValueError(f"A transition is a dict, not {transition!r:.60}.")
     if missing := [name for name in FIELDS if name not in transition]:
