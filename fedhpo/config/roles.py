@@ -40,6 +40,7 @@ ROUND_KEYS = (
     "federate.sample_client_num",
     "federate.sample_client_rate",
     "federate.ignore_weight",
+    "federate.only_clients",
     "hpo.fedex.",
     "hpo.table.",
     "finetune.",

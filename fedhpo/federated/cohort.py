@@ -98,6 +98,8 @@ class Cohort:
             stretch = course.plan.at(round)
             if stretch is not course.stretch:
                 course.policy_state = None if stretch.restarts_policy else course.learnt()
+                if stretch.pool.only != course.stretch.pool.only:
+                    course.progress = Progress()  # other clients' scores are no mark to beat
                 course.stretch, course.policy = stretch, None
             if stretch.policy and course.policy is None:
                 course.policy = build_policy(

@@ -38,7 +38,7 @@ Shape = tuple[tuple[str, str], ...]  # a trial's overrides that hold for its who
 
 _KEPT_TRIALS = 4096  # beyond these, a trial's config is read a second time as it starts
 # What each kind of part does not depend on. Any other key may matter to it, a plugin's too.
-_NOT_OF_SETTING = ("clients", "train.schedule", "federate.only_clients", "hpo.table.idx")
+_NOT_OF_SETTING = ("clients", "train.schedule", "hpo.table.idx")
 _NOT_OF_TASK = (
     *("eval.", "early_stop.", "finetune.", "personalization.", "hpo.", "train.", "fedopt."),
     *("federate.use_", "federate.make_global_eval", "federate.total_round_num"),

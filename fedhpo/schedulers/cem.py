@@ -61,7 +61,9 @@ def cem(study: Study) -> None:
 
 
 def _add(study: Study, actions: np.ndarray, ends: list[int]) -> list[TrialGroup]:
-    schedules = ([study.space.from_unit(action) for action in episode] for episode in actions)
+    # The config of `run` may hold grids and computed values, which are no part of the space.
+    whole = getattr(study._searcher, "_whole_schedule", list)
+    schedules = (whole([study.space.from_unit(step) for step in episode]) for episode in actions)
     return [study._add(first, {}, later=list(zip(ends, rest))) for first, *rest in schedules]  # noqa: B905
 
 

@@ -172,6 +172,12 @@ class VariantSearcher(Searcher):
             suggested = {key: variants.template.label(key, v) for key, v in suggested.items()}
         return variants.completed(params | suggested, (self._seed, next(self._count)))
 
+    def _whole_schedule(self, schedule: list[Params]) -> list[Params]:
+        """A scheduler's own draws for one trial, with one grid point and the computed values."""
+        point = dict(zip(self._variants.grids, next(self._grid), strict=True))
+        seed = self._seed, next(self._count)
+        return [self._variants.completed(params | point, seed) for params in schedule]
+
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, **kwargs: Any
     ) -> None:
