@@ -47,6 +47,10 @@ def kind_at(cfg: CN, key: str) -> Kind | None:
     """The kind of value that a dotted key takes; None if `cfg` does not take the key."""
     if found := slot(cfg, key):
         return found[0]._kind(found[1])
+    if key.startswith("clients."):  # then a name, which may hold dots, and that client's key
+        parts = key.split(".")
+        inner = (".".join(parts[start:]) for start in range(2, len(parts)))
+        return next((kind_at(cfg, rest) for rest in inner if slot(cfg, rest)), None)
     outer = slot(cfg, key.rpartition(".")[0])
     return Kind() if outer and isinstance(outer[0]._kind(outer[1]), Arguments) else None
 

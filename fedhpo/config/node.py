@@ -240,6 +240,8 @@ class CN(CfgNode):
 
     def _unknown(self, key: str) -> ConfigError:
         known = [leaf for leaf, _, _ in self._leaves()]
+        if inner := next((leaf for leaf in known if leaf.startswith(f"{key}.")), None):
+            return ConfigError(f"'{key}' is a section. Name one of its keys, such as '{inner}'.")
         # A key in the wrong section is nearer to itself than any spelling is.
         moved = [leaf for leaf in known if leaf.endswith(f".{key.rpartition('.')[2]}")]
         sections = {leaf.rpartition(".")[0] for leaf in known}

@@ -61,3 +61,20 @@ def test_early_stopping_starts_afresh_with_other_clients():
         fedhpo.tune(fedhpo.load_config(cfg, {"train.schedule": schedule, "hpo.scheduler": "rs"}))
         assert cli_json("show", "hpo")["best"]["rounds"] == rounds
         shutil.rmtree("hpo")
+
+
+def test_a_key_of_one_client_can_be_searched():
+    key = "clients.client_2.train.local_update_steps"
+    fedhpo.tune(SMALL | {"hpo": {"scheduler": "grid", "ss": {key: [5, 7]}}})
+    summary = cli_json("show", "hpo")
+    assert summary["spent"]["local_steps"] == 9 * (3 * 2 + 5) + 9 * (3 * 2 + 7)
+    again = cli_json("train", "hpo/best_config.yaml")
+    assert again[LOSS] == pytest.approx(summary["best"]["performance"], rel=1e-4)
+    with pytest.raises(fedhpo.ConfigError, match="cannot differ between clients"):
+        fedhpo.load_config({"hpo": {"ss": {"clients.client_2.model.hidden": [4, 8]}}})
+
+
+def test_nested_params_are_answered_with_a_dotted_key():
+    fedhpo.register_scheduler("nested", lambda study: study.add({"grad": {"grad_clip": 1.0}}))
+    with pytest.raises(fedhpo.ConfigError, match=r"'grad' is a section.*'grad\.grad_clip'"):
+        fedhpo.tune(SMALL | {"hpo": {"scheduler": "nested"}})
