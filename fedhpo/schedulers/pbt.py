@@ -12,6 +12,7 @@ from fedhpo.config import CN, global_cfg, is_round_key
 from fedhpo.errors import ConfigError
 from fedhpo.search.group import TrialGroup
 from fedhpo.search.perturb import client_keys, mutated
+from fedhpo.search.work import Stage
 from fedhpo.study.study import Study
 
 logger = logging.getLogger("fedhpo")
@@ -20,6 +21,8 @@ logger = logging.getLogger("fedhpo")
 def pbt(study: Study) -> None:
     """Train n members; after each generation the worst quarter copy and perturb the best."""
     cfg, rounds = study.cfg, study.cfg.federate.total_round_num
+    if cfg.hpo.trainable:  # one that cannot hand its state on is refused before it trains
+        study._runner.check((Stage(0, 0, {}), Stage(1, 1, {})))
     members = [study.add(params) for params in study.sample(cfg.hpo.init_cand_num)]
     generations = min(cfg.hpo.pbt.max_stage, rounds)
     for generation in range(1, generations + 1):

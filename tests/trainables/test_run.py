@@ -244,3 +244,10 @@ def test_tensorboard_reads_the_history_of_a_paused_trial():
     analysis = tune.run(Summing, {"x": tune.grid_search([1, 2, 3])}, **LOSS, **options)
     events = EventAccumulator(analysis.best_logdir).Reload().Scalars("loss")
     assert [(event.step, event.value) for event in events] == [(1, 1), (2, 2), (3, 3)]
+
+
+@pytest.mark.parametrize("trainable", [forgetful, Unsaved])
+def test_pbt_refuses_a_trainable_that_cannot_be_copied(trainable):
+    with pytest.raises(ValueError, match="starts trials from the state of others"):
+        tune.run(trainable, {"x": tune.uniform(0, 1)}, 4, **LOSS, stop=last(4), scheduler="pbt")
+    assert not list(Path("runs").rglob("result.json"))
