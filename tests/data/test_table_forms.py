@@ -84,7 +84,7 @@ FORMS = {
     "dev": CLEAN.replace("val,", "dev,"),
     "validation": CLEAN.replace("val,", "VALIDATION,"),
     "target": CLEAN.replace("label", "Target"),
-    "gzip": gzip.compress(GERMAN.encode("utf-16")),
+    "gzip": gzip.compress(GERMAN.encode("utf-16"), mtime=0),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
     "zip": zipped(CLEAN),
@@ -127,7 +127,7 @@ def test_without_a_header_columns_go_by_position_and_the_last_is_the_label(read,
         ('a,b,label\n1,"x\ny",0\n2,z,1\n5o,z,1\n', "row 5, column 'a': '5o'"),
         ('a,label\n1,0\n2,"1\n3,0\n', "row 3: a quote"),
         ("a,label\n1,0\n?,?\n2,1\n", "row 3, column 'label': the row has no label"),
-        (gzip.compress(CLEAN.encode())[:-20], "is damaged"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-20], "is damaged"),
         (b"PK\x03\x04 and no more", "is damaged"),
         ("", "no rows"),
     ],
@@ -188,7 +188,9 @@ def test_arff_nominals_are_categories_even_if_they_look_like_numbers(read):
 @pytest.mark.parametrize("pattern", ["", "*"])
 def test_each_file_is_a_client_and_columns_align_by_name(load, tmp_path, caplog, pattern):
     (tmp_path / "007.csv").write_text("a,b,split,label\n1.5,2,train,0\n3,4,val,1\n")
-    (tmp_path / "NA.csv.gz").write_bytes(gzip.compress(b"B;A;Label;split\n6;5,5;1;train\n"))
+    (tmp_path / "NA.csv.gz").write_bytes(
+        gzip.compress(b"B;A;Label;split\n6;5,5;1;train\n", mtime=0)
+    )
     for stray in ("README", ".DS_Store", "notes.txt"):
         (tmp_path / stray).write_text("Two sites, one file each")
     keys = {"type": "csv", "file_path": str(tmp_path / pattern), "standardize": False}
