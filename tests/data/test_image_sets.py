@@ -80,7 +80,7 @@ def test_missing_files_are_named_with_their_source(load):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (gzip.compress(idx(np.zeros(20)))[:-9], "cannot be unpacked"),
+        (gzip.compress(idx(np.zeros(20)), mtime=0)[:-9], "cannot be unpacked"),
         (b"<html>Not found</html>", "does not start as an IDX file"),
         (idx(np.zeros(20))[:-1], "19 bytes follow"),
         (idx(np.zeros(19)), "19 labels for the 20 images"),
