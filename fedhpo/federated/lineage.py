@@ -50,7 +50,7 @@ def export_stages(cfg: CN, stages: Sequence[Stage]) -> Params:
             e for e in entries if e["round"] == start or (e["round"] < start and e not in inherited)
         ]
         schedule += [_entry(entry, start) for entry in due]
-        if stage is not lived[0] and (changes := _changes(cfg, before, overrides, stage)):
+        if stage is not lived[0] and (changes := _changes(base, before, overrides, stage)):
             schedule.append({"round": start, "params": changes})
         schedule += [
             _entry(entry, entry["round"])
@@ -76,19 +76,18 @@ def _merged(schedule: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [rounds[round] for round in sorted(rounds)]
 
 
-def _changes(cfg: CN, before: Params, after: Params, stage: Stage) -> Params:
-    """What turns a course under `before` into one under `after`."""
+def _changes(base: Params, before: Params, after: Params, stage: Stage) -> Params:
+    """What turns a course under `before` into one under `after`; `base` is the flat config."""
     changes = {
         key: value for key, value in after.items() if key not in before or before[key] != value
     }
     if before.keys() == after.keys() and all(map(is_round_key, changes)):
         return changes
-    base = cfg.flat()
     for key in sorted(before.keys() - after.keys()):
         if key in base:
             changes[key] = base[key]
         elif key.startswith(_ARGUMENT):
-            kind = after.get(f"{_ARGUMENT}type", cfg.train.optimizer.type)
+            kind = (base | after)[f"{_ARGUMENT}type"]
             defaults = optimizer_defaults(optimizer_name(kind, "train.optimizer"))
             if (name := key.removeprefix(_ARGUMENT)) in defaults:
                 changes[key] = defaults[name]
