@@ -27,6 +27,7 @@ class FederatedData:
     splits: dict[str, Split]
     classes: tuple[str, ...] | None  # the label that each class index stands for; None: regression
     understood: tuple[str, ...] = ()  # lines for `check`: column types, what was guessed
+    number_columns: bool = False  # whether it is a table with columns that can be standardised
 
     @property
     def input_shape(self) -> tuple[int, ...]:

@@ -1,7 +1,7 @@
 """Typed columns become model inputs, by statistics of the training rows alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -104,4 +104,5 @@ def encode(
         ],
     }
     lines = [f"{kind}: {listing(names, 30)}" for kind, names in kinds.items() if names]
-    return dealt.fill(inputs, [*understood, *lines])
+    numbers = any(isinstance(encoder, _Numbers) for encoder in encoders)
+    return replace(dealt.fill(inputs, [*understood, *lines]), number_columns=numbers)

@@ -105,7 +105,7 @@ class FederatedRunner:
 
     def unscaled_inputs(self) -> np.ndarray | None:
         """A table's training inputs before they are standardised; None for other data."""
-        if not any(line.startswith("number columns") for line in self.data.understood):
+        if not self.data.number_columns:
             return None
         data = self.data
         if self._cfg.data.standardize:

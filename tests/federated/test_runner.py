@@ -189,6 +189,14 @@ def test_a_model_that_raises_fails_only_its_trial(blobs):
     assert json.loads(json.dumps(asdict(made.run(1))))["status"] == "ok"
 
 
+def test_only_a_table_has_unscaled_inputs(courses, blobs):
+    wine = courses({"data.type": "wine", "federate.client_num": 2}).runner
+    alcohol = wine.unscaled_inputs()[:, 0]
+    assert 11 < alcohol.min() < alcohol.max() < 15
+    assert wine.data.splits["train"].x[:, 0].mean() == approx(0, abs=1e-5)
+    assert blobs({}).runner.unscaled_inputs() is None
+
+
 def test_a_damaged_checkpoint_is_not_usable(points):
     made = points({})
     checkpoint = made.after(made.job(), made.run(1)).checkpoint
