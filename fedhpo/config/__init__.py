@@ -4,7 +4,7 @@ from fedhpo.config.defaults import describe_keys, global_cfg
 from fedhpo.config.loading import load_config, searched_space
 from fedhpo.config.node import CN
 from fedhpo.config.plugins import load_plugins
-from fedhpo.config.roles import is_client_key, is_operational, is_round_key, without_effect
+from fedhpo.config.roles import is_client_key, is_operational, is_round_key
 
 __all__ = [
     "CN",
@@ -16,5 +16,4 @@ __all__ = [
     "load_config",
     "load_plugins",
     "searched_space",
-    "without_effect",
 ]

@@ -169,22 +169,22 @@ def adopt(cfg: CN, other: CN) -> None:
 @contextmanager
 def _all_or_nothing(cfg: CN) -> Iterator[None]:
     cfg._require_mutable()
-    before = cfg.clone()
+    values, state = cfg.clone(), dict(cfg.__dict__)
     try:
         yield
     except Exception:
         dict.clear(cfg)
-        dict.update(cfg, before)
-        for name in [name for name in cfg.__dict__ if name != "_seen"]:
-            del cfg.__dict__[name]
-        cfg.__dict__.update(before.__dict__)
+        dict.update(cfg, values)
+        cfg.__dict__.clear()
+        cfg.__dict__.update(state)
         raise
 
 
 def _merge(cfg: CN, mappings: list[Any], check: bool, folder: Path | None = None) -> None:
     with _all_or_nothing(cfg):
-        plugins = load_named_plugins(mappings, folder) if cfg._sections else []
-        if cfg._sections:
+        plugins = []
+        if cfg._sections:  # a section alone, or a node built by hand, takes no plugins
+            plugins = load_named_plugins(mappings, folder)
             add_sections(cfg)
         if mappings and isinstance(mappings[0], CN):
             adopt(cfg, mappings[0])

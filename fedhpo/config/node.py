@@ -17,6 +17,8 @@ from fedhpo.config.plugins import load_plugins
 from fedhpo.config.yaml_text import dump_yaml
 from fedhpo.errors import ConfigError, did_you_mean
 
+logger = logging.getLogger("fedhpo")
+
 Check = Callable[["CN"], object]
 
 
@@ -61,12 +63,21 @@ class CN(CfgNode):
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._require_mutable()
+        if name not in self and hasattr(CN, name):
+            logger.warning(
+                f"The config key '{name}' has the name of a member of CN, so `.{name}` does not "
+                f"give its value. Rename the key, or read it as ['{name}']."
+            )
         if isinstance(value, dict) and name not in self._keys:
-            if not isinstance(value, CN):
+            if isinstance(value, CN):
+                # Copying and freezing know a section by its exact type.
+                value = value if type(value) is CN else value.clone()
+            else:
                 is_open = value.is_new_allowed() if isinstance(value, CfgNode) else not value
                 value = CN(value, new_allowed=is_open)
             self[name] = value
             return
+        value = _native(value)
         if name not in self._keys:
             self._declare(name, Key(copy_value(value), "", kind_of(value)))
         self._set(name, copy_value(value) if isinstance(value, CN) else value, "")
@@ -96,7 +107,7 @@ class CN(CfgNode):
         if not check_cfg:
             return
         frozen = self.is_frozen()
-        self.defrost()
+        self._immutable(False)
         try:
             for key, node, name in self._leaves():
                 node._check_value(key, name, convert=True)
@@ -106,7 +117,7 @@ class CN(CfgNode):
 
     def merge_from_file(self, cfg_filename: str | os.PathLike[str], check_cfg: bool = True) -> None:
         """Take the values of a YAML file."""
-        _merging().merge_file(self, Path(cfg_filename), check_cfg)
+        _merging().merge_file(self, Path(os.path.expanduser(cfg_filename)), check_cfg)
 
     def merge_from_list(self, cfg_list: Any, check_cfg: bool = True) -> None:
         """Take the values of a list of `KEY, VALUE` pairs and `KEY=VALUE` strings."""
@@ -116,7 +127,7 @@ class CN(CfgNode):
         """Take the values and the checks of another config."""
         _merging().merge_other(self, cfg_other, check_cfg)
 
-    def with_params(self, params: Mapping[str, Any], check: bool = True) -> "CN":
+    def with_params(self, params: Mapping[str, Any], *, check: bool = True) -> "CN":
         """A frozen copy with other values for some dotted keys, converted and checked.
 
         The rest of the config is taken as checked. Keys that only `hpo.trainable` knows are
@@ -134,6 +145,14 @@ class CN(CfgNode):
     def clone(self) -> "CN":
         """An independent copy, with the checks."""
         return self._copy(copy_value, self.is_frozen())
+
+    def defrost(self) -> None:
+        """Allow changes."""
+        if self.is_frozen():
+            # `with_params` shares mappings with its source, which a change must not reach.
+            for _, node, name in self._leaves():
+                node[name] = copy_value(node[name])
+        super().defrost()
 
     def lookup(self, key: str) -> Any:
         """The value, or the section, at a dotted key."""
@@ -254,7 +273,14 @@ class CN(CfgNode):
         """Log a message once for this config and its copies."""
         if not self._quiet and message not in self._said:
             self.__dict__["_said"] = self._said | {message}
-            logging.getLogger("fedhpo").log(level, message)
+            logger.log(level, message)
+
+
+def _native(value: Any) -> Any:
+    """A path or a NumPy value as the plain value that a dump can hold."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(type(value), "tolist") else value
 
 
 def _share(value: Any) -> Any:

@@ -5,16 +5,15 @@ import os
 from pathlib import Path
 
 
-def _candidates(name: str, folder: Path | None) -> list[Path]:
+def _candidates(name: str, folder: Path | None) -> dict[Path, Path]:
+    """The absolute paths that `name` may mean, in order, each with the folder it starts from."""
     bases = [folder, Path.cwd()] if folder else [Path.cwd()]
-    paths = [Path(os.path.abspath(base / os.path.expanduser(name))) for base in bases]
-    return list(dict.fromkeys(paths))
+    return {Path(os.path.abspath(base / os.path.expanduser(name))): base for base in bases}
 
 
 def find_input(name: str, folder: Path | None) -> Path | None:
     """The absolute path at which `name`, which may be a glob, exists."""
-    for base in [folder, Path.cwd()] if folder else [Path.cwd()]:
-        path = _candidates(name, base)[0]
+    for path, base in _candidates(name, folder).items():
         if os.path.exists(path) or next(glob.iglob(os.path.expanduser(name), root_dir=base), None):
             return path
     return None
@@ -22,7 +21,7 @@ def find_input(name: str, folder: Path | None) -> Path | None:
 
 def absolute_input(name: str, folder: Path | None) -> str:
     """Where `name` exists; or else the first place where it should be, for its reader to report."""
-    return str(find_input(name, folder) or _candidates(name, folder)[0])
+    return str(find_input(name, folder) or next(iter(_candidates(name, folder))))
 
 
 def looked_in(name: str, folder: Path | None) -> str:

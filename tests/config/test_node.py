@@ -165,3 +165,56 @@ def test_a_broken_plugin_shows_its_traceback_and_a_missing_one_does_not():
         load_config({"plugins": ["broken.py"]})
     with pytest.raises(ConfigError, match="'absent' was not found"):
         load_config({"plugins": ["absent"]})
+
+
+def test_a_defrosted_copy_shares_no_mapping_with_its_source():
+    schedule = [{"round": 2, "params": {"train.optimizer.lr": 0.2}}]
+    cfg = load_config({"clients": {"a": {"model.dropout": 0.3}}, "train.schedule": schedule})
+    trial = cfg.with_params({"seed": 1})
+    trial.defrost()
+    trial.clients["a"]["model.dropout"] = 0.9
+    trial.train.schedule[0]["round"] = 7
+    assert cfg.clients == {"a": {"model.dropout": 0.3}}
+    assert cfg.train.schedule == schedule
+
+
+def test_a_section_of_a_subclass_is_cloned_and_frozen():
+    class Section(CN):
+        pass
+
+    cfg = CN()
+    cfg.my = Section({"x": 1})
+    cfg.clone().my.x = 2
+    cfg.freeze()
+    assert cfg.my.x == 1
+    assert cfg.my.is_frozen()
+
+
+def test_a_key_that_a_member_hides_gets_a_warning(caplog):
+    cfg = CN()
+    cfg.flatten = False
+    assert not caplog.text
+    cfg.flat = False
+    assert "read it as ['flat']" in caplog.text
+    assert cfg["flat"] is False
+
+
+def test_assigned_paths_and_numpy_values_can_be_dumped():
+    cfg = CN()
+    cfg.folder, cfg.rate = Path("runs"), np.float64(0.5)
+    assert cfg.dump() == "folder: runs\nrate: 0.5\n"
+
+
+def test_a_merged_file_may_be_named_from_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "tune.yaml").write_text("seed: 4")
+    cfg = global_cfg.clone()
+    cfg.merge_from_file("~/tune.yaml")
+    assert cfg.seed == 4
+
+
+def test_the_defaults_gain_the_section_of_a_plugin_that_a_refused_merge_loaded():
+    Path("refused.py").write_text(PLUGIN.format(name="refused"))
+    with pytest.raises(ConfigError, match="too large"):
+        global_cfg.merge_from_list(["plugins", ["refused.py"], "refused.x", 10])
+    assert global_cfg.refused.x == 1
