@@ -1,12 +1,28 @@
-"""Checks of the numbers in users' arrays."""
+"""Checks of the numbers in users' arrays, and the places of their rows for errors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from fedhpo.errors import DataError
 
 Place = Callable[[int], str]  # where the user finds the row of this index
+
+
+def rows_of(source: object) -> Place:
+    """The places in an array, whose rows count from 0."""
+    return lambda row: f"{source}, row {row}"
+
+
+def joined_place(places: Sequence[Place], sizes: Sequence[int]) -> Place:
+    """The places of the rows after parts of these sizes were put one below the other."""
+    starts = np.cumsum([0, *sizes])
+
+    def place(row: int) -> str:
+        part = int(np.searchsorted(starts, row, "right")) - 1
+        return places[part](row - int(starts[part]))
+
+    return place
 
 
 def finite_floats(values: np.ndarray, place: Place, what: str) -> np.ndarray:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fedhpo.data.arrays import rows_of
 from fedhpo.data.dataset import FederatedData
 from fedhpo.data.encoding import Column, encode
 from fedhpo.data.labels import array_labels
@@ -55,7 +56,7 @@ def _load(name: str, cfg: Any, label_type: type) -> FederatedData:
         unscaled = {"scaled": False} if name == "diabetes" else {}
         table = np.column_stack(loader(return_X_y=True, **unscaled))
     y: np.ndarray = table[:, -1].astype(label_type)
-    labels = array_labels(y, name, lambda row: f"{name}, row {row}", settings)
+    labels = array_labels(y, name, rows_of(name), settings)
     columns = [Column(f"x{index}", values) for index, values in enumerate(table.T[:-1])]
     return encode(columns, partition(labels, None, None, settings), settings.standardize)
 

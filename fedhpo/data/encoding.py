@@ -51,7 +51,7 @@ class _OneHot:
     def __init__(self, column: Column, train: np.ndarray) -> None:
         self.column = column
         codes = column.values[train]
-        counts = np.bincount(codes[codes >= 0], minlength=len(column.categories or ()))
+        counts = np.bincount(codes[codes >= 0], minlength=max(len(column.categories or ()), 1))
         self.width = int((counts > 0).sum())
         # A category that training never saw has no place; the last entry is for missing cells.
         places = np.where(counts > 0, (counts > 0).cumsum() - 1, -1)
@@ -73,6 +73,11 @@ def encode(
         for column in columns
     ]
     edges = np.cumsum([0, *(encoder.width for encoder in encoders)])
+    if edges[-1] == 0:
+        raise DataError(
+            f"The columns to predict from ({listing([column.name for column in columns])}) are "
+            "empty in every training row. Fill them in, or check data.split_column."
+        )
 
     def block(rows: np.ndarray) -> np.ndarray:
         x = np.empty((edges[-1], len(rows)), np.float32)  # [inputs, rows]

@@ -116,7 +116,7 @@ def _federate(batches: list[_Batch], settings: DataSettings) -> FederatedData:
 
     def inputs(rows: np.ndarray) -> np.ndarray:
         x = images.from_pixels(pixels[rows])
-        images.transform(x, settings.transform)
+        images.transform(x, settings)
         return x
 
     labels = Labels(y, _CLASSES, "labels: classes")
@@ -130,5 +130,5 @@ def _subsample(splits: np.ndarray, settings: DataSettings) -> np.ndarray:
     kept = []
     for split in (TRAIN, TEST):
         rows = rng.permutation(np.flatnonzero(splits == split))
-        kept.append(rows[: max(1, int(np.ceil(round(settings.subsample * len(rows), 9))))])
+        kept.append(rows[: settings.subsampled(len(rows))])
     return np.sort(np.concatenate(kept))

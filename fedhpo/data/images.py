@@ -1,10 +1,11 @@
 """Images as the models take them, and `data.transform`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from fedhpo.data.settings import DataSettings
 from fedhpo.errors import ConfigError
 
 _CHANNELS = (1, 3, 4)
@@ -22,14 +23,17 @@ def from_pixels(pixels: np.ndarray) -> np.ndarray:
     return images
 
 
-def transform(images: np.ndarray, steps: Sequence[Any]) -> None:
-    """Apply the steps in place to float32 [rows, channels, height, width]."""
-    for step in steps:
+def transform(x: np.ndarray, settings: DataSettings) -> None:
+    """Apply `data.transform` in place, if `x` is float32 [rows, channels, height, width]."""
+    if x.ndim != 4 or x.dtype != np.float32:
+        settings.without_effect(["transform"], f"inputs of shape {x.shape[1:]} are not images")
+        return
+    for step in settings.transform:
         name, *args = step if isinstance(step, list | tuple) and step else [step]
         if name == "Normalize":
-            mean, std = _mean_and_std(args, images.shape[1])
-            images -= mean
-            images /= std
+            mean, std = _mean_and_std(args, x.shape[1])
+            x -= mean
+            x /= std
         elif name != "ToTensor":
             raise ConfigError(
                 f"data.transform: {name!r} is not supported. The steps are those of {_EXAMPLE}."

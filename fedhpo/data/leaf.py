@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedhpo.data import images
-from fedhpo.data.arrays import Place, model_inputs
+from fedhpo.data.arrays import Place, joined_place, model_inputs, rows_of
 from fedhpo.data.dataset import SPLITS, FederatedData
 from fedhpo.data.labels import MOST_GUESSED_CLASSES, Labels, array_labels
 from fedhpo.data.names import sorted_codes
@@ -45,12 +45,8 @@ def _load(settings: DataSettings, as_images: bool) -> FederatedData:
     folder = _folder(settings)
     parts = _parts(folder)
     sizes = [len(part.y) for part in parts]
-    starts, places = np.cumsum([0, *sizes]), [part.where for part in parts]
-
-    def place(row: int) -> str:
-        part = int(np.searchsorted(starts, row, "right")) - 1
-        return f"{places[part]}, row {row - starts[part]}"
-
+    places = [part.where for part in parts]
+    place = joined_place([rows_of(where) for where in places], sizes)
     users = np.array([part.user for part in parts])
     names, owners = sorted_codes(users, places.__getitem__, "client")
     splits = np.repeat([part.split for part in parts], sizes)
@@ -68,10 +64,7 @@ def _load(settings: DataSettings, as_images: bool) -> FederatedData:
                 "For other data in LEAF's form, use data.type leaf."
             )
         x = x.reshape(-1, *_FEMNIST_IMAGE)
-    if x.ndim == 4 and x.dtype == np.float32:
-        images.transform(x, settings.transform)
-    else:
-        settings.without_effect(["transform"], f"inputs of shape {x.shape[1:]} are not images")
+    images.transform(x, settings)
     clients = (names, np.repeat(owners, sizes))
     return partition(labels, clients, splits if splits.any() else None, settings).fill(
         x.__getitem__

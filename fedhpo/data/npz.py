@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedhpo.data import images
-from fedhpo.data.arrays import model_inputs
+from fedhpo.data.arrays import model_inputs, rows_of
 from fedhpo.data.dataset import FederatedData, listing
 from fedhpo.data.labels import array_labels
 from fedhpo.data.names import sorted_codes, split_codes
@@ -28,20 +28,14 @@ def npz(cfg: Any) -> FederatedData:
     settings.reads_only("file_path", "transform", *PARTITION_KEYS)
     path = settings.file()
     arrays = _read(path)
-
-    def place(row: int) -> str:
-        return f"{path}, row {row}"
-
+    place = rows_of(path)
     x = arrays.pop("x")
     understood = []
     if x.dtype == np.uint8 and x.ndim in (3, 4):
         x = images.from_pixels(x)
         understood.append("inputs: images, scaled from 0..255 to 0..1")
     x = model_inputs(x, str(path), place, tokens=settings.model == "lstm")
-    if x.ndim == 4 and x.dtype == np.float32:
-        images.transform(x, settings.transform)
-    else:
-        settings.without_effect(["transform"], f"inputs of shape {x.shape[1:]} are not images")
+    images.transform(x, settings)
     labels = array_labels(arrays["y"], str(path), place, settings)
     clients = sorted_codes(arrays["client"], place, "client") if "client" in arrays else None
     splits = split_codes(arrays["split"], place) if "split" in arrays else None

@@ -1,7 +1,6 @@
 """Which client and which split each row goes to."""
 
 import logging
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -126,8 +125,7 @@ def _run_splitter(name: str, y: np.ndarray, settings: DataSettings) -> Clients:
 def _choose_clients(names: tuple[str, ...], owners: np.ndarray, settings: DataSettings) -> Clients:
     kept = np.arange(len(names))
     if settings.subsample < 1:
-        # Rounded first, as 0.07 * 100 is just above 7 in floating point.
-        count = max(1, math.ceil(round(settings.subsample * len(names), 9)))
+        count = settings.subsampled(len(names))
         kept = np.sort(settings.rng("subsample").permutation(kept)[:count])
     wanted = settings.client_num or len(kept)
     if wanted > len(kept):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedhpo.data.arrays import model_inputs
+from fedhpo.data.arrays import joined_place, model_inputs, rows_of
 from fedhpo.data.dataset import SPLITS, FederatedData
 from fedhpo.data.labels import array_labels
 from fedhpo.data.names import SPLIT_NAMES, is_number
@@ -46,12 +46,7 @@ def from_parts(data: Any, source: str, settings: DataSettings) -> FederatedData:
     if not xs:
         raise DataError(f"{source} has no rows. Give {_FORM}.")
     sizes = [len(x) for x in xs]
-    starts = np.cumsum([0, *sizes])
-
-    def place(row: int) -> str:
-        part = int(np.searchsorted(starts, row, "right")) - 1
-        return f"{places[part]}, row {row - starts[part]}"
-
+    place = joined_place([rows_of(where) for where in places], sizes)
     x = model_inputs(np.concatenate(xs), source, place, tokens=True)
     labels = array_labels(np.concatenate(ys), source, place, settings)
     own_clients = (tuple(clients), np.repeat(owners, sizes))

@@ -3,7 +3,7 @@
 import inspect
 import logging
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
@@ -17,6 +17,7 @@ from fedhpo.metrics import needs_classes, parse_metric
 logger = logging.getLogger("fedhpo")
 
 DEFAULT_CLIENTS = 10
+DEFAULT_SPLITS = (0.8, 0.1, 0.1)
 
 # The keys that only some types of data read, with their defaults.
 _OPTIONAL: dict[str, Any] = {
@@ -27,7 +28,7 @@ _OPTIONAL: dict[str, Any] = {
     "split_column": "",
     "drop_columns": (),
     "standardize": True,
-    "splits": (0.8, 0.1, 0.1),
+    "splits": DEFAULT_SPLITS,
     "splitter": "",
     "splitter_args": {},
     "subsample": 1.0,
@@ -63,7 +64,6 @@ class DataSettings:
     @classmethod
     def read(cls, cfg: Any) -> "DataSettings":
         data = cfg.data
-        args = data.splitter_args or {}
         return cls(
             type=data.type,
             seed=data.seed if data.seed >= 0 else cfg.seed,
@@ -73,13 +73,13 @@ class DataSettings:
             label_column=data.label_column,
             client_column=data.client_column,
             split_column=data.split_column,
-            drop_columns=tuple(map(str, data.drop_columns)),
+            drop_columns=tuple(data.drop_columns),
             standardize=data.standardize,
             splits=tuple(data.splits),
             splitter=data.splitter,
-            splitter_args=dict(args if isinstance(args, Mapping) else args[0]),
+            splitter_args=dict(data.splitter_args),
             subsample=data.subsample,
-            transform=tuple(data.transform or ()),
+            transform=tuple(data.transform),
             criterion=cfg.criterion.type,
             model=cfg.model.type.lower(),
             out_channels=cfg.model.out_channels,
@@ -100,17 +100,25 @@ class DataSettings:
                 return classes, f"the metric {metric}"
         return None, ""
 
-    def file(self) -> Path:
-        """The one file that `data.file_path` names."""
+    def subsampled(self, count: int) -> int:
+        """How many of `count` things `data.subsample` keeps: their share, rounded up."""
+        # Rounded first, as 0.07 * 100 is just above 7 in floating point.
+        return max(1, math.ceil(round(self.subsample * count, 9)))
+
+    def path(self) -> Path:
+        """`data.file_path`, for a type that cannot do without it."""
         if not self.file_path:
             raise ConfigError(f"data.type '{self.type}' reads a file. Name it in data.file_path.")
-        path = Path(self.file_path)
+        return Path(self.file_path)
+
+    def file(self) -> Path:
+        """The one file that `data.file_path` names."""
+        path = self.path()
         if path.is_file():
             return path
         if path.is_dir() or "*" in self.file_path:
             raise DataError(f"data.file_path '{path}' is a folder or a pattern. Name one file.")
-        hint = did_you_mean(path.name, (other.name for other in path.parent.glob("*")))
-        raise DataError(f"data.file_path: there is no file '{path}'.{hint}")
+        raise no_such_file(path)
 
     def changed(self) -> list[str]:
         """The optional keys that are set to something other than their default."""
@@ -138,6 +146,12 @@ class DataSettings:
             known = ", ".join(list(signature.parameters)[len(fixed) :]) or "no arguments"
             raise ConfigError(f"data.splitter_args: {error}. {owner} takes {known}.") from None
         return fn(*fixed, **self.splitter_args)
+
+
+def no_such_file(path: Path) -> DataError:
+    """The error for a `data.file_path` that names nothing."""
+    hint = did_you_mean(path.name, (other.name for other in path.parent.glob("*")))
+    return DataError(f"data.file_path: there is no file '{path}'.{hint}")
 
 
 def number_arg(name: str, value: Any, *, zero_allowed: bool = False) -> float:

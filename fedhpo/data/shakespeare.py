@@ -12,7 +12,7 @@ from fedhpo.data.dataset import SPLITS, FederatedData, listing
 from fedhpo.data.labels import Labels
 from fedhpo.data.names import sorted_codes, split_codes
 from fedhpo.data.partition import TEST, TRAIN, VAL, partition
-from fedhpo.data.settings import PARTITION_KEYS, DataSettings, count_arg
+from fedhpo.data.settings import DEFAULT_SPLITS, PARTITION_KEYS, DataSettings, count_arg
 from fedhpo.errors import DataError
 
 _DEFAULT_WINDOWS = 50_000  # about the most that the default stride gives
@@ -58,7 +58,7 @@ def shakespeare(cfg: Any) -> FederatedData:
     classes = tuple(repr(chr(point)) for point in points)
     labels = Labels(tokens[positions].astype(np.int64), classes, "labels: the next character")
     # The shares and the arguments are spent, so the partition must neither use nor report them.
-    shares = (0.8, 0.1, 0.1) if (splits == VAL).any() else (1.0, 0.0, 0.0)
+    shares = DEFAULT_SPLITS if (splits == VAL).any() else (1.0, 0.0, 0.0)
     rest = replace(settings, splits=shares, splitter_args={})
     windows = np.lib.stride_tricks.sliding_window_view(tokens.astype(np.int64), window)
     return partition(labels, (names, owners), splits, rest).fill(

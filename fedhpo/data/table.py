@@ -20,7 +20,7 @@ from fedhpo.data.partition import Clients, partition
 from fedhpo.data.settings import PARTITION_KEYS, DataSettings
 from fedhpo.data.suspects import is_unique_text, leaks_label, looks_like_id
 from fedhpo.data.table_files import read_cells
-from fedhpo.errors import ConfigError, DataError, did_you_mean
+from fedhpo.errors import DataError, did_you_mean
 
 logger = logging.getLogger("fedhpo")
 
@@ -36,11 +36,9 @@ def table(cfg: Any) -> FederatedData:
     """The data of `data.type: csv`."""
     settings = DataSettings.read(cfg)
     settings.reads_only(*_KEYS, "standardize", *PARTITION_KEYS)
-    if not settings.file_path:
-        raise ConfigError(f"data.type '{settings.type}' reads a file. Name it in data.file_path.")
     verbatim = [settings.client_column or "client", settings.split_column or "split"]
     named = filter(None, [settings.label_column, *settings.drop_columns])
-    cells = read_cells(Path(settings.file_path), verbatim, list(named))
+    cells = read_cells(settings.path(), verbatim, list(named))
     dropped = [_find(cells, name, "drop_columns") for name in settings.drop_columns]
     roles = _roles(cells, dropped, settings)
     understood = [f"{role} column: {name}" for role, name in roles.items()]

@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fedhpo.data.arrays import joined_place
 from fedhpo.data.cells import Cells, is_unnamed
 from fedhpo.data.dataset import listing
+from fedhpo.data.settings import no_such_file
 from fedhpo.data.table_file import read_file
-from fedhpo.errors import DataError, did_you_mean
+from fedhpo.errors import DataError
 
 logger = logging.getLogger("fedhpo")
 
@@ -68,8 +70,7 @@ def _entries(path: Path) -> list[Path]:
     pattern = str(path.relative_to(root))
     if matches := glob.glob(pattern, root_dir=root, recursive=True):
         return sorted(root / match for match in matches)
-    hint = did_you_mean(path.name, (other.name for other in path.parent.glob("*")))
-    raise DataError(f"data.file_path: there is no file '{path}'.{hint}")
+    raise no_such_file(path)
 
 
 def _unpacked_name(file: Path) -> Path:
@@ -119,7 +120,6 @@ def _joined(source: str, clients: list[str], tables: list[Cells]) -> Cells:
                 "the same columns, or narrow data.file_path with a pattern such as site_*.csv."
             )
     sizes = [len(next(iter(table.columns.values()))) for table in tables]
-    starts = np.cumsum([0, *sizes])
     columns, faults = {}, {}
     for key, name in names.items():
         pairs = [(table, own[key]) for table, own in zip(tables, spellings, strict=True)]
@@ -130,10 +130,6 @@ def _joined(source: str, clients: list[str], tables: list[Cells]) -> Cells:
             parts = [part.astype(object) for part in parts]
         column = pd.concat(parts, ignore_index=True)
         columns[name] = column.astype("category") if declared else column
-
-    def place(row: int) -> str:
-        index = int(np.searchsorted(starts, row, "right")) - 1
-        return tables[index].place(row - int(starts[index]))
-
+    place = joined_place([table.place for table in tables], sizes)
     files = pd.Series(pd.Categorical.from_codes(np.repeat(np.arange(len(sizes)), sizes), clients))
     return Cells(source, columns, place, all(table.label_last for table in tables), faults, files)

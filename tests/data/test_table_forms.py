@@ -252,3 +252,12 @@ def test_real_files_need_only_their_path(
     assert (len(data.names), data.input_shape, len(data.classes)) == (clients, (features,), classes)
     assert sum(len(split.y) for split in data.splits.values()) == rows
     assert "WARNING" not in caplog.text
+
+
+def test_a_nominal_attribute_without_any_value_gives_no_input(load, tmp_path):
+    head = "@attribute empty {a, b}\n@attribute size numeric\n@attribute class {p, q}\n@data\n"
+    path = tmp_path / "rows.arff"
+    path.write_text(head + "".join(f"?,{row % 7}.5,{'pq'[row % 2]}\n" for row in range(60)))
+    assert load(type="csv", file_path=str(path)).input_shape == (1,)
+    with pytest.raises(DataError, match=r"\(empty\) are empty in every training row"):
+        load(type="csv", file_path=str(path), drop_columns=["size"])
