@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 BASE := $(VENV)/.installed
 READY := $(VENV)/.installed-dev
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint docs
 
 setup: $(READY)
 
@@ -30,3 +30,6 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(BASE)
+	$(BIN)/python docs/make_config_reference.py
