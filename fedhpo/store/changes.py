@@ -4,8 +4,10 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
+from fedhpo.config.defaults import frozen_defaults
 from fedhpo.config.roles import is_operational
 from fedhpo.errors import FolderError
+from fedhpo.store.encoding import loosely_stored
 
 _ABSENT = "(not set)"
 _PHASES = ("hpo.pfedhpo.train_fl", "hpo.pfedhpo.train_anchor")
@@ -43,40 +45,47 @@ def _shown(value: Any) -> str:
     return str(dict(value) if is_space else value)
 
 
+def _changed_keys(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Each key on which results depend and two configs differ, with its two values.
+
+    A key that `old` lacks came with a later release or a plugin, and counts as having been at its
+    default: so a new key's default must be the behaviour without it. A top-level section that
+    `new` lacks belongs to a plugin that is not loaded.
+    """
+    defaults = _flatten(loosely_stored(frozen_defaults().to_dict()))
+    before, after = _flatten({name: old[name] for name in old if name in new}), _flatten(new)
+    pairs = {
+        key: (before.get(key, defaults.get(key, _ABSENT)), after.get(key, _ABSENT))
+        for key in before | after
+        if not is_operational(key)
+    }
+    return {key: (was, now) for key, (was, now) in pairs.items() if was != now}
+
+
+def _in_use(arguments: dict[str, Any] | None) -> dict[str, Any]:
+    """Without those that are unset, which an earlier release may not have had."""
+    return {name: value for name, value in (arguments or {}).items() if value}
+
+
 def compare(folder: Path, header: dict[str, Any], experiment: dict[str, Any]) -> Change:
     """How `experiment` differs from the one in `header`; any other difference is refused."""
-    old, new = _flatten(header["config"]), _flatten(experiment["config"])
-    # A top-level section that only one side has belongs to a plugin that only one side loaded,
-    # or to a later release.
-    sections = header["config"].keys() & experiment["config"].keys()
-    changed = [
-        key
-        for key in old | new
-        if old.get(key, _ABSENT) != new.get(key, _ABSENT)
-        and key.split(".")[0] in sections
-        and not is_operational(key)
-    ]
-    lines = [
-        f"  {key}: {_shown(old.get(key, _ABSENT))} -> {_shown(new.get(key, _ABSENT))}"
-        for key in changed
-    ]
+    changed = _changed_keys(header["config"], experiment["config"])
+    lines = [f"  {key}: {_shown(was)} -> {_shown(now)}" for key, (was, now) in changed.items()]
     for part in ("data", "model"):
         if header.get(f"{part}_fingerprint") != experiment.get(f"{part}_fingerprint"):
             lines.append(f"  the {part}: its fingerprint has changed")
     for part, name in (("template", "config"), ("arguments", "stop or restore")):
-        if header.get(part) != experiment.get(part):
+        if _in_use(header.get(part)) != _in_use(experiment.get(part)):
             lines.append(f"  {name}: {header.get(part)} -> {experiment.get(part)}")
     if not lines:
         return Change.NONE
-    if (
-        len(lines) == 1
-        and changed == ["hpo.init_cand_num"]
-        and new["hpo.scheduler"] in ("rs", "wrap_rs")
-        and new["hpo.init_cand_num"] > old["hpo.init_cand_num"]
-    ):
-        return Change.EXTENDED
+    scheduler = experiment["config"]["hpo"]["scheduler"]
+    if len(lines) == 1 and "hpo.init_cand_num" in changed and scheduler in ("rs", "wrap_rs"):
+        had, wanted = changed["hpo.init_cand_num"]
+        if wanted > had:
+            return Change.EXTENDED
     # The methods keep what a new run can reuse in files of their own, and check that it fits.
-    method = f"hpo.{new['hpo.scheduler']}."
+    method = f"hpo.{scheduler}."
     freed = {other for key in changed for other in _NEW_RUN.get(key, ()) if key.startswith(method)}
     if len(lines) == len(changed) and freed.issuperset(changed):
         return Change.NEW_RUN

@@ -72,7 +72,7 @@ def _refuse_foreign(path: Path, start: Start) -> None:
     if not taken or _half_made(path):
         return
     if start == "overwrite" and _head(path / layout.JOURNAL).startswith(LINE_START):
-        header = _head(path / layout.HEADER)
+        header = _head(path / layout.HEADER, size=None)
         version = re.search(rb'"format_version":\s*(\d+)', header)
         if not version or int(version[1]) <= layout.FORMAT_VERSION:
             return  # ours, however damaged
@@ -84,9 +84,9 @@ def _refuse_foreign(path: Path, start: Start) -> None:
     layout.read_header(path)
 
 
-def _head(path: Path) -> bytes:
+def _head(path: Path, size: int | None = len(LINE_START)) -> bytes:
     with suppress(OSError), path.open("rb") as file:
-        return file.read(200)
+        return file.read(size)
     return b""
 
 
@@ -111,9 +111,11 @@ def _start(path: Path, experiment: dict[str, Any], start: Start) -> Folder:
             if change is Change.EXTENDED:
                 journal.append(extension := {"event": "extend"}, sync=True)
                 journal.events.append(extension)
-            if header["config"] != experiment["config"]:
-                _write_header(path, header | experiment)
-            return Folder(path, header | experiment, journal)
+            # The section of a plugin that is not loaded stays on record, for when it is again.
+            resumed = header | experiment | {"config": header["config"] | experiment["config"]}
+            if resumed["config"] != header["config"]:
+                _write_header(path, resumed)
+            return Folder(path, resumed, journal)
     earlier = [int(run.name) for run in path.glob(f"{layout.PREVIOUS}/*") if run.name.isdigit()]
     run = max(earlier, default=0) + 1
     write_atomically(path / layout.JOURNAL, b"")
@@ -162,12 +164,10 @@ def _delete_all_runs(path: Path) -> None:
         _delete_if_empty(run.parent)
     _delete_if_empty(path / layout.PREVIOUS)
     _delete_run(path, None)
-    for method in layout.METHOD_FOLDERS:
-        for kept in sorted((path / method).rglob("*"), reverse=True):  # a folder after its files
-            if kept.name.removesuffix(PARTIAL).endswith((".safetensors", ".json")):
-                kept.unlink()
+    for pattern, names in layout.METHOD_FILES.items():
+        for kept in filter(Path.is_dir, path.glob(pattern)):
+            _delete_files(kept, names)
             _delete_if_empty(kept)
-        _delete_if_empty(path / method)
 
 
 def _delete_run(path: Path, run: int | None) -> None:

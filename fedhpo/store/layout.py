@@ -18,9 +18,14 @@ BEST_MODEL = "best_model.safetensors"
 REPORT = "report.html"
 LOCK = ".lock"
 PREVIOUS = "previous"
-METHOD_FOLDERS = ("fts", "pfedhpo")  # what a method keeps for later runs
 OUTPUTS = (RESULTS, BEST_CONFIG, BEST_MODEL, REPORT)
 RUN_FILES = (*OUTPUTS, JOURNAL, HEADER)
+# What methods keep for later runs: patterns of folders, inner ones first, and the files in them.
+METHOD_FILES = {
+    "fts": ("manifest.json", "omegas.safetensors", "clients_own.safetensors"),
+    "pfedhpo/anchor_[0-9]*_[0-9]*": ("state.safetensors",),
+    "pfedhpo": ("anchor.json", "policy.json", "policy.safetensors"),
+}
 
 TRIAL_FOLDER = re.compile(r"r(\d+)_g\d{4,}_\d+")
 CHECKPOINT_FOLDER = re.compile(r"checkpoint_(\d+)")

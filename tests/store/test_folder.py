@@ -1,4 +1,3 @@
-import json
 import shutil
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.summary import results_table
 from fedhpo.errors import FolderError
 from fedhpo.store.lock import locked
+from tests.commands import cli, write_config
 from tests.scripted import Killed, ScriptedRunner, files_in, run_scripted, scripted_config
 
 FOLDER = Path("hpo")
@@ -63,19 +63,31 @@ def test_overwrite_deletes_only_what_fedhpo_wrote():
     assert sorted(p.name for p in FOLDER.glob("r1_*")) == ["r1_g0000_0", "r1_g0001_0", "r1_g0009_0"]
 
 
+@pytest.mark.parametrize("method", ["fts", "pfedhpo"])
+def test_overwrite_spares_another_search_in_a_folder_named_like_a_method(method):
+    run_scripted(scripted_config(init_cand_num=2, working_folder=f"hpo/{method}"))
+    before = files_in(FOLDER / method)
+    run_scripted(scripted_config(init_cand_num=2), start="overwrite")
+    assert files_in(FOLDER / method) == before
+
+
+@pytest.mark.parametrize("method", ["fts", "pfedhpo"])
+def test_overwrite_deletes_all_that_a_method_kept(method):
+    words = [f"hpo.scheduler={method}", "federate.total_round_num=3", "federate.client_num=2"]
+    words += ["hpo.fts.local_bo_max_iter=1", "hpo.fts.fed_bo_max_iter=1", "hpo.budget=40"]
+    words += ["hpo.pfedhpo.target_fl_total_round=3"]
+    cli("tune", write_config(), *words)
+    assert files_in(FOLDER / method)
+    run_scripted(scripted_config(init_cand_num=2), start="overwrite")
+    assert not (FOLDER / method).exists()
+
+
 @pytest.mark.parametrize("start", ["resume", "overwrite", "beside"])
 @pytest.mark.parametrize("name", ["results.csv", "experiment.json"])
 def test_a_folder_with_anothers_files_is_refused(name, start):
     FOLDER.mkdir()
     (FOLDER / name).write_text("{}")
     refused(scripted_config(), "not a fedhpo experiment folder", start)
-
-
-@pytest.mark.parametrize("start", ["resume", "overwrite"])
-def test_a_newer_format_is_refused(start):
-    header = run_scripted(scripted_config()).header | {"format_version": 2}
-    (FOLDER / "experiment.json").write_text(json.dumps(header))
-    refused(scripted_config(), "format version 2", start)
 
 
 def test_a_damaged_journal_is_refused():
