@@ -1,22 +1,17 @@
-"""How sure a search's result is: intervals, the lead over the runner-up, the edges of the space."""
+"""How sure a search's result is: intervals, and the lead over the runner-up."""
 
 import math
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal
+from typing import Literal
 
+from fedhpo.analysis.edges import edges
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.summary import rounds_trained
 from fedhpo.analysis.wording import short_names, shown
 from fedhpo.search.group import TrialGroup, TrialState, mean_and_std
 
 OVERTRAINED = 0.05  # how much better, of the score, an earlier round must have been
-EDGE = 0.05  # the part of a range, on its own scale, that counts as its edge
-
-
-def is_number(value: Any) -> bool:
-    """Whether a value lies on an axis: finite, and not a flag."""
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def interval(mean: float, std: float, n: int) -> tuple[float, float]:
@@ -93,49 +88,13 @@ def _score_at(trial: TrialState, round: int) -> float:
     return trial.score if trial.round <= round else dict(trial.curve).get(round, math.nan)
 
 
-def dimension(experiment: Experiment, key: str) -> dict[str, Any]:
-    """A key's entry in the search space; empty if the scheduler brought the key itself."""
-    entry = (experiment.hpo["ss"] or {}).get(key)
-    return entry if isinstance(entry, dict) else {}
-
-
-def edges(experiment: Experiment) -> dict[str, str]:
-    """The winner's params that lie at the 'lower' or 'upper' edge of the space."""
-    winner = experiment.ledger.winner()
-    params = winner.params if winner else {}
-    found = {key: _edge(dimension(experiment, key), value) for key, value in params.items()}
-    return {key: side for key, side in found.items() if side}
-
-
-def _edge(entry: dict[str, Any], value: Any) -> str | None:
-    choices = entry.get("choices", ())
-    if not is_number(value):
-        return None
-    # With only two values, every result would be at an edge.
-    if len(choices) > 2 and all(map(is_number, choices)):
-        return {min(choices): "lower", max(choices): "upper"}.get(value)
-    if entry.get("type") not in ("float", "int"):
-        return None
-    lower, upper = entry["lower"], entry["upper"]
-    if upper - lower <= (1 if entry["type"] == "int" else 0):
-        return None
-    warp = math.log if entry.get("log") else float
-    place = (warp(max(value, lower)) - warp(lower)) / (warp(upper) - warp(lower))
-    return "lower" if place <= EDGE else "upper" if place >= 1 - EDGE else None
-
-
-def unit_of(experiment: Experiment) -> str:
-    """What training is counted in."""
-    return "round" if experiment.federated else "iteration"
-
-
 def lead_in_words(experiment: Experiment, found: Lead | None) -> str:
     """The verdict on the runner-up, as a clause."""
     if found is None:
         return "there is no runner-up to compare with"
-    at = f"at {unit_of(experiment)} {found.round}"
+    at = f"at {experiment.unit} {found.round}"
     if found.pairs == 0:
-        return f"the winner and the runner-up have no {unit_of(experiment)} and repeat in common"
+        return f"the winner and the runner-up have no {experiment.unit} and repeat in common"
     return {
         "unknown": "one repeat cannot tell the winner from the runner-up",
         "clear": f"the lead over the runner-up is beyond the noise {at}",

@@ -91,6 +91,16 @@ class Experiment:
         """What the search optimised; empty if `run` was given no metric or no mode."""
         return self.hpo["metric"]
 
+    @property
+    def unit(self) -> str:
+        """What training is counted in."""
+        return "round" if self.federated else "iteration"
+
+    def dimension(self, key: str) -> dict[str, Any]:
+        """A key's entry in the search space; empty if the scheduler brought the key itself."""
+        entry = (self.hpo["ss"] or {}).get(key)
+        return entry if isinstance(entry, dict) else {}
+
     def full_name(self, metric: str) -> str:
         """A metric's name as results hold it: a course's `val_acc` is the row-weighted mean."""
         if not self.federated or not metric.startswith(("train_", "val_", "test_")):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.wording import short_names, shown
+from fedhpo.analysis.wording import short_names, shown, written
 from fedhpo.errors import FolderError
 from fedhpo.search.work import Params
 from fedhpo.store.trial_files import Row
@@ -64,7 +64,7 @@ def learning(experiment: Experiment) -> Learning | None:
 def arm_in_words(params: Params) -> str:
     """An arm's params under short names."""
     names = short_names(params)
-    words = (f"{names[key]} {shown(value, 3)}" for key, value in params.items())
+    words = (f"{names[key]} {written(value, 3)}" for key, value in params.items())
     return ", ".join(words) or "the config's own values"
 
 

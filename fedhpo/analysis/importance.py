@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from fedhpo.analysis.certainty import is_number
 from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.wording import is_number
 from fedhpo.search.ledger import Ledger
 
 MIN_GROUPS = 4

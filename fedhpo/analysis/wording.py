@@ -9,11 +9,21 @@ _MAIN = "client_summarized_weighted_avg."
 _COUNTS = ("total", "correct")
 
 
+def is_number(value: Any) -> bool:
+    """Whether a value lies on an axis: finite, and not a flag."""
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
 def shown(value: Any, digits: int = 4) -> str:
     """A value with few digits; a missing number is 'nan'."""
     if value is None:
         return "nan"
     return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
+
+
+def written(param: Any, digits: int = 4) -> str:
+    """A param with few digits. Here None is a value, and not a missing number."""
+    return "None" if param is None else shown(param, digits)
 
 
 def with_spread(mean: float | None, std: float | None, count: int) -> str:

@@ -7,7 +7,7 @@ import typer
 
 import fedhpo
 from fedhpo.cli.terminal import guarded, print_json, set_verbosity
-from fedhpo.errors import ConfigError
+from fedhpo.errors import ConfigError, RunError
 
 if TYPE_CHECKING:
     from fedhpo.config import CN
@@ -92,7 +92,6 @@ def train(
         from fedhpo.api.training import run_course
         from fedhpo.cli.progress import progress_display
         from fedhpo.cli.summary import print_course
-        from fedhpo.errors import RunError
 
         config = _load(words, cfg, client_cfg)
         with progress_display(config) as progress:

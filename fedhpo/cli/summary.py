@@ -10,9 +10,10 @@ from rich.table import Table
 from fedhpo.analysis.certainty import overtraining, verdict
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.fedex import settled_in_words
+from fedhpo.analysis.findings import lost_repeats, ranked_by, score_of, scores_on_test, tally
 from fedhpo.analysis.fts import privacy_in_words
 from fedhpo.analysis.summary import rounds_trained, summarize
-from fedhpo.analysis.wording import headline_scores, short_names, shown, with_spread
+from fedhpo.analysis.wording import headline_scores, short_names, shown, written
 from fedhpo.cli.terminal import console, printable
 from fedhpo.store import layout
 
@@ -25,14 +26,11 @@ LEADERS, CLIENTS = 5, 4
 def print_summary(experiment: Experiment) -> None:
     """What was spent, the leaderboard, the winner and where the files are."""
     summary, out = summarize(experiment), console()
-    spent = summary["spent"]
-    counts = {"trials": spent["trials"], "rounds": spent["rounds"]}
-    counts |= {name: summary[name] for name in ("diverged", "failed") if summary[name]}
-    tally = ", ".join(f"{count:,} {name}" for name, count in counts.items())
-    status = summary["status"] + (f" by {summary['ended_by']}" if "ended_by" in summary else "")
-    direction = "larger" if summary["larger_better"] else "smaller"
-    out.print(printable(f"{summary['scheduler']} search {status}: {tally}"), style="bold")
-    out.print(printable(f"Ranked by {summary['metric']} ({direction} is better)"), soft_wrap=True)
+    out.print(
+        printable(f"{summary['scheduler']} search {tally(experiment, summary)}"), style="bold"
+    )
+    if experiment.metric:
+        out.print(printable(ranked_by(experiment)), soft_wrap=True)
     if experiment.ledger.ranked():
         out.print("", _leaderboard(experiment), "", sep="\n")
     for label, text in _findings(experiment, summary):
@@ -40,34 +38,31 @@ def print_summary(experiment: Experiment) -> None:
 
 
 def _leaderboard(experiment: Experiment) -> Table:
-    keys = experiment.searched
+    names, winner = short_names(experiment.searched), experiment.ledger.winner()
+    metric = [experiment.metric.rpartition(".")[2]] if experiment.metric else []
     table = Table(box=None, pad_edge=False)
-    names = short_names([*keys, experiment.metric])
-    for title in ["#", *names.values(), "rounds", "group"]:
+    for title in ["#", *names.values(), *metric, f"{experiment.unit}s", "group"]:
         table.add_column(printable(title), justify="right", overflow="fold")
     for place, group in enumerate(experiment.ledger.ranked()[:LEADERS], 1):
-        score = with_spread(group.score, group.std, len(group._sound()))
-        score += f" ({group.failed} failed)" if group.failed else ""
-        params = (printable(shown(group.params.get(key, ""))) for key in keys)
-        cells = [str(place), *params, score, str(rounds_trained(group)), group.group_id]
-        table.add_row(*cells, style="green" if group is experiment.ledger.winner() else None)
+        cells = [str(place), *(printable(written(group.params.get(key, ""))) for key in names)]
+        if metric:
+            cells.append(score_of(group) + (f" ({lost_repeats(group)})" if group.failed else ""))
+        cells += [str(rounds_trained(group)), group.group_id]
+        table.add_row(*cells, style="green" if group is winner else None)
     return table
 
 
 def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str, str]]:
     finished, best = summary["status"] == "finished", summary["best"]
     lines = []
-    if best is None:
+    if not experiment.metric:
+        lines.append(("Winner", "none: the search was given no metric and mode"))
+    elif best is None:
         lines.append(("Winner", "none: no trial has a finite score" + ("" if finished else " yet")))
     else:
-        params = ", ".join(f"{key} {shown(value)}" for key, value in best["params"].items())
-        lines.append(
-            (
-                "Winner" if finished else "So far",
-                params
-                or ("params for each client" if "per_client" in summary else best["group_id"]),
-            )
-        )
+        params = ", ".join(f"{key} {written(value)}" for key, value in best["params"].items())
+        unnamed = "params for each client" if "per_client" in summary else best["group_id"]
+        lines.append(("Winner" if finished else "So far", params or unnamed))
         if "fedex" in summary:
             lines.append(("FedEx", settled_in_words(summary)))
         lines.append(("Verdict", verdict(experiment)))
@@ -79,9 +74,11 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
         lines += _clients(compared, summary.get("per_client", {}))
     if privacy := summary.get("privacy"):
         lines.append(("Privacy", privacy_in_words(privacy)))
-    if final := summary.get("final"):
-        fresh = f"{final['repeats']} fresh repeats, {final['failed']} failed"
-        lines.append(("Retest", f"{_test_scores(final)} ({fresh.removesuffix(', 0 failed')})"))
+    if "final" in summary and (final := experiment.ledger.final):
+        # Without test data, what the fresh repeats tell is the score itself.
+        scores = _test_scores(summary["final"]) or f"score {score_of(final)}"
+        lost = f", {lost_repeats(final)}" if final.failed else ""
+        lines.append(("Retest", f"{scores} ({summary['final']['repeats']} fresh repeats{lost})"))
     raised = (t for group in experiment.ledger.groups for t in group._trials if t.error)
     if first := next(raised, None):
         cause = str(first.error).strip().splitlines()[-1]
@@ -102,7 +99,7 @@ def _clients(compared: dict[str, Any], per_client: dict[str, Any]) -> list[tuple
     lines: list[tuple[str, str]] = []
     for client, scores in rows[: CLIENTS + 1]:
         own = {} if scores is compared else per_client.get(client, {})
-        params = "".join(f", {name} {shown(own[key])}" for key, name in short_names(own).items())
+        params = "".join(f", {name} {written(own[key])}" for key, name in short_names(own).items())
         text = f"{client}: {shown(scores['tuned'])} (untuned {shown(scores['untuned'])}){params}"
         lines.append(("" if lines else "Clients", text))
     if len(rows) > len(lines):
@@ -111,11 +108,7 @@ def _clients(compared: dict[str, Any], per_client: dict[str, Any]) -> list[tuple
 
 
 def _test_scores(scores: dict[str, Any]) -> str:
-    sound = scores["repeats"] - scores["failed"]
-    return ", ".join(
-        f"{short} {with_spread(scores['test'][name], scores['test_std'][name], sound)}"
-        for name, short in headline_scores(scores["test"]).items()
-    )
+    return ", ".join(f"{name} {text}" for name, text in scores_on_test(scores).items())
 
 
 def _near(path: Path) -> str:

@@ -3,7 +3,7 @@ import math
 import pytest
 from scipy import stats
 
-from fedhpo.analysis.certainty import edges, interval, lead, overtraining, verdict
+from fedhpo.analysis.certainty import interval, lead, overtraining, verdict
 from tests.scripted import LR, ScriptedRunner, run_scripted, scripted_config
 
 
@@ -51,23 +51,6 @@ def test_training_for_longer_is_not_taken_for_a_lead():
 def test_failed_repeats_are_not_paired():
     found = lead(duel(lambda *_: 1.0, lambda _, i: math.nan if i else 2.0))
     assert (found.pairs, found.verdict) == (1, "unknown")
-
-
-@pytest.mark.parametrize(
-    ("entry", "value", "side"),
-    [
-        ({"type": "float", "lower": 1e-3, "upper": 1.0, "log": True}, 0.0011, "lower"),
-        ({"type": "float", "lower": 1e-3, "upper": 1.0, "log": True}, 0.01, None),
-        ({"type": "float", "lower": 1e-3, "upper": 1.0, "log": True}, 0.8, "upper"),
-        ({"type": "float", "lower": 1e-3, "upper": 1.0}, 0.01, "lower"),
-        ([0.1, 0.3, 0.2], 0.3, "upper"),
-        ([0.1, 0.3, 0.2], 0.2, None),
-        ([0.1, 0.3], 0.3, None),
-    ],
-)
-def test_the_edge_is_judged_on_the_scale_of_the_search(entry, value, side):
-    cfg = scripted_config(lambda study: study.advance([study.add({LR: value})], 1), ss={LR: entry})
-    assert edges(run_scripted(cfg)).get(LR) == side
 
 
 @pytest.mark.parametrize(("last", "said"), [(1.5, True), (1.02, False)])

@@ -33,7 +33,7 @@ def pictures(experiment: Experiment) -> list[Picture]:
             text = f"{label(ledger.groups[number].group_id)}: {label(score)} at round {round}"
             paths[number].append((round, score, text))
     scores = [score for path in paths.values() for _, score, _ in path]
-    y = score_axis(experiment.metric, scores, ledger.larger_better)
+    y = score_axis(experiment, scores)
     rungs = brackets[0]["rungs"]
     span = [math.log10(rungs[0]) - 0.1, math.log10(rungs[-1]) + 0.1]
     x = axis("round", type="log", tickvals=rungs, range=span)

@@ -1,4 +1,4 @@
-"""What the cross-entropy method learnt: its returns, and the winner's schedule."""
+"""The returns of the cross-entropy method's episodes."""
 
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report.drawing import GREY, Picture, axis, dots, figure, thinned

@@ -6,6 +6,7 @@ from typing import Any
 
 from fedhpo.analysis import certainty
 from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.findings import ranked_by, score_of, scores_on_test
 from fedhpo.analysis.report import single
 from fedhpo.analysis.report.blocks import Page, Remark, Section, Table
 from fedhpo.analysis.report.drawing import (
@@ -16,11 +17,10 @@ from fedhpo.analysis.report.drawing import (
     figure,
     label,
     score_axis,
-    written,
 )
 from fedhpo.analysis.report.figures import best_so_far
 from fedhpo.analysis.summary import summarize
-from fedhpo.analysis.wording import with_spread
+from fedhpo.analysis.wording import written
 
 Named = dict[str, Experiment]
 
@@ -36,7 +36,7 @@ def page(experiments: Sequence[Experiment]) -> Page:
         results += _results(alike)
     bests = {name: summarize(experiment)["best"] for name, experiment in named.items()}
     won = {name: best for name, best in bests.items() if best}
-    tests = {name: single.scores_on_test(best) for name, best in won.items()}
+    tests = {name: scores_on_test(best) for name, best in won.items()}
     sure = [Remark(f"{certainty.verdict(named[name])}.", lead=f"{name}:") for name in won]
     progress = [picture for alike in by_metric.values() for picture in _progress(alike)]
     sections = [
@@ -92,13 +92,13 @@ def _results(alike: Named) -> list[Remark | Table]:
     rows = []
     for name in sorted(alike, key=lambda name: (name not in scores, scores.get(name))):
         one, winner = alike[name], winners[name]
-        score = with_spread(winner.score, winner.std, len(winner._sound())) if winner else "none"
+        score = score_of(winner) if winner else "none"
         interval = single.interval_of(winner) if winner else ""
         spent = [f"{one.ledger.spent.trials:,}", f"{one.ledger.spent.rounds:,}"]
         rows.append([name, score, interval, one.hpo["scheduler"], *spent, one.status])
-    unit = certainty.unit_of(first)
+    unit = first.unit
     header = ["search", "score", "95% interval", "scheduler", "trials", f"{unit}s spent", "status"]
-    return [Remark(single.ranked_by(first) or "Without a metric:"), Table(header, rows)]
+    return [Remark(ranked_by(first) or "Without a metric:"), Table(header, rows)]
 
 
 def _side_by_side(what: str, columns: dict[str, dict[str, Any]]) -> list[Table]:
@@ -117,7 +117,7 @@ def _progress(alike: Named) -> list[Picture]:
     if not traces:
         return []
     scores = [score for trace in traces for score in trace["y"]]
-    spent = f"{certainty.unit_of(first)}s spent"
-    y = score_axis(first.metric, scores, first.ledger.larger_better)
+    spent = f"{first.unit}s spent"
+    y = score_axis(first, scores)
     drawn = figure(traces, axis(spent), y, showlegend=True)
-    return [Picture(f"Best score against {spent}", drawn, single.ranked_by(first))]
+    return [Picture(f"Best score against {spent}", drawn, ranked_by(first))]

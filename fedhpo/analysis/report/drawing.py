@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from fedhpo.analysis.certainty import dimension, is_number
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.wording import shown
+from fedhpo.analysis.wording import is_number, written
 
 T = TypeVar("T")
 Spec = dict[str, Any]  # a trace, an axis or a figure, in Plotly's JSON schema
@@ -27,11 +26,6 @@ class Picture:
     figure: Spec
     note: str = ""
     small: bool = False  # whether it may share a row with others
-
-
-def written(param: Any) -> str:
-    """A param as plain text. Here None is a value, and not a missing number."""
-    return "None" if param is None else shown(param)
 
 
 def label(value: Any, width: int = 80) -> str:
@@ -78,10 +72,10 @@ def _logarithmic(lowest: float, highest: float) -> Spec:
     return {"type": "log", "dtick": 1 if decades > 2.5 else "D2", "tickformat": ".3~g"}
 
 
-def score_axis(metric: str, scores: Sequence[float], larger_better: bool) -> Spec:
+def score_axis(experiment: Experiment, scores: Sequence[float]) -> Spec:
     """An axis for finite scores, on which a few runaway losses do not flatten the rest."""
-    title, ordered = metric.rpartition(".")[2], sorted(scores)
-    if not ordered or larger_better:
+    title, ordered = experiment.metric.rpartition(".")[2], sorted(scores)
+    if not ordered or experiment.ledger.larger_better:
         return axis(title)
     log = ordered[0] > 0 and ordered[-1] > 10 * ordered[0]
     warp = math.log10 if log else float
@@ -97,7 +91,7 @@ def score_axis(metric: str, scores: Sequence[float], larger_better: bool) -> Spe
 
 def param_axis(experiment: Experiment, key: str, values: list[Any]) -> tuple[Spec, list[Any]]:
     """An axis for a param, on the scale of its search, and where `values` lie on it."""
-    entry, title = dimension(experiment, key), key.rpartition(".")[2]
+    entry, title = experiment.dimension(key), key.rpartition(".")[2]
     numeric = all(map(is_number, values))
     if numeric and not 0 < len(entry.get("choices", ())) <= 12:
         low, high = min(values), max(values)

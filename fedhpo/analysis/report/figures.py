@@ -6,7 +6,6 @@ import statistics
 from typing import Any
 
 from fedhpo.analysis import importance
-from fedhpo.analysis.certainty import unit_of
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report.drawing import (
     BLUE,
@@ -37,13 +36,9 @@ PARAMS_LEGEND = (
 )
 
 
-def _score_axis(experiment: Experiment, scores: list[float]) -> Spec:
-    return score_axis(experiment.metric, scores, experiment.ledger.larger_better)
-
-
 def _hover(experiment: Experiment, group: TrialGroup, round: int, score: float) -> str:
     round = min(round, max(trial.round for trial in group._trials))  # it may have stopped early
-    return f"{group.group_id}: {shown(score)} at {unit_of(experiment)} {round}"
+    return f"{group.group_id}: {shown(score)} at {experiment.unit} {round}"
 
 
 def _part(drawn: int, total: int, things: str) -> str:
@@ -66,7 +61,7 @@ def best_so_far(experiment: Experiment) -> list[tuple[int, float, str]]:
 
 def progress(experiment: Experiment) -> list[Picture]:
     """The best score against the rounds spent."""
-    ledger, unit = experiment.ledger, unit_of(experiment)
+    ledger, unit = experiment.ledger, experiment.unit
     winner = ledger.winner()
     if winner is None:
         return []
@@ -82,7 +77,7 @@ def progress(experiment: Experiment) -> list[Picture]:
         dots("best so far", best_so_far(experiment), mode="lines", line=line),
         dots("winner", star, marker=STAR),
     ]
-    y = _score_axis(experiment, [point[1] for point in points + star])
+    y = score_axis(experiment, [point[1] for point in points + star])
     note = "Each dot is a group's score when the scheduler asked for it."
     note += _part(len(points), len(scored), "scores")
     return [
@@ -110,7 +105,7 @@ def curves(experiment: Experiment) -> list[Picture]:
     lines = {group: line for group in chosen if (line := _curve(experiment, group))}
     if not lines:
         return []
-    y = _score_axis(experiment, [point[1] for line in lines.values() for point in line])
+    y = score_axis(experiment, [point[1] for line in lines.values() for point in line])
     furthest = max(group.round for group in ranked)
     broken = [line[-1] for group, line in lines.items() if not math.isfinite(group.score)]
     cut = [ends[-1] for g, ends in lines.items() if math.isfinite(g.score) and g.round < furthest]
@@ -131,7 +126,7 @@ def curves(experiment: Experiment) -> list[Picture]:
         dots("diverged or failed", broken, marker={"symbol": "triangle-up", "color": "black"}),
         dots("winner", best, mode="lines+markers", **bold),
     ]
-    return [Picture("Learning curves", figure(traces, axis(unit_of(experiment)), y), note)]
+    return [Picture("Learning curves", figure(traces, axis(experiment.unit), y), note)]
 
 
 def params(experiment: Experiment) -> list[Picture]:
@@ -142,7 +137,7 @@ def params(experiment: Experiment) -> list[Picture]:
     limit = max(100, min(MAX_POINTS, 4 * MAX_POINTS // max(len(keys), 1)))
     groups = thinned(ranked, limit, first=limit // 10)
     scores = [group.score for group in groups if math.isfinite(group.score)]
-    y = _score_axis(experiment, scores)
+    y = score_axis(experiment, scores)
     worst = min(scores) if experiment.ledger.larger_better else max(scores)
     if "range" in y:
         top = y["range"][1] - 0.04 * (y["range"][1] - y["range"][0])

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from fedhpo.analysis.certainty import is_number
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.fts import privacy_in_words
 from fedhpo.analysis.report import drawing
 from fedhpo.analysis.report.drawing import BLUE, GREY, WINNER, Picture, dots, figure, label, thinned
-from fedhpo.analysis.wording import shown
+from fedhpo.analysis.wording import is_number, shown
 
 MAX_CLIENTS, MAX_ROWS = 500, 40
 COLOURS = {"random": GREY, "own": BLUE, "peer": WINNER, "broadcast": WINNER}
@@ -55,7 +54,7 @@ def _local_scores(experiment: Experiment, record: dict[str, Any]) -> Picture:
     y = drawing.axis("gain over the untrained model")
     if not record["diff"]:
         scores = [point[1] for point in points]
-        y = drawing.score_axis(experiment.metric, scores, experiment.ledger.larger_better)
+        y = drawing.score_axis(experiment, scores)
     trace = dots("", points, marker={"color": BLUE, "size": 9}, showlegend=False)
     plot = figure([trace], drawing.named_axis("", list(targets)), y, 280)
     note = "What suits training alone may not suit the federation: compare the scores there."

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from fedhpo.analysis.certainty import unit_of
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report.drawing import (
     GREY,
@@ -42,7 +41,7 @@ def pictures(experiment: Experiment) -> list[Picture]:
             dots("the winner's schedule", won, mode="lines", line={"color": WINNER, "width": 3}),
         ]
         note = "A vertical step is a change of this param; in PBT, by a member that copies another."
-        plot = figure(traces, axis(unit_of(experiment)), y, 300)
+        plot = figure(traces, axis(experiment.unit), y, 300)
         drawn.append(Picture(f"Lineage of {key}", plot, note, small=True))
     return drawn
 

@@ -39,7 +39,7 @@ def pictures(experiment: Experiment) -> list[Picture]:
     ]
     if winner := ledger.winner():
         traces.append(dots("winner", [points[winner]], marker=STAR))
-    y = score_axis(experiment.metric, scores, ledger.larger_better)
+    y = score_axis(experiment, scores)
     note = "A searcher that learns proposes better candidates towards the right."
     if failed := sum(bool(group.failed) and group not in points for group in ledger.groups):
         note += f" Not drawn: {failed:,} without a finite score."

@@ -4,12 +4,13 @@ import re
 from typing import Any
 
 from fedhpo.analysis import certainty
+from fedhpo.analysis.edges import edges
 from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.findings import lost_repeats, ranked_by, score_of, scores_on_test, tally
 from fedhpo.analysis.report import figures, methods
 from fedhpo.analysis.report.blocks import Page, Remark, Section, Table
-from fedhpo.analysis.report.drawing import written
 from fedhpo.analysis.summary import rounds_trained, summarize
-from fedhpo.analysis.wording import headline_scores, short_names, shown, with_spread
+from fedhpo.analysis.wording import is_number, short_names, shown, written
 from fedhpo.search.group import TrialGroup, mean_and_std
 from fedhpo.store import layout
 
@@ -21,12 +22,7 @@ _FOLDERS = re.compile(r"(?<![\w.:/<])(?:/|[A-Za-z]:\\)(?:[^\s/\\'\"<>]+[/\\])+")
 
 def page(experiment: Experiment) -> Page:
     """All that the report says about one experiment."""
-    summary, unit = summarize(experiment), certainty.unit_of(experiment)
-    spent = summary["spent"]
-    counts = {"trials": spent["trials"], f"{unit}s": spent["rounds"]}
-    counts |= {name: summary[name] for name in ("diverged", "failed") if summary[name]}
-    status = summary["status"] + (f" by {summary['ended_by']}" if "ended_by" in summary else "")
-    tally = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+    summary = summarize(experiment)
     won = "What won" if experiment.status == "finished" else "What leads so far"
     tested = "Test scores and retraining" if experiment.federated else "Test scores"
     params = [*figures.params(experiment), *figures.importances(experiment)]
@@ -41,14 +37,8 @@ def page(experiment: Experiment) -> Page:
         Section("clients", "Spread over clients", (), figures.clients(experiment)),
         Section("method", "What the method found", (), methods.pictures(experiment)),
     ]
-    subtitle = f"{status.capitalize()}: {tally}. {ranked_by(experiment)}"
+    subtitle = f"{tally(experiment, summary).capitalize()}. {ranked_by(experiment)}"
     return Page(f"{summary['scheduler']} search", subtitle, sections)
-
-
-def ranked_by(experiment: Experiment) -> str:
-    """A sentence that names the metric and its direction."""
-    direction = "larger" if experiment.ledger.larger_better else "smaller"
-    return f"Ranked by {experiment.metric}; {direction} is better." if experiment.metric else ""
 
 
 def interval_of(group: TrialGroup) -> str:
@@ -64,14 +54,14 @@ def _winner(experiment: Experiment) -> list[Remark | Table]:
     if winner is None:
         cause = "No trial has a finite score." if experiment.metric else "No metric was given."
         return [Remark(cause, "caution", "There is no winner.")]
-    count, edges = len(winner._sound()), certainty.edges(experiment)
-    text = f"Group {winner.group_id} at {certainty.unit_of(experiment)} {rounds_trained(winner)}, "
+    count, at_edge = len(winner._sound()), edges(experiment)
+    text = f"Group {winner.group_id} at {experiment.unit} {rounds_trained(winner)}, "
     text += f"as the mean of {count} repeats" if count > 1 else "from one repeat"
     text += f" (95% interval {interval_of(winner)})." if count > 1 else "."
-    text += f" Another {winner.failed} failed." if winner.failed else ""
+    text += f" Other repeats: {lost_repeats(winner)}." if winner.failed else ""
     score = f"{experiment.metric.rpartition('.')[2]} {shown(winner.score)}"
     blocks: list[Remark | Table] = [Remark(text, "headline", score)]
-    spans = {key: _span(certainty.dimension(experiment, key)) for key in winner.params}
+    spans = {key: _span(experiment.dimension(key)) for key in winner.params}
     rows = [[key, written(value), spans[key]] for key, value in winner.params.items()]
     if rows:
         width = 3 if any(spans.values()) else 2
@@ -79,14 +69,16 @@ def _winner(experiment: Experiment) -> list[Remark | Table]:
     blocks.append(_lead(experiment))
     if overtrained := certainty.overtraining(experiment):
         blocks.append(Remark(overtrained, "caution"))
-    if edges:
-        where = ", ".join(f"{key} at its {side} end" for key, side in edges.items())
+    if at_edge:
+        where = ", ".join(f"{key} at its {side} end" for key, side in at_edge.items())
         advice = (
             f"It has {where}. If values beyond make sense, widen the space: they may do better."
         )
         blocks.append(Remark(advice, "caution", "The winner lies at the edge of the space."))
     elif any(spans.values()):
-        blocks.append(Remark("", "good", "No param of the winner is at the edge of a range."))
+        blocks.append(
+            Remark("", "good", "No param of the winner is at an edge that could be moved.")
+        )
     return blocks
 
 
@@ -113,15 +105,6 @@ def _lead(experiment: Experiment) -> Remark:
             text += f" A larger {setting} would tell more."
     tone = "good" if lead and lead.verdict == "clear" else "caution"
     return Remark(text, tone, f"{words.capitalize()}.")
-
-
-def scores_on_test(scores: dict[str, Any]) -> dict[str, str]:
-    """The main test scores of a summary's `best` or `final`, as text."""
-    count = scores["repeats"] - scores["failed"]
-    return {
-        short: with_spread(scores["test"][name], scores["test_std"][name], count)
-        for name, short in headline_scores(scores["test"]).items()
-    }
 
 
 def _test(experiment: Experiment, summary: dict[str, Any]) -> list[Remark | Table]:
@@ -155,12 +138,12 @@ def _leaderboard(experiment: Experiment) -> list[Remark | Table]:
         return []
     columns = [("#", [str(place) for place in range(1, len(leaders) + 1)])]
     if experiment.metric:
-        scores = [with_spread(group.score, group.std, len(group._sound())) for group in leaders]
+        scores = [score_of(group) for group in leaders]
         columns.append((experiment.metric.rpartition(".")[2], scores))
-        columns.append(("failed", [str(group.failed or "") for group in leaders]))
+        columns.append(("repeats lost", [lost_repeats(group) for group in leaders]))
     else:
         columns += _reported(leaders)
-    columns.append((f"{certainty.unit_of(experiment)}s", [str(rounds_trained(g)) for g in leaders]))
+    columns.append((f"{experiment.unit}s", [str(rounds_trained(g)) for g in leaders]))
     for key, name in short_names(keys).items():
         columns.append((name, [written(group.params.get(key, "")) for group in leaders]))
     columns.append(("95% interval", [interval_of(group) for group in leaders]))
@@ -168,7 +151,7 @@ def _leaderboard(experiment: Experiment) -> list[Remark | Table]:
     header, cells = zip(*(column for column in columns if any(column[1])), strict=True)
     note = ""
     if experiment.metric and len({(group.round, group.failed) for group in leaders}) > 1:
-        note = "Groups with fewer failed repeats come first, then those that were trained further. "
+        note = "Groups that lost fewer repeats come first, then those that were trained further. "
     if len(ranked) > LEADERS:
         note += f"These are the first {LEADERS} of {len(ranked):,} groups."
     starred = experiment.ledger.winner() is not None
@@ -182,7 +165,7 @@ def _reported(groups: list[TrialGroup]) -> list[tuple[str, list[str]]]:
         name
         for repeats in results
         for name, value in repeats[0].items()
-        if certainty.is_number(value) and name != "training_iteration"
+        if is_number(value) and name != "training_iteration"
     )
     return [
         (name, [shown(mean_and_std(r.get(name) for r in repeats)[0]) for repeats in results])

@@ -1,11 +1,10 @@
 """Each client's score beside what it gets untuned, and what FLoRA's clients found alone."""
 
-from fedhpo.analysis.certainty import is_number
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.personal import beside_untuned
 from fedhpo.analysis.report import drawing
 from fedhpo.analysis.report.drawing import GREY, WINNER, Picture, dots, figure, label, thinned
-from fedhpo.analysis.wording import shown
+from fedhpo.analysis.wording import is_number, shown
 
 MAX_CLIENTS, MAX_LINES = 500, 30
 
@@ -13,10 +12,6 @@ MAX_CLIENTS, MAX_LINES = 500, 30
 def pictures(experiment: Experiment) -> list[Picture]:
     """The comparison, then FLoRA's local scores."""
     return [*_comparison(experiment), *_local_scores(experiment)]
-
-
-def _score_axis(experiment: Experiment, scores: list[float]) -> drawing.Spec:
-    return drawing.score_axis(experiment.metric, scores, experiment.ledger.larger_better)
 
 
 def _comparison(experiment: Experiment) -> list[Picture]:
@@ -36,7 +31,7 @@ def _comparison(experiment: Experiment) -> list[Picture]:
         dots("untuned", points["untuned"], marker={"color": GREY, "size": 10}),
         dots("tuned", points["tuned"], marker={"color": WINNER, "size": 7}),
     ]
-    y = _score_axis(experiment, [point[1] for line in points.values() for point in line])
+    y = drawing.score_axis(experiment, [point[1] for line in points.values() for point in line])
     note = (
         f"Over all clients: {shown(compared['tuned'])} tuned, {shown(compared['untuned'])} untuned."
     )
@@ -66,7 +61,7 @@ def _local_scores(experiment: Experiment) -> list[Picture]:
         ]
         line = {"type": "line", "x0": choice, "x1": choice, "yref": "paper", "y0": 0, "y1": 1}
         trace = dots("", points, marker={"color": GREY, "size": 6}, showlegend=False)
-        y = _score_axis(experiment, [point[1] for point in points])
+        y = drawing.score_axis(experiment, [point[1] for point in points])
         plot = figure([trace], x, y, 280, shapes=[line | {"line": {"color": WINNER}}])
         note = "A dot is one client alone. The line is FLoRA's choice."
         drawn.append(Picture(f"Local scores against {key}", plot, note, small=True))
