@@ -21,6 +21,12 @@ class _Enough(BaseException):
 class _Call:
     stretch: Stretch
     waiting: Path | None = None  # a checkpoint that belongs to the next report
+    unwound: bool = False
+
+    def unwind_if_over(self) -> None:
+        if self.stretch.over:
+            self.unwound = True
+            raise _Enough
 
     def attach(self) -> None:
         if self.waiting is not None:
@@ -42,14 +48,12 @@ def _current(what: str) -> _Call:
 def report(metrics: Mapping[str, Any] | float | None = None, /, **more: Any) -> None:
     """Record the metrics of one iteration. It does not return if the trial is to pause or end."""
     call = _current("report")
-    if call.stretch.over:
-        raise _Enough
+    call.unwind_if_over()
     if not isinstance(metrics, Mapping):
         metrics = {} if metrics is None else {DEFAULT_METRIC: metrics}
     call.stretch.record({**metrics, **more})
     call.attach()
-    if call.stretch.over:
-        raise _Enough
+    call.unwind_if_over()
 
 
 @contextmanager
@@ -86,6 +90,8 @@ def run_function(function: Callable[..., Any], stretch: Stretch) -> None:
         return
     finally:
         _calls.pop()
+    if call.unwound:
+        return  # a thread's end or a bare `except` took `_Enough`: the trial has only paused
     if returned is not None and not stretch.over:
         stretch.record(returned)
     call.attach()

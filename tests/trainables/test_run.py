@@ -1,7 +1,9 @@
+import contextlib
 import math
 import os
 import random
 import runpy
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -80,7 +82,18 @@ def test_sha_with_three_repeats_pauses_and_resumes_a_class(monkeypatch):
     assert analysis.best_dataframe["seen"].tolist() == list(range(9))
 
 
-@pytest.mark.parametrize("trainable", [summing, forgetful, Unsaved])
+def threaded(config):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(forgetful, config)
+
+
+def catching(config):
+    with contextlib.suppress(BaseException):
+        forgetful(config)
+    return {"loss": -1}
+
+
+@pytest.mark.parametrize("trainable", [summing, forgetful, Unsaved, threaded, catching])
 def test_a_paused_trial_has_the_history_of_an_unbroken_one(trainable):
     config = {"x": tune.grid_search(range(1, 10))}
     history = tune.run(trainable, config, **LOSS, stop=last(9), scheduler="sha").best_dataframe
