@@ -31,18 +31,18 @@ class ExploreSampler:
 
     def initialize(self, env: Any, policy: Any, pool: Any) -> None:
         """Take the environment, the policy, and the pool whose `add_path` gets each path."""
-        self.env, self.policy, self.pool = env, policy, pool
+        self._env, self._policy, self._pool = env, policy, pool
         self._steps: list[tuple[Any, ...]] = []  # of the path under way
         self._observation: Any = None
 
     def sample(self) -> tuple[Any, Any, bool, Any]:
         """Take one step, after a reset if needed: (next observation, reward, terminal, info)."""
-        if self.env is None:
+        if self._env is None:
             raise ValueError("Call initialize(env, policy, pool) before sample().")
         if not self._steps:
             self._reset()
         action = self._action()
-        observation, reward, *ends, info = self.env.step(copied(action))
+        observation, reward, *ends, info = self._env.step(copied(action))
         # The older interface has one flag, and tells of a time limit in `info`.
         truncated = bool(ends[1] if len(ends) > 1 else (info or {}).get("TimeLimit.truncated"))
         terminal = bool(ends[0]) and (len(ends) > 1 or not truncated)
@@ -54,24 +54,24 @@ class ExploreSampler:
         return observation, reward, terminal, info
 
     def _reset(self) -> None:
-        reset = self.env.reset()
+        reset = self._env.reset()
         with_info = isinstance(reset, tuple) and len(reset) == 2 and isinstance(reset[1], dict)
         self._observation = copied(reset[0] if with_info else reset)
-        state_vector = getattr(getattr(self.env, "unwrapped", self.env), "state_vector", None)
+        state_vector = getattr(getattr(self._env, "unwrapped", self._env), "state_vector", None)
         self.initial_state = copied(state_vector()) if state_vector else None
 
     def _of_env(self, name: str) -> Any:
         """Gymnasium's wrappers do not pass attributes on."""
-        inner = getattr(getattr(self.env, "unwrapped", None), name, None)
-        return getattr(self.env, name, inner)
+        inner = getattr(getattr(self._env, "unwrapped", None), name, None)
+        return getattr(self._env, name, inner)
 
     def _action(self) -> Any:
         observation = copied(self._observation)
         if convert := self._of_env("convert_to_active_observation"):
             observation = convert(observation)
-        if hasattr(self.policy, "actions_np"):
-            return copied(unstacked(self.policy.actions_np([stacked([observation])]))[0])
-        return copied(self.policy(observation))
+        if hasattr(self._policy, "actions_np"):
+            return copied(unstacked(self._policy.actions_np([stacked([observation])]))[0])
+        return copied(self._policy(observation))
 
     def _end_path(self) -> None:
         steps, self._steps = self._steps, []
@@ -84,18 +84,18 @@ class ExploreSampler:
             "next_observations": stacked(following),
             "infos": as_objects(infos),
         }
-        self.pool.add_path(path)
+        self._pool.add_path(path)
         self._last_paths.appendleft(path)
         self._last_return = float(path["rewards"].sum())
         self._max_return = max(self._max_return, self._last_return)
         self._episodes += 1
-        if hasattr(self.policy, "reset"):
-            self.policy.reset()
+        if hasattr(self._policy, "reset"):
+            self._policy.reset()
 
     def _pool_size(self) -> int:
-        if self.pool is None:
+        if self._pool is None:
             return 0
-        return self.pool.size if hasattr(self.pool, "size") else len(self.pool)
+        return self._pool.size if hasattr(self._pool, "size") else len(self._pool)
 
     def batch_ready(self) -> bool:
         """Whether the pool holds `min_pool_size` transitions."""
@@ -107,7 +107,7 @@ class ExploreSampler:
         if batch_size is None:
             raise ValueError("Give batch_size, here or to ExploreSampler.")
         kwargs.setdefault("observation_keys", self._of_env("observation_keys"))
-        return self.pool.random_batch(batch_size, **kwargs)
+        return self._pool.random_batch(batch_size, **kwargs)
 
     def get_last_n_paths(self, n: int | None = None) -> list[dict[str, Any]]:
         """The latest paths, newest first."""
