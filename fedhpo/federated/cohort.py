@@ -15,7 +15,7 @@ from fedhpo.federated.engines.interface import LocalWork, Trained, Weights
 from fedhpo.federated.evaluation import Evaluation, evaluate
 from fedhpo.federated.personal import Kept, on_client, train_client_by_client
 from fedhpo.federated.plan import Plan, Stretch
-from fedhpo.federated.policies.base import Choice, Feedback, Policy
+from fedhpo.federated.policies.base import Feedback, Policy
 from fedhpo.federated.policies.learning import build_policy, in_order
 from fedhpo.federated.roster import Roster, trials_alike
 from fedhpo.federated.scoring import mean_losses, of_trials
@@ -121,22 +121,17 @@ class Cohort:
             [name for name in task.parameters if name not in self.setting.local],
         )
 
-    def step(self, measure: bool = False, choices: Mapping[int, Choice] | None = None) -> Round:
+    def step(self, measure: bool = False) -> Round:
         """Train one more round.
 
         With `measure`, a setting with `use_diff` also returns the clients' validation losses.
-        `choices` gives the client params of some trials in place of their learning policies.
         """
         round, setting = self.round + 1, self.setting
         if self._server is None or round >= self._next_change:
             self._server = self._arrange(round)
         clients = self._roster.clients(round)
-        choices = choices or {}
-        learners = {i: policy for i, policy in self._policies.items() if i not in choices}
-        picks = {
-            trial: self._choose(trial, round, clients[trial], choices.get(trial))
-            for trial in (*learners, *choices)
-        }
+        learners = self._policies
+        picks = {trial: self._choose(trial, round, clients[trial]) for trial in learners}
         work = self._roster.work(round, clients, {i: pick[2] for i, pick in picks.items()})
         # An engine may take another path to report losses, so `measure` must not decide that.
         if setting.use_diff or learners:
@@ -158,18 +153,16 @@ class Cohort:
         return Round(clients, self._roster.sampled, trained.steps, before, after, decisions)
 
     def _choose(
-        self, trial: int, round: int, slots: np.ndarray, choice: Choice | None
+        self, trial: int, round: int, slots: np.ndarray
     ) -> tuple[tuple[str, ...], tuple[Mapping[str, Any], ...], list[ClientParams]]:
         """The names of a trial's clients, the params chosen for them, and their settings."""
         task, course = self._task, self._courses[trial]
         stretch, known = course.stretch, task.data.names
         clients = slots[: stretch.sampled].tolist()
         names = tuple([known[client] for client in clients])
-        source = "The caller"
-        if choice is None:
-            source = f"The policy '{stretch.policy}'"
-            rng = generator(task.seed, course.repeat, Purpose.POLICY, round, stretch.group)
-            choice = self._policies[trial].choose(round, list(names), rng)
+        source = f"The policy '{stretch.policy}'"
+        rng = generator(task.seed, course.repeat, Purpose.POLICY, round, stretch.group)
+        choice = self._policies[trial].choose(round, list(names), rng)
         params = tuple(in_order(choice, names, task.client_index, source))
         settings = [
             stretch.chosen(client, own, self.setting, source)

@@ -1,6 +1,6 @@
 """Training client by client, where the server needs more than the plain average.
 
-That is so for parameters that stay on their client, for secret sharing, and for fine-tuning.
+That is so for parameters that stay on their client, and for secret sharing.
 """
 
 from collections.abc import Collection, Sequence

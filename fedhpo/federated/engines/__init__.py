@@ -23,10 +23,6 @@ def make_engine(
     choice: str, model: nn.Module, criterion: Criterion, data: dict[str, DeviceSplit]
 ) -> Engine:
     """The engine `choice` ('auto', 'loop' or 'fused') for a template on the data's device."""
-    if choice not in ("auto", "loop", "fused"):
-        raise ConfigError(f"federate.engine: '{choice}' is none of auto, loop and fused.")
-    if not model.state_dict():
-        raise ConfigError("model.type: the model has no parameters, so there is nothing to train.")
     if choice == "loop":
         return LoopEngine(model, criterion, data, "federate.engine asks for it")
     train = data["train"]

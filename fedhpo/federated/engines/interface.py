@@ -1,7 +1,7 @@
 """What a course asks of an engine: one round of local training, and predictions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,7 +13,7 @@ Criterion = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # one loss for
 
 @dataclass(frozen=True)
 class Optimizer:
-    """A torch optimiser's name, and its arguments but for those in `ClientSettings`."""
+    """A class of `torch.optim` by its name, and its arguments but for those in `ClientSettings`."""
 
     type: str = "SGD"
     arguments: tuple[tuple[str, Any], ...] = ()
@@ -60,7 +60,7 @@ class Trained:
     average: Weights  # sum over slots of share times the client's weights after training
     steps: np.ndarray  # int64 [trials]: local steps taken
     # [trials, slots], if asked for: NaN without validation rows, infinite for a diverged pair
-    losses: torch.Tensor | None = field(default=None)
+    losses: torch.Tensor | None = None
 
 
 class Engine(Protocol):

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedhpo.errors import ConfigError, did_you_mean
+from fedhpo.errors import ConfigError
 from fedhpo.federated.device_data import DeviceSplit
 from fedhpo.federated.engines.average import Average, frozen_names, unbounded_names
 from fedhpo.federated.engines.batch_norm import allow_single_rows
@@ -161,16 +161,6 @@ def _make_optimizer(
 
 @functools.cache
 def _optimizer_class(name: str) -> tuple[type, tuple[str, ...]]:
-    """The optimiser of that name in any letter case, and the names of its arguments."""
-    known = {
-        title: kind
-        for title, kind in vars(torch.optim).items()
-        if isinstance(kind, type) and torch.optim.Optimizer in kind.__mro__[1:]
-    }
-    for title, kind in known.items():
-        if title.lower() == name.lower():
-            return kind, tuple(inspect.signature(kind).parameters)
-    raise ConfigError(
-        f"train.optimizer.type: unknown optimiser '{name}'.{did_you_mean(name, known)} "
-        f"Known: {', '.join(sorted(known))}."
-    )
+    """The optimiser of that name, and the names of its arguments."""
+    kind = getattr(torch.optim, name)
+    return kind, tuple(inspect.signature(kind).parameters)

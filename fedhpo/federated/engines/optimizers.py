@@ -170,12 +170,12 @@ class RMSprop(BatchedOptimizer):
         return torch.addcmul(gradient, velocity, self._momentum(gradient), out=velocity)
 
 
-_BATCHED = {kind.__name__.lower(): kind for kind in (SGD, Adam, AdamW, Adagrad, RMSprop)}
+_BATCHED = {kind.__name__: kind for kind in (SGD, Adam, AdamW, Adagrad, RMSprop)}
 
 
 def batched_form(optimizer: Optimizer) -> type[BatchedOptimizer] | None:
     """The class that takes `optimizer`'s steps; None leaves them, or an error, to torch."""
-    kind = _BATCHED.get(optimizer.type.lower())
+    kind = _BATCHED.get(optimizer.type)
     arguments = dict(optimizer.arguments)
     if kind is None or arguments.pop("maximize", False):
         return None

@@ -30,7 +30,7 @@ class TunedLoopEngine(LoopEngine):
             self.reason += "; its convolutions run channels-last"
 
     def _optimizer(self, choice: Optimizer, lr: float, decay: float, momentum: float) -> Stepper:
-        if choice.type.lower() == "sgd" and not choice.arguments and not momentum:
+        if choice.type == "SGD" and not choice.arguments and not momentum:
             return _PlainSGD(self._parameters, lr, decay)
         return super()._optimizer(choice, lr, decay, momentum)
 

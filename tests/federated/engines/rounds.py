@@ -153,7 +153,7 @@ MODELS = {
 # A larger eps keeps gradients that are only rounding noise from being blown up to whole steps.
 OPTIMIZERS = (
     Optimizer(),
-    Optimizer("sgd", (("nesterov", True),)),
+    Optimizer("SGD", (("nesterov", True),)),
     Optimizer("SGD", (("dampening", 0.3),)),
     Optimizer("RMSprop", (("eps", 1e-2), ("alpha", 0.9), ("centered", True))),
     Optimizer("RMSprop", (("eps", 1e-2),)),

@@ -69,7 +69,7 @@ def test_an_optimiser_that_needs_a_closure_lowers_the_loss():
     data = federation([30])
     model, weights = cohort(MODELS["lr"], 1)
     engine = make_engine("loop", model, cross_entropy, data)
-    work = round_of([[0]], optimizers=(Optimizer("lbfgs"),), batch_size=30, steps=1)
+    work = round_of([[0]], optimizers=(Optimizer("LBFGS"),), batch_size=30, steps=1)
     before, after = (
         cross_entropy(engine.predict(w, data["train"].x)[0], data["train"].y).mean()
         for w in (weights, engine.train(weights, work).average)
@@ -81,7 +81,6 @@ def test_an_optimiser_that_needs_a_closure_lowers_the_loss():
 @pytest.mark.parametrize(
     ("optimizer", "message"),
     [
-        (Optimizer("Adamm"), "Did you mean 'Adam'"),
         (Optimizer("Adam", (("beta", 0.9),)), "It takes lr, betas"),
         (Optimizer("Adam", (("betas", (0.9, 1.5)),)), "Invalid beta"),
     ],

@@ -156,15 +156,16 @@ def test_a_policy_can_leave_diverged_clients_out_of_the_average(points, secret):
     assert policy.heard[0].loss_after[0] == np.inf
 
 
-def test_a_cohort_can_be_stepped_from_a_kept_state_with_the_callers_choices(points):
+def test_a_cohort_can_be_stepped_from_a_state_that_later_rounds_have_left_alone(points):
     made = points({})
     plan = made.runner.plan(made.job().stages)
     anchor = Cohort([plan], [0])
     anchor.step()
     state = anchor.state(0)
     anchor.step()
-    probes = Cohort([plan] * 2, [0, 0], [state] * 2)
-    probes.step(choices={1: [{LR: 0.25}] * 2})
+    faster = made.runner.plan(made.job({LR: 0.25}).stages)
+    probes = Cohort([plan, faster], [0, 0], [state] * 2)
+    probes.step()
     assert probes.weights["w"][:, 0].tolist() == approx([1.08, 1.8])
 
 
