@@ -1,6 +1,7 @@
 """The data as tensors on the device that trains."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -18,8 +19,21 @@ class DeviceSplit:
     sizes: np.ndarray  # [clients]
 
 
+# A search over the model's shape has a task for each shape, and a GPU should hold their data once.
+_COPIES: WeakKeyDictionary[FederatedData, dict[torch.device, dict[str, DeviceSplit]]] = (
+    WeakKeyDictionary()
+)
+
+
 def to_device(data: FederatedData, device: torch.device) -> dict[str, DeviceSplit]:
     """Each split on `device`; on the CPU the tensors share the arrays' memory."""
+    copies = _COPIES.setdefault(data, {})
+    if device not in copies:
+        copies[device] = _copy(data, device)
+    return copies[device]
+
+
+def _copy(data: FederatedData, device: torch.device) -> dict[str, DeviceSplit]:
     return {
         name: DeviceSplit(
             torch.from_numpy(split.x).to(device),

@@ -1,6 +1,5 @@
 """The runner whose trials are federated courses."""
 
-import contextlib
 import hashlib
 import math
 import re
@@ -15,35 +14,22 @@ import numpy as np
 import torch
 
 from fedhpo.config import CN
-from fedhpo.config.roles import is_round_key
 from fedhpo.data import load_data
 from fedhpo.data.dataset import FederatedData
 from fedhpo.errors import FolderError, InputError
 from fedhpo.federated.advance import advance_cohort
 from fedhpo.federated.cache import Cache
+from fedhpo.federated.checkpoint_checks import CheckpointChecks
 from fedhpo.federated.cohort import Cohort
 from fedhpo.federated.engines.interface import Weights
 from fedhpo.federated.lineage import export_stages
 from fedhpo.federated.model_files import write_model
-from fedhpo.federated.notices import Notices
-from fedhpo.federated.plan import Plan, read_plan
+from fedhpo.federated.plan import Plan
+from fedhpo.federated.planner import Planner, Shape
 from fedhpo.federated.roster import Roster
-from fedhpo.federated.setting import Setting, read_setting
 from fedhpo.federated.state import CourseState, load_course, save_course
-from fedhpo.federated.task import Task
 from fedhpo.search.work import Job, Outcome, Params, Stage
-from fedhpo.store.checkpoints import checkpoint_name, load_state
-
-Shape = tuple[tuple[str, str], ...]  # a trial's overrides that hold for its whole course
-
-_KEPT_TRIALS = 4096  # beyond these, a trial's config is read a second time as it starts
-# What each kind of part does not depend on. Any other key may matter to it, a plugin's too.
-_NOT_OF_SETTING = ("clients", "train.schedule", "hpo.table.idx")
-_NOT_OF_TASK = (
-    *("eval.", "early_stop.", "finetune.", "personalization.", "hpo.", "train.", "fedopt."),
-    *("federate.use_", "federate.make_global_eval", "federate.total_round_num"),
-)
-_NOT_OF_DATA = (*_NOT_OF_TASK, "model.", "criterion.", "federate.engine", "federate.restore_from")
+from fedhpo.store.checkpoints import checkpoint_name
 
 
 @dataclass(frozen=True)
@@ -53,10 +39,6 @@ class _Outline:
     shape: Shape
     limit: int  # of its cohort
     sampled: tuple[tuple[int, int], ...]  # after which round, how many clients in a round
-
-
-def _without(shape: Shape, prefixes: tuple[str, ...]) -> Shape:
-    return tuple(item for item in shape if not item[0].startswith(prefixes))
 
 
 class FederatedRunner:
@@ -71,12 +53,8 @@ class FederatedRunner:
     ) -> None:
         self._cfg, self._given_data, self._given_model = cfg, data, model
         self.data: FederatedData = loaded or load_data(cfg, data)
-        self._usual, self._notices = cfg.flat(), Notices()
-        self._data: Cache[FederatedData] = Cache(2)
-        self._tasks: Cache[Task] = Cache(8)
-        # Plans are kept beside their setting, so that none keeps discarded data alive.
-        self._settings: Cache[tuple[Setting, Cache[Plan]]] = Cache(8)
-        self._configs: Cache[tuple[CN, Shape]] = Cache(_KEPT_TRIALS)
+        self._planner = Planner(cfg, self.data, data, model)
+        self._checkpoints = CheckpointChecks()
         self._outlines: Cache[_Outline] = Cache(16384)
         self._base = (Stage(0, cfg.hpo.table.idx, {}),)
         self.check(self._base)
@@ -142,38 +120,7 @@ class FederatedRunner:
 
     def plan(self, stages: tuple[Stage, ...]) -> Plan:
         """The rounds of the trial with these stages, from which a `Cohort` is made."""
-        name = repr(stages)
-        cfg, shape = self._configs.get(name, lambda: self._read(stages))
-        setting, plans = self._settings.get(
-            shape,
-            lambda: (read_setting(cfg, self._task(cfg, shape), self._notices), Cache(_KEPT_TRIALS)),
-        )
-        return plans.get(name, lambda: read_plan(cfg, setting))
-
-    def _read(self, stages: tuple[Stage, ...]) -> tuple[CN, Shape]:
-        overrides = self.export(stages)
-        cfg = self._cfg.with_params(overrides)
-        fixed = [k for k in overrides if not is_round_key(k) and not k.startswith(_NOT_OF_SETTING)]
-        if cfg.federate.use_diff != self._cfg.federate.use_diff:
-            fixed.append("federate.use_diff")  # hpo.fedex.use switches it on
-        shape: Shape = ()
-        if fixed:
-            changed = {key: cfg.lookup(key) for key in sorted(fixed)}
-            shape = tuple((k, repr(v)) for k, v in changed.items() if self._usual.get(k, ...) != v)
-        if cfg.model.dropout != self._cfg.model.dropout:
-            usual = cfg.with_params({"model.dropout": self._cfg.model.dropout}, check=False)
-            if not self._task(usual, shape).takes_dropout:
-                shape += (("model.dropout", repr(cfg.model.dropout)),)
-        return cfg, shape
-
-    def _task(self, cfg: CN, shape: Shape) -> Task:
-        def build() -> Task:
-            data = self.data
-            if changed := _without(shape, _NOT_OF_DATA):
-                data = self._data.get(changed, lambda: load_data(cfg, self._given_data))
-            return Task(cfg, data, self._given_model, self._notices)
-
-        return self._tasks.get(_without(shape, _NOT_OF_TASK), build)
+        return self._planner.plan(stages)
 
     def _outline(self, stages: tuple[Stage, ...]) -> _Outline | None:
         """None if the user's own code raises: `advance` then reports that trial as failed."""
@@ -181,14 +128,13 @@ class FederatedRunner:
         def build() -> _Outline:
             plan = self.plan(stages)
             return _Outline(
-                self._configs.get(name, lambda: self._read(stages))[1],
+                self._planner.shape(stages),
                 self._cfg.hpo.cohort_size or plan.setting.task.cohort_limit,
                 tuple((stretch.first_round - 1, stretch.sampled) for stretch in plan.stretches),
             )
 
-        name = repr(stages)
         try:
-            return self._outlines.get(name, build)
+            return self._outlines.get(repr(stages), build)
         except InputError:
             raise
         except Exception:
@@ -246,8 +192,9 @@ class FederatedRunner:
         ended = attempt(jobs) if jobs else []
         for job, (outcome, state) in zip(jobs, ended, strict=True):
             if job.logdir is not None and state is not None and state.round > 0:
-                outcome.checkpoints[state.round] = checkpoint_name(state.round)
-                save_course(job.logdir / checkpoint_name(state.round), state)
+                name = outcome.checkpoints[state.round] = checkpoint_name(state.round)
+                save_course(job.logdir / name, state)
+                self._checkpoints.written(job.logdir / name)
         return [outcome for outcome, _ in ended]
 
     def _gather(self, jobs: Sequence[Job]) -> Cohort:
@@ -263,9 +210,7 @@ class FederatedRunner:
 
     def usable(self, checkpoint: Path | None) -> bool:
         """Whether a checkpoint is there and whole."""
-        with contextlib.suppress(FolderError):
-            return checkpoint is not None and bool(load_state(checkpoint))
-        return False
+        return checkpoint is not None and self._checkpoints.whole(checkpoint)
 
     def weights(self, stages: tuple[Stage, ...], checkpoint: Path) -> Weights:
         """The global model in a checkpoint, as a `state_dict` on the CPU."""

@@ -1,5 +1,6 @@
 import json
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -123,6 +124,15 @@ def test_only_shape_data_and_round_separate_cohorts(blobs):
     assert key({}) != made.runner.cohort(replace(made.job(), round=1))[0]
 
 
+def test_models_of_different_shapes_share_one_copy_of_the_data_on_the_device(blobs):
+    made = blobs({})
+    narrow, wide = (
+        made.runner.plan(made.job({"model.hidden": n}).stages).setting.task for n in (3, 9)
+    )
+    assert narrow is not wide
+    assert narrow.splits["train"].x is wide.splits["train"].x
+
+
 def test_a_searched_data_key_gives_other_data(courses):
     made = courses({"data.type": "breast_cancer", "federate.client_num": 2})
     assert len(made.run(1, made.job({"federate.client_num": 3})).client_scores) == 3
@@ -197,12 +207,27 @@ def test_only_a_table_has_unscaled_inputs(courses, blobs):
     assert blobs({}).runner.unscaled_inputs() is None
 
 
+def test_a_checkpoint_is_read_to_check_it_only_if_it_is_new_to_the_runner(points, monkeypatch):
+    writer, other = points({}), points({})
+    job = writer.after(writer.job(), writer.run(1))
+    read, read_bytes = [], Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read.append(path) or read_bytes(path))
+    assert writer.runner.usable(job.checkpoint)
+    assert writer.run(2, job).status == "ok"
+    assert len(read) == 1
+    assert other.runner.usable(job.checkpoint)
+    assert other.runner.usable(job.checkpoint)
+    assert len(read) == 2
+
+
 def test_a_damaged_checkpoint_is_not_usable(points):
     made = points({})
     checkpoint = made.after(made.job(), made.run(1)).checkpoint
     assert made.runner.usable(checkpoint)
     (file,) = checkpoint.iterdir()
     file.write_bytes(file.read_bytes()[:-1])
+    assert not made.runner.usable(checkpoint)
+    file.unlink()
     assert not made.runner.usable(checkpoint)
 
 
@@ -212,6 +237,7 @@ def test_a_damaged_checkpoint_is_not_usable(points):
         ({"clients": {"client_99": {LR: 0.1}}}, None, "no client 'client_99' among the 6"),
         ({"federate.only_clients": ["nobody"]}, None, "no client 'nobody'"),
         ({"train.optimizer.betas": [0.9, 0.9]}, None, "SGD has no argument 'betas'"),
+        ({"train.optimizer.type": "Adamm"}, None, "Did you mean 'Adam'"),
         ({"train.optimizer.nesterov": True}, None, "Nesterov"),
         ({"train.optimizer": {"type": "Adam", "betas": [2, 0.9]}}, None, "Adam refuses"),
         ({"fedopt.use": True, "fedopt.optimizer.rho": 1}, None, "no argument 'rho'"),
