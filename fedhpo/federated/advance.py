@@ -1,33 +1,18 @@
 """One advance of a cohort: when it evaluates, which trials leave it, and what each reports."""
 
-import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
-import torch
 
 from fedhpo.federated.cohort import Cohort, Round
+from fedhpo.federated.cuda_flags import reproducible
 from fedhpo.federated.evaluation import Evaluation
 from fedhpo.federated.setting import Setting
 from fedhpo.federated.state import CourseState
 from fedhpo.metrics.names import WEIGHTED_AVG
 from fedhpo.search.work import Outcome, Status
-
-
-@contextlib.contextmanager
-def _full_precision(device: torch.device) -> Iterator[None]:
-    """TF32 keeps ten bits of each factor, too few for a GPU to agree with the CPU."""
-    backends = (torch.backends.cuda.matmul, torch.backends.cudnn) if device.type == "cuda" else ()
-    allowed = [backend for backend in backends if backend.allow_tf32]
-    for backend in allowed:
-        backend.allow_tf32 = False  # type: ignore[union-attr]
-    try:
-        yield
-    finally:
-        for backend in allowed:
-            backend.allow_tf32 = True  # type: ignore[union-attr]
 
 
 def advance_cohort(
@@ -44,7 +29,7 @@ def advance_cohort(
     names: list[str] = []  # of the metrics, once a diverged trial needs them
     live = np.arange(len(cohort))  # the outcome of each trial still in the cohort
     spent = np.zeros((2, len(cohort)), dtype=np.int64)  # client updates, local steps
-    with _full_precision(setting.task.device):
+    with reproducible(setting.task.device):
         while len(live):
             last: Round | None = None
             watched = False
