@@ -24,12 +24,10 @@ def write_outputs(experiment: Experiment, cfg: CN, runner: Any) -> None:
     _update(experiment.path / layout.BEST_CONFIG, cfg.with_params(overrides).dump().encode())
     if not experiment.federated:
         return
-    import safetensors.torch
-
-    weights = runner.weights(winner._stages, experiment.path / trial.checkpoints[trial.round])
-    _update(experiment.path / layout.BEST_MODEL, safetensors.torch.save(weights))
+    checkpoint = experiment.path / trial.checkpoints[trial.round]
+    runner.save_model(winner._stages, checkpoint, experiment.path / layout.BEST_MODEL)
     if cfg.federate.save_to:
-        runner.save_model(weights, Path(cfg.federate.save_to))
+        runner.save_model(winner._stages, checkpoint, Path(cfg.federate.save_to))
 
 
 def _update(path: Path, content: bytes) -> None:

@@ -72,10 +72,10 @@ def _train_into(
     if outcome.decisions:
         files.extend_lines(logdir / files.DECISIONS, 0, outcome.decisions)
     if outcome.status != "diverged" and not cfg.hpo.trainable:
-        weights = runner.weights(stages, logdir / outcome.checkpoints[outcome.round])
-        runner.save_model(weights, logdir / "model.safetensors")
+        checkpoint = logdir / outcome.checkpoints[outcome.round]
+        runner.save_model(stages, checkpoint, logdir / "model.safetensors")
         if cfg.federate.save_to:
-            runner.save_model(weights, Path(cfg.federate.save_to))
+            runner.save_model(stages, checkpoint, Path(cfg.federate.save_to))
     return Course(outcome, logdir)
 
 

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,14 @@ class FederatedData:
     splits: dict[str, Split]
     classes: tuple[str, ...] | None  # the label that each class index stands for; None: regression
     understood: tuple[str, ...] = ()  # lines for `check`: column types, what was guessed
-    number_columns: bool = False  # whether it is a table with columns that can be standardised
+    columns: tuple[dict[str, Any], ...] = ()  # of a table: how each becomes inputs, as JSON data
+    missing: tuple[str, ...] = ()  # the texts that stand for a missing cell in those columns
+    characters: str = ""  # of a text: the one that each token and class stands for
+
+    @property
+    def number_columns(self) -> bool:
+        """Whether it is a table with columns that can be standardised."""
+        return any("scale" in column for column in self.columns)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -38,6 +46,14 @@ class FederatedData:
     def outputs(self) -> int:
         """The number of classes, or of regression targets."""
         return len(self.classes) if self.classes else self.splits["train"].y.shape[1]
+
+    def encoding(self) -> dict[str, Any]:
+        """What it takes to apply a model to new rows. Model files hold it: see docs/folder.md."""
+        classes = list(self.characters or self.classes or ()) or None
+        table = {"columns": list(self.columns), "missing": list(self.missing)}
+        return {"input_shape": list(self.input_shape), "classes": classes} | (
+            table if self.columns else {}
+        )
 
     def fingerprint(self) -> str:
         """A hash of the rows, the clients' names and the classes."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -46,6 +47,10 @@ class _Numbers:
             values[np.isnan(values)] = self.mean
         out[0] = (values - self.shift) / self.scale
 
+    def stored(self) -> dict[str, Any]:
+        numbers = {"fill": self.mean, "shift": self.shift, "scale": self.scale}
+        return {"name": self.column.name} | {key: float(value) for key, value in numbers.items()}
+
 
 class _OneHot:
     def __init__(self, column: Column, train: np.ndarray) -> None:
@@ -59,6 +64,12 @@ class _OneHot:
 
     def write(self, rows: np.ndarray, out: np.ndarray) -> None:
         out[:] = self.places[self.column.values[rows]] == np.arange(self.width)[:, None]
+
+    def stored(self) -> dict[str, Any]:
+        texts = self.column.categories or ()
+        seen = [text for text, place in zip(texts, self.places, strict=False) if place >= 0]
+        fill = seen[self.places[-1]] if seen else ""
+        return {"name": self.column.name, "fill": fill, "categories": seen}
 
 
 def encode(
@@ -109,5 +120,5 @@ def encode(
         ],
     }
     lines = [f"{kind}: {listing(names, 30)}" for kind, names in kinds.items() if names]
-    numbers = any(isinstance(encoder, _Numbers) for encoder in encoders)
-    return replace(dealt.fill(inputs, [*understood, *lines]), number_columns=numbers)
+    stored = tuple(encoder.stored() for encoder in encoders)
+    return replace(dealt.fill(inputs, [*understood, *lines]), columns=stored)

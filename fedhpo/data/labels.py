@@ -26,6 +26,14 @@ class Labels:
     y: np.ndarray  # classes: int64 [rows]; else float32 [rows, outputs]
     classes: tuple[str, ...] | None
     understood: str
+    characters: str = ""  # of a text: the one that each class stands for
+
+
+def character_labels(y: np.ndarray, points: np.ndarray) -> Labels:
+    """Labels that index these code points. The classes are quoted, so that a space shows."""
+    characters = "".join(map(chr, points))
+    classes = tuple(map(repr, characters))
+    return Labels(y.astype(np.int64), classes, "labels: the next character", characters)
 
 
 def array_labels(values: np.ndarray, source: str, place: Place, settings: DataSettings) -> Labels:

@@ -10,7 +10,7 @@ import numpy as np
 from fedhpo.data import images
 from fedhpo.data.arrays import Place, joined_place, model_inputs, rows_of
 from fedhpo.data.dataset import SPLITS, FederatedData
-from fedhpo.data.labels import MOST_GUESSED_CLASSES, Labels, array_labels
+from fedhpo.data.labels import MOST_GUESSED_CLASSES, Labels, array_labels, character_labels
 from fedhpo.data.names import sorted_codes
 from fedhpo.data.partition import partition
 from fedhpo.data.settings import PARTITION_KEYS, DataSettings
@@ -170,6 +170,5 @@ def _characters(x: np.ndarray, y: np.ndarray, place: Place) -> tuple[np.ndarray,
         )
     windows, following = x.view(np.uint32).reshape(len(x), -1), y.view(np.uint32)
     points = np.union1d(windows, following)
-    classes = tuple(repr(chr(point)) for point in points)
-    labels = Labels(np.searchsorted(points, following), classes, "labels: the next character")
+    labels = character_labels(np.searchsorted(points, following), points)
     return np.searchsorted(points, windows), labels

@@ -38,7 +38,8 @@ class Partition:
             for name, rows in self.rows.items()
         }
         lines = (self.labels.understood, *self.understood, *understood)
-        return FederatedData(self.names, splits, self.labels.classes, lines)
+        classes, characters = self.labels.classes, self.labels.characters
+        return FederatedData(self.names, splits, classes, lines, characters=characters)
 
 
 def partition(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedhpo.data.dataset import SPLITS, FederatedData, listing
-from fedhpo.data.labels import Labels
+from fedhpo.data.labels import character_labels
 from fedhpo.data.names import sorted_codes, split_codes
 from fedhpo.data.partition import TEST, TRAIN, VAL, partition
 from fedhpo.data.settings import DEFAULT_SPLITS, PARTITION_KEYS, DataSettings, count_arg
@@ -55,8 +55,7 @@ def shakespeare(cfg: Any) -> FederatedData:
                 f"{SPLITS[split]}. Give more text, or change data.splits."
             )
 
-    classes = tuple(repr(chr(point)) for point in points)
-    labels = Labels(tokens[positions].astype(np.int64), classes, "labels: the next character")
+    labels = character_labels(tokens[positions], points)
     # The shares and the arguments are spent, so the partition must neither use nor report them.
     shares = DEFAULT_SPLITS if (splits == VAL).any() else (1.0, 0.0, 0.0)
     rest = replace(settings, splits=shares, splitter_args={})

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fedhpo.data.arrays import Place
-from fedhpo.data.cells import LABEL_NAMES, Cells, find_column, is_unnamed
+from fedhpo.data.cells import LABEL_NAMES, MISSING, Cells, find_column, is_unnamed
 from fedhpo.data.columns import type_column
 from fedhpo.data.dataset import FederatedData, listing
 from fedhpo.data.encoding import Column, encode
@@ -68,7 +68,7 @@ def table(cfg: Any) -> FederatedData:
         shown = ["(unnamed)" if is_unnamed(name) else name for name in left_out]
         understood.append(f"columns left out: {listing(shown, 30)}")
     dealt = partition(labels, clients, splits, settings)
-    return encode(columns, dealt, settings.standardize, understood)
+    return replace(encode(columns, dealt, settings.standardize, understood), missing=MISSING)
 
 
 @dataclass(frozen=True)

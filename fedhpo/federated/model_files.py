@@ -1,20 +1,23 @@
 """A model's `state_dict` in a file: torch's format by the names .pt and .pth, else safetensors."""
 
 import io
+import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from fedhpo.errors import ConfigError
 from fedhpo.federated.engines.interface import Weights
-from fedhpo.store.atomic import write_atomically
 
 _TORCH_SUFFIXES = (".pt", ".pth")
+# There is one key only, since safetensors writes several in an order that differs between runs.
+_METADATA_KEY = "fedhpo"
 
 
-def write_model(state_dict: Weights, path: Path) -> None:
-    """Write `state_dict` to `path` in one step, making its folder."""
+def model_bytes(state_dict: Weights, encoding: dict[str, Any], path: Path) -> bytes:
+    """The content of a model file by that name. Only safetensors has a place for `encoding`."""
     import safetensors.torch
 
     # Copies, since a view would drag its whole storage along and safetensors refuses tied ones.
@@ -22,11 +25,8 @@ def write_model(state_dict: Weights, path: Path) -> None:
     if path.suffix.lower() in _TORCH_SUFFIXES:
         buffer = io.BytesIO()
         torch.save(own, buffer)
-        content = buffer.getvalue()
-    else:
-        content = safetensors.torch.save(own)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, content)
+        return buffer.getvalue()
+    return safetensors.torch.save(own, {_METADATA_KEY: json.dumps(encoding)})
 
 
 def read_model(path: Path, like: Weights) -> Weights:

@@ -1,8 +1,6 @@
 """The runner whose trials are federated courses."""
 
-import hashlib
 import math
-import re
 import time
 import traceback
 from collections.abc import Callable, Hashable, Sequence
@@ -23,12 +21,14 @@ from fedhpo.federated.checkpoint_checks import CheckpointChecks
 from fedhpo.federated.cohort import Cohort
 from fedhpo.federated.engines.interface import Weights
 from fedhpo.federated.lineage import export_stages
-from fedhpo.federated.model_files import write_model
+from fedhpo.federated.model_files import model_bytes
+from fedhpo.federated.model_fingerprint import model_fingerprint
 from fedhpo.federated.plan import Plan
 from fedhpo.federated.planner import Planner, Shape
 from fedhpo.federated.roster import Roster
 from fedhpo.federated.state import CourseState, load_course, save_course
 from fedhpo.search.work import Job, Outcome, Params, Stage
+from fedhpo.store.atomic import write_atomically
 from fedhpo.store.checkpoints import checkpoint_name
 
 
@@ -97,8 +97,7 @@ class FederatedRunner:
 
     def header(self) -> dict[str, Any]:
         """For the folder's header: a resume compares the data, and the model's layers."""
-        layers = re.sub(r" at 0x[0-9a-fA-F]+", "", str(self.plan(self._base).setting.task.model))
-        model = hashlib.sha256(layers.encode()).hexdigest()[:16]
+        model = model_fingerprint(self.plan(self._base).setting.task.model)
         data = self.data.fingerprint()
         return {"kind": "federated", "data_fingerprint": data, "model_fingerprint": model}
 
@@ -218,6 +217,11 @@ class FederatedRunner:
         dtypes = self.plan(stages).setting.task.dtypes
         return {name: weights[name].to(dtype) for name, dtype in dtypes.items()}
 
-    def save_model(self, state_dict: Weights, path: Path | str) -> None:
-        """Write `state_dict`: for `torch.load` if `path` ends in .pt or .pth, else safetensors."""
-        write_model(state_dict, Path(path))
+    def save_model(self, stages: tuple[Stage, ...], checkpoint: Path, path: Path) -> None:
+        """Write the global model in a checkpoint to `path`, unless that holds it already."""
+        # A trial's own data, since a searched key may change the encoding.
+        encoding = self.plan(stages).setting.task.data.encoding()
+        content = model_bytes(self.weights(stages, checkpoint), encoding, path)
+        if not path.is_file() or path.read_bytes() != content:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, content)
