@@ -1,0 +1,64 @@
+"""The public interface is the one in tests/released/interface.txt, no less and no more."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.commands import ROOT
+from tests.released.interface import members, signature
+
+PINNED = "tests/released/interface.txt"
+MODULE = "tests.released.interface"
+BROKEN = f"""These promises of {PINNED} do not hold.
+A program written against a release must keep working (docs/api.md), so keep the old form beside any
+new one. Edit a line only to add an optional parameter that leaves every existing call as it is:"""
+ADDED = f"""These are public, and not in {PINNED}.
+What is released stays for good. Make each private, or add its line to promise it.
+`python -m {MODULE}` prints them in their places:"""
+
+
+@pytest.fixture(scope="module")
+def today():
+    """The listing of a new interpreter, in which no test has registered anything."""
+    done = subprocess.run([sys.executable, "-m", MODULE], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, f"The public interface cannot be listed:\n{done.stderr}"
+    return done.stdout.splitlines()
+
+
+def compare(pinned, today):
+    """One test has both, so that a changed line is shown beside its new form."""
+    lost = [f"- {line}" for line in pinned if line and line not in today]
+    new = [f"+ {line}" for line in today if line and line not in pinned]
+    return "\n".join([BROKEN, *lost, *new] if lost else [ADDED, *new] if new else [])
+
+
+def test_the_interface_is_the_pinned_one(today):
+    if difference := compare((ROOT / PINNED).read_text(encoding="utf-8").splitlines(), today):
+        pytest.fail(difference, pytrace=False)
+
+
+@pytest.mark.parametrize(
+    ("listing", "message"),
+    [
+        (["g()", "", "f(a)"], ""),
+        (["f(a)"], f"{BROKEN}\n- g()"),
+        (["f(b)", "g()"], f"{BROKEN}\n- f(a)\n+ f(b)"),
+        (["f(a)", "g()", "h()"], f"{ADDED}\n+ h()"),
+    ],
+    ids=["same", "removed", "changed", "added"],
+)
+def test_a_difference_is_explained(listing, message):
+    assert compare(["f(a)", "g()"], listing) == message
+
+
+def test_a_signature_has_kinds_and_defaults_but_no_annotations():
+    def function(a: int, /, b: str = "x", *more: int, c: float = 1.0, **rest: int) -> int: ...
+
+    assert signature(function) == "(a, /, b='x', *more, c=1.0, **rest)"
+
+
+def test_members_include_the_attributes_of_an_instance():
+    from fedhpo import Repeater
+
+    assert {"searcher", "repeat", "set_index", "metric", "suggest"} <= members(Repeater).keys()
