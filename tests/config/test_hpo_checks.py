@@ -1,6 +1,17 @@
-import pytest
+import pickle
 
-from fedhpo.config import is_client_key, is_operational, is_round_key, load_config, searched_space
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedhpo.config import (
+    CN,
+    is_client_key,
+    is_operational,
+    is_round_key,
+    load_config,
+    searched_space,
+)
 from fedhpo.errors import ConfigError
 from fedhpo.register import register_scheduler
 
@@ -111,3 +122,62 @@ def test_a_searched_key_without_effect_is_warned_about_once(caplog):
 )
 def test_keys_have_their_roles(key, roles):
     assert (is_operational(key), is_client_key(key), is_round_key(key)) == roles
+
+
+def by_loading(cfg, change):
+    return load_config(cfg, change)
+
+
+def by_assigning(cfg, change):
+    cfg = cfg.clone()
+    for key, value in change.items():
+        section, _, name = key.rpartition(".")
+        setattr(cfg.lookup(section), name, value)
+    return load_config(cfg)
+
+
+def by_merging(cfg, change):
+    cfg = pickle.loads(pickle.dumps(cfg))
+    cfg.merge_from_list(list(change.items()))
+    return cfg
+
+
+WAYS = pytest.mark.parametrize("changed", [by_loading, by_assigning, by_merging, CN.with_params])
+SCHEDULERS = st.sampled_from(["rs", "sha", "fedex", "wrap_sha", "fts", "pfedhpo"])
+SPACE = {"hpo.ss": {LR: [0.1, 1.0]}}
+
+
+@WAYS
+@given(first=SCHEDULERS, second=SCHEDULERS, use_diff=st.booleans())
+def test_another_scheduler_leaves_no_trace_of_the_first(changed, first, second, use_diff):
+    own = SPACE | {"federate.use_diff": use_diff}
+    cfg = changed(load_config(own | {"hpo.scheduler": first}), {"hpo.scheduler": second})
+    assert cfg.hpo.scheduler == second
+    assert cfg == load_config(own | {"hpo.scheduler": second})
+
+
+@WAYS
+def test_flags_that_the_user_set_outlast_the_scheduler(changed):
+    cfg = changed(load_config(FEDEX | {"hpo.scheduler": "wrap_sha"}), {"hpo.scheduler": "sha"})
+    assert (cfg.hpo.fedex.use, cfg.federate.use_diff) == (True, True)
+
+
+@WAYS
+def test_switching_a_method_off_brings_back_the_scheduler_that_it_replaced(changed):
+    cfg = load_config(SPACE | {"hpo.scheduler": "sha", "hpo.pfedhpo.use": True})
+    hpo = changed(cfg, {"hpo.pfedhpo.use": False}).hpo
+    assert (hpo.scheduler, hpo.pfedhpo.use, hpo.pfedhpo.ss) == ("sha", False, "")
+
+
+@WAYS
+def test_the_global_evaluation_goes_with_the_metric_that_needed_it(changed):
+    cfg = load_config({"hpo.metric": "server_global_eval.val_acc"})
+    assert cfg.federate.make_global_eval
+    assert not changed(cfg, {"hpo.metric": "val_acc"}).federate.make_global_eval
+
+
+def test_a_flag_that_overrules_a_named_scheduler_is_warned_about(caplog):
+    cfg = load_config({"hpo.pfedhpo.use": True})
+    assert not caplog.messages
+    load_config(load_config(cfg, ["hpo.scheduler", "rs"]))
+    assert caplog.messages == ["hpo.pfedhpo.use selects the scheduler pfedhpo, not rs."]

@@ -1,6 +1,7 @@
 """The checks of the `hpo` section that span several keys."""
 
 import logging
+from typing import Any
 
 from fedhpo.config.node import CN, copy_value
 from fedhpo.config.places import error_at
@@ -8,6 +9,29 @@ from fedhpo.errors import ConfigError
 from fedhpo.register import unwrapped
 
 _METHODS = ("fedex", "fts", "pfedhpo")
+
+
+class _Implied(str):
+    """The place of a value that follows from other keys, with the value and place that it hides.
+
+    It travels with copies and merges as any place does, and goes when the user sets the key. So a
+    config that is changed and checked again equals one that was loaded with the change.
+    """
+
+    hidden: tuple[Any, str | None]
+
+
+def _imply(node: CN, name: str, value: Any) -> None:
+    if node[name] != value:
+        place = _Implied()
+        place.hidden = node[name], node._places.get(name)
+        node._set(name, copy_value(value), place)
+
+
+def _withdraw(node: CN, name: str) -> None:
+    if isinstance(place := node._places.get(name), _Implied):
+        value, hidden_place = place.hidden
+        node._set(name, copy_value(value), hidden_place)
 
 
 def _refuse(cfg: CN, key: str, message: str) -> ConfigError:
@@ -20,6 +44,7 @@ def check_metric(cfg: CN) -> None:
     from fedhpo.metrics import parse_metric
 
     hpo = cfg["hpo"]
+    _withdraw(cfg["federate"], "make_global_eval")
     if hpo["trainable"]:
         _direct_own_metric(hpo)
         return
@@ -45,7 +70,7 @@ def check_metric(cfg: CN) -> None:
         hpo._set("larger_better", larger_better, None)
     hpo["larger_better"] = larger_better
     if metric.summary == "server_global_eval":
-        cfg["federate"]["make_global_eval"] = True
+        _imply(cfg["federate"], "make_global_eval", True)
 
 
 def _direct_own_metric(hpo: CN) -> None:
@@ -64,11 +89,17 @@ def _direct_own_metric(hpo: CN) -> None:
 def check_methods(cfg: CN) -> None:
     """Bring the scheduler and the flags of FedEx, FTS and pFedHPO into agreement."""
     hpo, federate = cfg["hpo"], cfg["federate"]
+    _withdraw(hpo, "scheduler")
+    _withdraw(federate, "use_diff")
+    for method in _METHODS:
+        _withdraw(hpo[method], "use")
+        _withdraw(hpo[method], "ss")
     scheduler = hpo["scheduler"]
     named = "fedex" if unwrapped(scheduler) != scheduler else scheduler
     if named in _METHODS:
-        hpo[named]["use"] = True
-        federate["use_diff"] = federate["use_diff"] or named != "pfedhpo"
+        _imply(hpo[named], "use", True)
+        if named != "pfedhpo":
+            _imply(federate, "use_diff", True)
     used = [method for method in _METHODS if hpo[method]["use"]]
     if not used:
         return
@@ -82,12 +113,11 @@ def check_methods(cfg: CN) -> None:
     if method == "fedex":
         _check_fedex(cfg)
         return
-    if scheduler not in (method, "rs"):
+    if scheduler != method and (scheduler != "rs" or "scheduler" in hpo._places):
         cfg._say(logging.WARNING, f"{flag} selects the scheduler {method}, not {scheduler}.")
-    hpo["scheduler"] = method
-    own = hpo[method]
-    if (not own["ss"] or "ss" not in own._places) and own["ss"] != hpo["ss"]:
-        own._set("ss", copy_value(hpo["ss"]), None)
+    _imply(hpo, "scheduler", method)
+    if not hpo[method]["ss"]:
+        _imply(hpo[method], "ss", hpo["ss"])
 
 
 def require_arms(cfg: CN) -> None:
@@ -134,7 +164,7 @@ def check_fedpop(cfg: CN) -> None:
         "train.policy": policy not in ("", "fedpop"),
         "federate.use_ss": cfg["federate"]["use_ss"],
     }
-    for key in (key for key, value in taken.items() if value):
+    if key := next((key for key, value in taken.items() if value), None):
         raise _refuse(
             cfg,
             key,
