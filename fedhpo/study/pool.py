@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
@@ -50,6 +50,7 @@ class Workers(Protocol):
 @dataclass
 class _Running:
     task: Task
+    losses: int  # of workers, in this task's earlier tries
     since: float | None = None
 
     @property
@@ -70,11 +71,11 @@ class PoolExecutor:
     ) -> Iterator[tuple[Task, list[Outcome]]]:
         """Yield each task with its outcomes, as it ends."""
         running: dict[Future[Done], _Running] = {}
-        losses: Counter[tuple[int, ...]] = Counter()
+        losses: dict[int, int] = {}  # by the id of a task that waits for another try
         while queue or running:
             while queue and len(running) < self._workers.size:
                 task = queue.popleft()
-                running[self._workers.submit(task)] = _Running(task)
+                running[self._workers.submit(task)] = _Running(task, losses.pop(id(task), 0))
             wait(running, _POLL_SECONDS, FIRST_COMPLETED)
             for future, run in list(running.items()):
                 if run.since is None and self._workers.started(future):
@@ -97,16 +98,16 @@ class PoolExecutor:
         return self._timeout - max(self._seconds[job.trial_id] for job in task.jobs)
 
     def _collect(
-        self, future: Future[Done], run: _Running, queue: deque[Task], losses: Counter
+        self, future: Future[Done], run: _Running, queue: deque[Task], losses: dict[int, int]
     ) -> list[Outcome] | None:
         task = run.task
         try:
             done = future.result()
         except WorkerLostError as error:
-            losses[name := tuple(map(id, task.jobs))] += 1
-            if losses[name] >= (TRIES if len(task.jobs) == 1 else 2):
+            if run.losses + 1 >= (TRIES if len(task.jobs) == 1 else 2):
                 return _isolate(task, queue, f"The trial killed its worker {TRIES} times: {error}")
             logger.warning("A worker was lost with %s, which runs again.", task.jobs[0].trial_id)
+            losses[id(task)] = run.losses + 1
             queue.appendleft(task)
             return None
         for job in task.jobs:
