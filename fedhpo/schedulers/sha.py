@@ -12,31 +12,26 @@ logger = logging.getLogger("fedhpo")
 
 
 def successive_halving(
-    study: Study, groups: list[TrialGroup], rungs: Sequence[int], eta: float
+    study: Study, groups: list[TrialGroup], rungs: Sequence[int], eta: int
 ) -> None:
     """Train all groups to each rung in turn, keeping the best 1/eta after each but the last."""
     for rung in rungs[:-1]:
         study.advance(groups, to_round=rung)
-        ranked, kept = study.rank(groups), survivors(len(groups), eta)
+        ranked, kept = study.rank(groups), math.ceil(len(groups) / eta)
         study.release(ranked[kept:])
         groups = ranked[:kept]
     study.advance(groups, to_round=rungs[-1])
 
 
-def survivors(count: int, eta: float) -> int:
-    """ceil(count / eta), and fewer than `count` even where eta is below 2."""
-    return max(1, min(math.ceil(count / eta), count - 1))
-
-
-def plan_rungs(count: int, rounds: int, eta: float, budgets: Sequence[int]) -> list[int]:
+def plan_rungs(count: int, rounds: int, eta: int, budgets: Sequence[int]) -> list[int]:
     """The round at which each stage ends. The last stage has one group, and ends at `rounds`."""
     stages = 1
     while count > 1:
-        count, stages = survivors(count, eta), stages + 1
+        count, stages = math.ceil(count / eta), stages + 1
     if not budgets:
         return [max(1, round(rounds / eta**k)) for k in reversed(range(stages))]
     if len(budgets) == 2:
-        added = [min(round(budgets[0] * eta**stage), budgets[1]) for stage in range(stages)]
+        added = [min(budgets[0] * eta**stage, budgets[1]) for stage in range(stages)]
     else:
         added = [budgets[min(stage, len(budgets) - 1)] for stage in range(stages)]
     rungs = list(accumulate(added))
