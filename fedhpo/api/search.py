@@ -7,7 +7,6 @@ from typing import Any
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.api.outputs import write_outputs
 from fedhpo.config import CN
-from fedhpo.errors import ConfigError
 from fedhpo.register import SCHEDULERS, unwrapped
 from fedhpo.search.ledger import Spent
 from fedhpo.search.searcher import Searcher
@@ -19,6 +18,7 @@ from fedhpo.store.tensorboard import require_tensorboard
 from fedhpo.study.executors import open_executor
 from fedhpo.study.pricing import price
 from fedhpo.study.progress import Progress
+from fedhpo.study.refusing import check_scheduler
 from fedhpo.study.search import search
 
 _UNWATCHED = Progress()
@@ -40,18 +40,13 @@ class Search:
 
     def price(self) -> Spent:
         """What the search will spend, at most."""
+        check_scheduler(self.cfg, self.space, self.runner)
         return price(self.cfg, self.space, self.runner)
 
     def run(self, start: Start = "resume", progress: Progress = _UNWATCHED) -> Experiment:
         """Carry the search out, and write its results."""
         cfg, runner = self.cfg, self.runner
-        if cfg.hpo.pfedhpo.train_fl and not cfg.hpo.pfedhpo.train_anchor and cfg.hpo.pfedhpo.use:
-            if start == "overwrite":
-                raise ConfigError(
-                    "--overwrite would delete the policy that hpo.pfedhpo.train_fl trains with. "
-                    "Leave one of them out."
-                )
-            self.price()  # which finds a missing phase before the folder's run is moved
+        check_scheduler(cfg, self.space, runner, overwrite=start == "overwrite")
         path = Path(cfg.hpo.working_folder).expanduser().absolute()
         described = self.described | {"config": cfg.to_dict()}
         with (

@@ -64,7 +64,10 @@ def _add(study: Study, actions: np.ndarray, ends: list[int]) -> list[TrialGroup]
     # The config of `run` may hold grids and computed values, which are no part of the space.
     whole = getattr(study._searcher, "_whole_schedule", list)
     schedules = (whole([study.space.from_unit(step) for step in episode]) for episode in actions)
-    return [study._add(first, {}, later=list(zip(ends, rest))) for first, *rest in schedules]  # noqa: B905
+    return [
+        study._add(first, {}, later=list(zip(ends[:-1], rest, strict=True)))
+        for first, *rest in schedules
+    ]
 
 
 def _play(

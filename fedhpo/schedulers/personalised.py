@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Mapping
+from typing import Any
 
-from fedhpo.config import is_client_key
+from fedhpo.config import is_client_key, is_operational
 from fedhpo.errors import ConfigError
 from fedhpo.search.group import TrialGroup
 from fedhpo.search.work import Params
@@ -11,6 +12,8 @@ from fedhpo.study.probing import Probe
 from fedhpo.study.study import Study
 
 logger = logging.getLogger("fedhpo")
+
+_OF_A_SCORE = ("hpo.metric", "hpo.larger_better", "hpo.repeat", "hpo.trial_index")
 
 
 def require_client_space(study: Study) -> None:
@@ -30,8 +33,9 @@ def alone(study: Study, client: str, params: Params, rounds: int = 1) -> Probe:
     cfg, own = study.cfg, own_settings(study, client)
     by_itself: Params = {"fedopt.use": False, "federate.use_diff": False, "federate.use_ss": False}
     by_itself |= {"federate.sample_client_num": -1, "federate.sample_client_rate": -1.0}
-    by_itself |= {"hpo.fts.use": False, "hpo.scheduler": "rs", "early_stop.patience": 0}
+    by_itself |= {"hpo.fts.use": False, "hpo.fedex.use": False, "hpo.scheduler": "rs"}
     by_itself |= {"eval.freq": 2**31 - 1, "eval.split": ["val"], "eval.metrics": []}
+    by_itself |= {"early_stop.patience": 0}
     fixed: Params = (
         {"clients": {}, "train.schedule": []} if cfg.clients or cfg.train.schedule else {}
     )
@@ -45,6 +49,16 @@ def own_settings(study: Study, client: str) -> Params:
         return {}
     numbered = f"client_{names.index(client) + 1}"
     return {**(table.get(numbered, {}) if numbered not in names else {}), **table.get(client, {})}
+
+
+def score_settings(study: Study, *own_keys: str) -> dict[str, Any]:
+    """What decides a course's score, with a method's `own_keys`: for files that runs share."""
+    settings = {
+        key: value
+        for key, value in study.cfg.flat().items()
+        if key in (*_OF_A_SCORE, *own_keys) or not (key.startswith("hpo.") or is_operational(key))
+    }
+    return settings | study._runner.header()
 
 
 def untuned_params(study: Study) -> Params:

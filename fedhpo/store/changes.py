@@ -45,15 +45,18 @@ def _shown(value: Any) -> str:
     return str(dict(value) if is_space else value)
 
 
-def _changed_keys(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """Each key on which results depend and two configs differ, with its two values.
+def changed_keys(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Each key on which results depend and two stored configs differ, with its two values.
+
+    Keys may be nested or dotted.
 
     A key that `old` lacks came with a later release or a plugin, and counts as having been at its
     default: so a new key's default must be the behaviour without it. A top-level section that
     `new` lacks belongs to a plugin that is not loaded.
     """
     defaults = _flatten(loosely_stored(frozen_defaults().to_dict()))
-    before, after = _flatten({name: old[name] for name in old if name in new}), _flatten(new)
+    after, sections = _flatten(new), {name.partition(".")[0] for name in new}
+    before = _flatten({name: old[name] for name in old if name.partition(".")[0] in sections})
     pairs = {
         key: (before.get(key, defaults.get(key, _ABSENT)), after.get(key, _ABSENT))
         for key in before | after
@@ -69,7 +72,7 @@ def _in_use(arguments: dict[str, Any] | None) -> dict[str, Any]:
 
 def compare(folder: Path, header: dict[str, Any], experiment: dict[str, Any]) -> Change:
     """How `experiment` differs from the one in `header`; any other difference is refused."""
-    changed = _changed_keys(header["config"], experiment["config"])
+    changed = changed_keys(header["config"], experiment["config"])
     lines = [f"  {key}: {_shown(was)} -> {_shown(now)}" for key, (was, now) in changed.items()]
     for part in ("data", "model"):
         if header.get(f"{part}_fingerprint") != experiment.get(f"{part}_fingerprint"):

@@ -8,6 +8,7 @@ from fedhpo.config import CN
 from fedhpo.search.group import TrialGroup
 from fedhpo.search.ledger import Ledger, Spent
 from fedhpo.search.sampling import RandomSearcher
+from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import Space
 from fedhpo.search.work import Job, Outcome, Runner, Stage
 from fedhpo.study.advancing import journal_entry
@@ -57,12 +58,18 @@ class ScriptedAdvancer:
     release = hold
 
 
+def scripted_study(cfg: CN, space: Space, searcher: Searcher, runner: Runner) -> Study:
+    """A study that trains and writes nothing."""
+    ledger = Ledger(1, cfg.hpo.larger_better)
+    advancer = ScriptedAdvancer(cfg, ledger, runner)
+    return Study(cfg, space, searcher, runner, ledger, Replay(None), advancer)
+
+
 def price(cfg: CN, space: Space, runner: Runner) -> Spent:
     """Trials, rounds and client updates: exact unless the method adapts or trials end early."""
-    ledger = Ledger(1, cfg.hpo.larger_better)
     # What a model would propose from scripted scores says nothing, and fitting it takes time.
     blind = searcher_name(cfg) in ("random", "sobol")
     searcher = make_searcher(cfg, space) if blind else RandomSearcher(space, cfg.seed)
-    advancer = ScriptedAdvancer(cfg, ledger, runner)
-    Study(cfg, space, searcher, runner, ledger, Replay(None), advancer)._search()
-    return ledger.spent
+    study = scripted_study(cfg, space, searcher, runner)
+    study._search()
+    return study._ledger.spent

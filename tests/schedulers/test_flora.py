@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 
 import fedhpo
+from fedhpo.analysis.experiment import Experiment
 from fedhpo.schedulers.flora import best_of_surfaces
 from tests.commands import cli, cli_json, write_config
 
@@ -38,3 +39,12 @@ def test_a_server_key_is_refused_by_name():
     space = "hpo.ss={fedopt.optimizer.lr: [0.1, 1.0]}"
     assert "fedopt.optimizer.lr" in cli("tune", write_config(), *FLORA, space, status=2).stderr
     assert not Path("hpo").exists()
+
+
+def test_with_fedex_the_clients_score_the_candidates_as_they_are():
+    def scores(folder, *words):
+        cli("tune", write_config(), *FLORA, f"hpo.working_folder={folder}", *words)
+        return dict(Experiment.open(folder).ledger.records)["flora"]["scores"]
+
+    arms = "hpo.fedex.ss={train.local_update_steps: [1, 5]}"
+    assert scores("fedex", "hpo.fedex.use=true", "federate.use_diff=true", arms) == scores("plain")

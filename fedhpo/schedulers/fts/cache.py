@@ -10,6 +10,7 @@ import orjson
 import safetensors.numpy
 
 from fedhpo.store.atomic import write_atomically
+from fedhpo.store.changes import changed_keys
 from fedhpo.store.encoding import as_stored, to_json
 
 logger = logging.getLogger("fedhpo")
@@ -43,7 +44,7 @@ def load(folder: Path, depends_on: dict[str, Any]) -> dict[str, np.ndarray] | No
     path = cache / MANIFEST
     try:
         manifest = orjson.loads(path.read_bytes())
-        changes = _changes(dict(manifest["depends_on"]), as_stored(depends_on))
+        changed = changed_keys(dict(manifest["depends_on"]), as_stored(depends_on))
         for name, checksum in [(name, manifest["crc32"][name]) for name in FILES]:
             path = cache / name
             if zlib.crc32(content := path.read_bytes()) != checksum:
@@ -52,13 +53,9 @@ def load(folder: Path, depends_on: dict[str, Any]) -> dict[str, np.ndarray] | No
     except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         logger.warning("%s is damaged (%s). The clients search alone again.", path, error)
         return None
-    if changes:
+    if changed:
+        changes = "; ".join(f"{key}: {was} -> {now}" for key, (was, now) in changed.items())
         logger.warning("%s is stale (%s). The clients search alone again.", cache, changes)
         return None
     logger.info("The clients' searches alone are taken from %s.", cache)
     return arrays
-
-
-def _changes(old: dict[str, Any], new: dict[str, Any]) -> str:
-    changed = (key for key in old | new if old.get(key) != new.get(key))
-    return "; ".join(f"{key}: {old.get(key)} -> {new.get(key)}" for key in changed)

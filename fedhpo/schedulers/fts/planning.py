@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fedhpo.config.roles import is_operational
 from fedhpo.errors import ConfigError
+from fedhpo.schedulers import personalised
 from fedhpo.schedulers.fts.client import FIRST_POINTS
 from fedhpo.schedulers.fts.cube import Cube
 from fedhpo.search.space import Space
@@ -15,7 +15,6 @@ from fedhpo.study.study import Study
 MOST_LISTED = 1024  # a finite space up to this size is searched point by point
 _SHARED_FEATURES = ("M", "ls", "v_kernel", "obs_noise")
 _OWN_SEARCH = ("M_target", "var", "g_var", "gp_opt_schedule", "local_bo_epochs", "diff")
-_SCORING = ("metric", "larger_better", "repeat", "trial_index")
 
 
 def cube_of(space: Space) -> Cube:
@@ -67,12 +66,6 @@ def affordable_steps(study: Study, clients: int, targets: int) -> tuple[int, int
 
 def depends_on(study: Study, local_steps: int, boxes: int) -> dict[str, Any]:
     """All that decides what the clients find alone."""
-    searching = {f"hpo.fts.{name}" for name in (*_SHARED_FEATURES, *_OWN_SEARCH)}
-    searching |= {f"hpo.{name}" for name in _SCORING}
-    settings = {
-        key: value
-        for key, value in study.cfg.flat().items()
-        if key in searching or not (key.startswith("hpo.") or is_operational(key))
-    }
-    found = {"space": list(study.space.to_dict().items()), "local steps": local_steps}
-    return settings | study._runner.header() | found | {"boxes": boxes}
+    own_keys = (f"hpo.fts.{name}" for name in (*_SHARED_FEATURES, *_OWN_SEARCH))
+    own = {"space": list(study.space.to_dict().items()), "local steps": local_steps, "boxes": boxes}
+    return personalised.score_settings(study, *own_keys) | own

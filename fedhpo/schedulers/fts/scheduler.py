@@ -16,15 +16,22 @@ from fedhpo.schedulers.fts.optimiser import OWN, Optimiser, Sources
 from fedhpo.schedulers.fts.server import Mechanism
 from fedhpo.search.work import Params
 from fedhpo.study.probing import Probe
+from fedhpo.study.refusing import checked_by
 from fedhpo.study.study import Study
 
 logger = logging.getLogger("fedhpo")
 STEPS = "train.local_update_steps"
 
 
+def _check(study: Study, overwrite: bool) -> None:
+    personalised.require_client_space(study)
+    names = study._runner.tunable_clients
+    planning.affordable_steps(study, len(names), len(planning.targets_of(study, names)))
+
+
+@checked_by(_check)
 def fts(study: Study) -> None:
     """Each target searches for its own params, helped by its peers; then all train together."""
-    personalised.require_client_space(study)
     names = study._runner.tunable_clients
     targets = planning.targets_of(study, names)
     local, federated = planning.affordable_steps(study, len(names), len(targets))

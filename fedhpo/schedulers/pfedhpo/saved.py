@@ -17,6 +17,7 @@ from fedhpo.schedulers.pfedhpo.heads import heads_for
 from fedhpo.schedulers.pfedhpo.search import ClientPolicy
 from fedhpo.search.space import Space
 from fedhpo.store.atomic import write_atomically
+from fedhpo.store.changes import changed_keys
 from fedhpo.store.encoding import as_stored, to_json
 
 SUBFOLDER = "pfedhpo"
@@ -43,9 +44,8 @@ def write_notes(path: Path, notes: Mapping[str, Any]) -> None:
 
 
 def changed(notes: Mapping[str, Any], depends_on: Mapping[str, Any]) -> list[str]:
-    """The settings that differ from those of the saved phase. A key that it lacks is a plugin's."""
-    then = notes["depends_on"]
-    return [key for key, value in as_stored(depends_on).items() if then.get(key, value) != value]
+    """The settings that differ from those of the saved phase."""
+    return list(changed_keys(notes["depends_on"], as_stored(depends_on)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from fedhpo.config.roles import is_operational
 from fedhpo.errors import ConfigError, FolderError, RunError
 from fedhpo.schedulers import personalised
 from fedhpo.schedulers.pfedhpo import anchor, saved
@@ -17,6 +16,7 @@ from fedhpo.schedulers.pfedhpo.unseen import table_scaling
 from fedhpo.search.group import TrialGroup
 from fedhpo.search.work import Params, Stage
 from fedhpo.study.probing import Probe
+from fedhpo.study.refusing import checked_by
 from fedhpo.study.study import Study
 
 if TYPE_CHECKING:
@@ -24,15 +24,33 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("fedhpo")
 
-_OF_THE_ANCHOR = ("hpo.metric", "hpo.larger_better", "hpo.repeat", "hpo.trial_index")
 Found = dict[str, Any]  # of a search: 'per_client', and 'gains' and 'places' for the report
 
 
+def _check(study: Study, overwrite: bool) -> None:
+    personalised.require_client_space(study)
+    own = study.cfg.hpo.pfedhpo
+    if not own.train_fl:
+        if own.target_fl_total_round < 2:
+            raise ConfigError(
+                "hpo.pfedhpo.target_fl_total_round must be at least 2, as each trial starts from a "
+                "round of the anchor before its last."
+            )
+        _require_budget(study, own.target_fl_total_round, trials=1)
+    elif not own.train_anchor:
+        if overwrite:
+            raise ConfigError(
+                "--overwrite would delete the policy that hpo.pfedhpo.train_fl trains with. "
+                "Leave one of them out."
+            )
+        _require_budget(study, study.cfg.federate.total_round_num, trials=0)
+        _required_search(study, _folder(study))
+
+
+@checked_by(_check)
 def pfedhpo(study: Study) -> None:
     """Run the anchor, the search and the final course, or the one that the flags name."""
-    personalised.require_client_space(study)
-    cfg, own = study.cfg, study.cfg.hpo.pfedhpo
-    folder = (study._advancer.folder or Path(cfg.hpo.working_folder).expanduser()) / saved.SUBFOLDER
+    cfg, own, folder = study.cfg, study.cfg.hpo.pfedhpo, _folder(study)
     if not own.train_fl:
         if own.train_anchor and study._advancer.folder:
             logger.warning("hpo.pfedhpo.train_anchor has no effect without hpo.pfedhpo.train_fl.")
@@ -40,20 +58,17 @@ def pfedhpo(study: Study) -> None:
     elif own.train_anchor:
         anchor.train_anchor(study, folder, cfg.federate.total_round_num, _anchor_settings(study))
     else:
-        _require_budget(study, cfg.federate.total_round_num, trials=0)
-        # Pricing reads the policy too, so that a missing one is reported before a run begins.
-        priced = None if study._advancer.folder else _required_search(study, folder)
-        found = study._once("policy", lambda: _required_search(study, folder), priced)
+        found = study._once("policy", lambda: _required_search(study, folder), {"per_client": {}})
         _final(study, found, None, cfg.federate.total_round_num)
+
+
+def _folder(study: Study) -> Path:
+    named = Path(study.cfg.hpo.working_folder).expanduser()
+    return (study._advancer.folder or named) / saved.SUBFOLDER
 
 
 def _all_phases(study: Study, folder: Path) -> None:
     length = study.cfg.hpo.pfedhpo.target_fl_total_round
-    if length < 2:
-        raise ConfigError(
-            "hpo.pfedhpo.target_fl_total_round must be at least 2, as each trial starts from a "
-            "round of the anchor before its last."
-        )
     trials = min(study.cfg.federate.total_round_num, _require_budget(study, length, trials=1))
     of_anchor = _anchor_settings(study)
     of_search = _policy_settings(study) | {"trials": trials, "anchor rounds": length}
@@ -96,13 +111,9 @@ def _require_budget(study: Study, length: int, trials: int) -> int:
 
 
 def _anchor_settings(study: Study) -> dict[str, Any]:
-    settings = {
-        key: value
-        for key, value in study.cfg.flat().items()
-        if not is_operational(key) and (key in _OF_THE_ANCHOR or not key.startswith("hpo."))
-    }
-    del settings["federate.total_round_num"]
-    return settings | study._runner.header()
+    settings = personalised.score_settings(study)
+    del settings["federate.total_round_num"]  # it means something else in each phase
+    return settings
 
 
 def _policy_settings(study: Study) -> dict[str, Any]:
