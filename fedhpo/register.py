@@ -146,6 +146,7 @@ SEARCHERS = Registry(
 SCHEDULERS = Registry(
     "scheduler",
     {
+        "auto": "schedulers.auto:auto",
         "rs": "schedulers.random_search:random_search",
         "grid": "schedulers.grid:grid",
         "sha": "schedulers.sha:sha",

@@ -14,7 +14,7 @@ from fedhpo.config import CN, load_config
 from fedhpo.errors import ConfigError
 from fedhpo.search.ledger import Ledger
 from fedhpo.search.repeater import Repeater
-from fedhpo.search.searcher import Searcher
+from fedhpo.search.searcher import Searcher, batch_of
 from fedhpo.search.variants import Variants, VariantSearcher
 from fedhpo.study.progress import Progress
 from fedhpo.study.searchers import make_searcher, require_free_choice
@@ -24,7 +24,7 @@ from fedhpo.trainables.runner import TrainableRunner
 from fedhpo.trainables.stretch import DEFAULT_METRIC
 
 _ENDLESS = 2**31 - 1  # the last iteration of a trial that only ends by itself
-_PAUSING = ("bohb", "cem", "hb", "pbt", "sha")  # these divide the last iteration into stages
+_PAUSING = ("auto", "bohb", "cem", "hb", "pbt", "sha")  # these cut the last iteration into stages
 
 
 def run(
@@ -76,7 +76,7 @@ def run(
     cfg = _config(settings, hpo or {}, seed, last, variants)
     if search_alg is None or isinstance(search_alg, str):
         inner = make_searcher(cfg, variants.space)
-        batch = getattr(inner, "_batch", Searcher._batch)
+        batch = batch_of(inner)
     else:
         require_free_choice(cfg, "the searcher given as search_alg")
         inner, batch = search_alg, max(num_workers, 1)  # it hears of each trial as soon as it can

@@ -27,17 +27,20 @@ class Guess:
     why: str
 
 
+SHARES = Guess("splits", [0.6, 0.2, 0.2], "each client's shares of train, validation and test")
+
+
 def guess_data(name: str) -> list[Guess]:
     """The keys under `data` for a file, a folder or a glob."""
     path = Path(name).expanduser()
     where = Guess("file_path", str(path), "looked up beside this file")
     if path.suffix.lower() == ".npz":
-        return [Guess("type", "npz", "by its ending"), where]
+        return [Guess("type", "npz", "by its ending"), where, SHARES]
     if any(path.glob("train/*.json")):
-        return [Guess("type", "leaf", "it has JSON files in train/"), where]
+        return [Guess("type", "leaf", "it has JSON files in train/"), where, SHARES]
     columns = outline(path.absolute())
     if [column.name.lower() for column in columns] == ["client", "text"]:
-        return [Guess("type", "shakespeare", "a table of client and text"), where]
+        return [Guess("type", "shakespeare", "a table of client and text"), where, SHARES]
     guesses = [Guess("type", "csv", "a table"), where]
     split = next((column for column in columns if _holds_splits(column)), None)
     if split:
@@ -57,12 +60,18 @@ def guess_data(name: str) -> list[Guess]:
     guesses.append(Guess("label_column", label.name, why))
     if ids := [column.name for column in others if column.id_like and column is not label]:
         guesses.append(Guess("drop_columns", ids, "they look like identifiers"))
+    if not split or SPLIT_NAMES["val"] not in _splits_in(split):
+        guesses.append(SHARES)
     return guesses
 
 
+def _splits_in(column: ColumnOutline) -> set[int | None]:
+    """The splits that a column names; None stands for any other value."""
+    return {SPLIT_NAMES.get(value.strip().lower()) for value in column.examples}
+
+
 def _holds_splits(column: ColumnOutline) -> bool:
-    values = {value.strip().lower() for value in column.examples}
-    return bool(values & {"train", "training"}) and values <= SPLIT_NAMES.keys()
+    return SPLIT_NAMES["train"] in _splits_in(column) and None not in _splits_in(column)
 
 
 def _named(columns: Sequence[ColumnOutline], words: Sequence[str]) -> ColumnOutline | None:

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from fedhpo.cli.guesses import Guess, guess_data
+from fedhpo.cli.guesses import SHARES, Guess, guess_data
 from fedhpo.cli.terminal import printable
 from fedhpo.config import load_config
 from fedhpo.data import load_data
 from fedhpo.data.dataset import FederatedData
 from fedhpo.errors import ConfigError
 
-SPLITS = [0.6, 0.2, 0.2]
 SAMPLED = 20  # clients in a round, where there are many more
 _DIGITS = [
     Guess("type", "digits", "built in; for a file of your own, run `fedhpo init DATA_FILE`"),
     Guess("splitter", "lda", "each client sees its own mix of labels"),
+    SHARES,
 ]
 _STARTER = """\
 # `fedhpo check {name}` shows what is understood, and `fedhpo tune {name}` searches.
@@ -28,7 +28,6 @@ seed: 0
 
 data:
 {data}
-  splits: {splits}  # train, validation, test
 
 federate:
 {federate}
@@ -41,8 +40,8 @@ grad: {{grad_clip: 10.0}}  # keeps a rate that is too high from diverging at onc
 eval: {{freq: 9, metrics: [{metrics}]}}
 
 hpo:
-  scheduler: sha  # trains all candidates briefly, and the best third further
-  init_cand_num: 27
+  scheduler: auto  # tries many candidates briefly and the better ones further, then refines
+  budget: 2500  # rounds of all trials together: 10 times what a candidate's 3 courses take
   repeat: 3  # each candidate is scored by the mean of 3 courses
   metric: val_avg_loss
   working_folder: hpo
@@ -58,15 +57,13 @@ def write_starter(data_file: str | None, output: Path) -> None:
         raise ConfigError(f"{output} exists, and was left as it is. Name another file with -o.")
     guesses = guess_data(data_file) if data_file else _DIGITS
     try:
-        section = {guess.key: guess.value for guess in guesses}
-        data = load_data(load_config({"data": section | {"splits": SPLITS}}))
+        data = load_data(load_config({"data": {guess.key: guess.value for guess in guesses}}))
     except ValueError as error:
         told = "; ".join(f"{guess.key} {guess.value}" for guess in guesses)
         raise ConfigError(f"{error}\nNo config was written. The guesses were: {told}.") from None
     text = _STARTER.format(
         name=shlex.quote(output.name),
         data=_lines([_beside(guess, output) for guess in guesses]),
-        splits=SPLITS,
         federate=_lines(_federation(data, guesses)),
         model=_model(data),
         metrics=_metrics(data),

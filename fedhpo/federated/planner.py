@@ -61,7 +61,7 @@ class Planner:
         cfg = self._cfg.with_params(overrides)
         fixed = [k for k in overrides if not is_round_key(k) and not k.startswith(_NOT_OF_SETTING)]
         if cfg.federate.use_diff != self._cfg.federate.use_diff:
-            fixed.append("federate.use_diff")  # hpo.fedex.use switches it on
+            fixed.append("federate.use_diff")  # a scheduler among the overrides switches it
         shape: Shape = ()
         if fixed:
             changed = {key: cfg.lookup(key) for key in sorted(fixed)}

@@ -20,6 +20,12 @@ class Bracket:
     sizes: list[int]
     rungs: list[int]
 
+    @property
+    def rounds(self) -> int:
+        """What it costs for each repeat."""
+        stages = zip(self.sizes, [0, *self.rungs], self.rungs, strict=False)
+        return sum(size * (rung - start) for size, start, rung in stages)
+
 
 def plan_brackets(low: int, high: int, eta: int) -> list[Bracket]:
     """A full cycle, widest first. It takes no logarithm, as log(243, 3) falls short of 5."""

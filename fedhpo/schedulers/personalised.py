@@ -81,7 +81,7 @@ def finish_beside_untuned(
     per_client: Mapping[str, Params] | None,
 ) -> None:
     """Name `tuned` the winner, and record the course that it is to be compared with."""
-    if study._advancer.folder is None:  # scripted scores are not worth a warning
+    if study._pricing:  # scripted scores are not worth a warning
         return
     study.record("untuned", {"tuned": tuned.number, "untuned": untuned.number})
     if tuned.failed > untuned.failed:

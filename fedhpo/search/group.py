@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -128,12 +128,25 @@ class TrialGroup:
         return f"TrialGroup({self.group_id}, {self.params}, round={self.round}, score={self.score})"
 
 
-def rank(groups: Iterable[TrialGroup], larger_better: bool) -> list[TrialGroup]:
-    """Best first: fewer failed repeats, then trained further, then the score, then the older."""
+def rank(
+    groups: Iterable[TrialGroup],
+    larger_better: bool,
+    steadier: Mapping[TrialGroup, float] | None = None,
+) -> list[TrialGroup]:
+    """Best first: fewer failed repeats, then trained further, then the score, then the older.
+
+    A group's entry in `steadier` takes the place of its score, if that is finite.
+    """
 
     def standing(group: TrialGroup) -> tuple[bool, int, int, float, int]:
         unscored = not math.isfinite(group.score)
-        score = 0.0 if unscored else -group.score if larger_better else group.score
-        return unscored, group.failed, -group.round, score, group.number
+        score = 0.0 if unscored else (steadier or {}).get(group, group.score)
+        return (
+            unscored,
+            group.failed,
+            -group.round,
+            -score if larger_better else score,
+            group.number,
+        )
 
     return sorted(groups, key=standing)

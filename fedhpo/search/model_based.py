@@ -48,14 +48,9 @@ class ModelSearcher(Searcher):
         self._scores: dict[float, dict[str, float]] = defaultdict(dict)  # round -> trial -> score
 
     def suggest(self, trial_id: str) -> Params:
-        if self._count == self._batch and not self._told:
-            logger.warning(
-                "The scheduler asks for its candidates before any result, so the searcher has "
-                "nothing to learn from and draws them at random. rs and hb let it learn."
-            )
         rng = np.random.default_rng([self._seed, _STREAM, self._count])
         evidence = None if rng.random() < self._random_share else self._evidence()
-        proposals = () if evidence is None else self._proposals(evidence, rng)
+        proposals = self._unguided() if evidence is None else self._proposals(evidence, rng)
         params = self._freshest(chain(proposals, (self._space.sample(rng) for _ in range(_DRAWS))))
         self._take_recorded(trial_id, params)
         return params
@@ -78,21 +73,33 @@ class ModelSearcher(Searcher):
         """Params, the most promising first."""
         raise NotImplementedError
 
+    def _unguided(self) -> Iterator[Params]:
+        """What is tried before random draws, where no model proposes."""
+        if self._count == self._batch and not self._told:
+            logger.warning(
+                "The scheduler asks for its candidates before any result, so the searcher has "
+                "nothing to learn from and draws them at random. rs and hb let it learn."
+            )
+        return iter(())
+
     def _point(self, params: Params) -> np.ndarray:
         active = [key in params for key in self._space.keys]
         return np.where(active, self._space.to_unit(params), math.nan)
 
+    def _comparable(self) -> list[dict[str, float]]:
+        """Sets of scores that compare, the most telling first: those of each round."""
+        return [self._scores[round] for round in sorted(self._scores, reverse=True)]
+
     def _evidence(self) -> Evidence | None:
-        """Scores of different rounds do not compare, so those of one round are taken."""
         keys = len(self._space)
         enough = [
-            round
-            for round, scores in self._scores.items()
+            scores
+            for scores in self._comparable()
             if len(scores) >= keys + 3 and any(map(math.isfinite, scores.values()))  # as in BOHB
         ]
         if not enough or not keys:
             return None
-        scores = self._scores[max(enough)]
+        scores = enough[0]
         trials = [trial for trial in self._points if trial in scores]
         losses = np.array([scores[trial] for trial in trials]) * (-1 if self.mode == "max" else 1)
         losses[~np.isfinite(losses)] = math.inf

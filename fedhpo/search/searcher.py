@@ -33,6 +33,11 @@ class Searcher:
         """Take note of a trial's result, which is None if the trial failed."""
 
 
+def batch_of(searcher: Searcher) -> int:
+    """Its `_batch`. A user's searcher need not be a subclass."""
+    return getattr(searcher, "_batch", Searcher._batch)
+
+
 def tell_recorded(searcher: Searcher, trial_id: str, params: dict[str, Any]) -> None:
     """Bring a searcher to the state that it had after suggesting `params`, in a replay.
 

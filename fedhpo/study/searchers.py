@@ -4,19 +4,23 @@ import logging
 
 from fedhpo.config import CN
 from fedhpo.errors import ConfigError
-from fedhpo.register import SEARCHERS
+from fedhpo.register import SEARCHERS, unwrapped
 from fedhpo.search.model_based import ModelSearcher
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import Space
+from fedhpo.search.standing import StandingSearcher
 from fedhpo.search.tpe import BohbSearcher
 
 logger = logging.getLogger("fedhpo")
 
 _IMPLIED = {"bo_kde": "tpe", "bo_gp": "gp", "bo_rf": "rf", "bohb": "tpe"}
+_VARIANTS = {("bohb", "tpe"): BohbSearcher, ("auto", "gp"): StandingSearcher}
 
 
 def searcher_name(cfg: CN) -> str:
     """The searcher that will run. One that contradicts the scheduler is an error."""
+    if _method(cfg) == "auto" and cfg.hpo.searcher == "random":  # it takes any other too
+        return "gp"
     if cfg.hpo.searcher not in ("random", _IMPLIED.get(_method(cfg))):
         require_free_choice(cfg, f"hpo.searcher: {cfg.hpo.searcher}")
     return _IMPLIED.get(_method(cfg), cfg.hpo.searcher)
@@ -38,7 +42,7 @@ def make_searcher(cfg: CN, space: Space) -> Searcher:
     # A config that was written out in full holds the default, so that is not refused.
     if name != cfg.hpo.searcher and "searcher" in cfg.hpo._places:
         logger.warning("The scheduler %s proposes with %s, not random.", cfg.hpo.scheduler, name)
-    searcher = (BohbSearcher if _method(cfg) == "bohb" else SEARCHERS[name])(space, cfg.seed)
+    searcher = (_VARIANTS.get((_method(cfg), name)) or SEARCHERS[name])(space, cfg.seed)
     if isinstance(searcher, ModelSearcher) and not cfg.hpo.metric:
         raise ConfigError(f"The searcher '{name}' needs `metric` and `mode`.")
     searcher.metric, searcher.mode = cfg.hpo.metric, "max" if cfg.hpo.larger_better else "min"
@@ -46,4 +50,4 @@ def make_searcher(cfg: CN, space: Space) -> Searcher:
 
 
 def _method(cfg: CN) -> str:
-    return cfg.hpo.scheduler.removeprefix("wrap_")
+    return unwrapped(cfg.hpo.scheduler)

@@ -1,7 +1,6 @@
 """The interface between a scheduler, which decides, and everything that carries it out."""
 
 import operator
-import sys
 import zlib
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,12 +14,13 @@ from fedhpo.errors import ConfigError
 from fedhpo.register import SCHEDULERS, unwrapped
 from fedhpo.search.group import TrialGroup, as_score, rank
 from fedhpo.search.ledger import Ledger
-from fedhpo.search.searcher import Searcher, tell_recorded
+from fedhpo.search.searcher import Searcher, batch_of, tell_recorded
 from fedhpo.search.space import Space
 from fedhpo.search.work import Job, Outcome, Params, Runner
 from fedhpo.store import layout
 from fedhpo.store.encoding import as_stored, to_json
 from fedhpo.store.journal import Event
+from fedhpo.study import budget
 from fedhpo.study.advancing import SearchOver
 from fedhpo.study.probing import Probe, summed_up
 from fedhpo.study.replay import Replay
@@ -144,7 +144,7 @@ class Study:
         # Once results exist, params that cannot be trained fail their own trials, not the search.
         if not self._ledger.spent.trials:
             self._runner.check(self._ledger.stages(event))
-        self._ledger.apply(self._replay.decide(event))
+        self._decide(event)
         group = self._ledger.groups[-1]
         self._advancer.hold(group)
         if waiting := self._suggested.get(self._identity(group.params)):
@@ -165,7 +165,7 @@ class Study:
             for group in dict.fromkeys(groups)
             if group.round < to_round or (group.round == to_round and not group._settled)
         ]
-        affordable = self._affordable(behind, to_round)
+        affordable = budget.affordable(self.cfg.hpo, self._ledger, behind, to_round)
         if affordable:
             numbers = [group.number for group in affordable]
             self._replay.decide({"event": "advance", "groups": numbers, "to_round": to_round})
@@ -204,9 +204,14 @@ class Study:
         return [self.cfg.hpo.trial_index + offset for offset in range(self.cfg.hpo.repeat)]
 
     @property
+    def _pricing(self) -> bool:
+        """Whether the scores are scripted, to find what the search will cost."""
+        return self._advancer.folder is None
+
+    @property
     def _batch(self) -> int:
         """How many candidates to sample before the searcher is told their scores."""
-        return getattr(self._searcher, "_batch", Searcher._batch)
+        return batch_of(self._searcher)
 
     def _decide(self, event: Event) -> None:
         self._ledger.apply(self._replay.decide(event))
@@ -232,17 +237,14 @@ class Study:
 
         It suits what is slow, or depends on the folder's files. Pricing gets `priced` instead.
         """
-        if self._advancer.folder is None:
+        if self._pricing:
             return priced
         return self._replay.decide({"event": "once", "name": name}, compute)["value"]
 
     def _rounds_left(self, closing: int = 0) -> int:
         """What `hpo.budget` leaves, beside `closing` rounds and the winner's final repeats."""
-        hpo = self.cfg.hpo
-        if not hpo.budget:
-            return sys.maxsize
-        final = hpo.final_repeats * self.cfg.federate.total_round_num
-        return hpo.budget - self._ledger.spent.rounds - closing - final
+        course = self.cfg.federate.total_round_num
+        return budget.rounds_left(self.cfg.hpo, self._ledger, course) - closing
 
     def _identity(self, params: Params) -> bytes:
         return to_json([params.get(key) for key in self.space.keys])
@@ -256,24 +258,6 @@ class Study:
                 f"not {clients!r}."
             )
         return [client if isinstance(client, str) else names[client] for client in clients]
-
-    def _affordable(self, groups: list[TrialGroup], to_round: int) -> list[TrialGroup]:
-        """The first groups that fit the budget, beside the winner's final repeats."""
-        hpo = self.cfg.hpo
-        if not hpo.budget:
-            return groups
-        longest = max(to_round, *(group.round for group in self._ledger.groups))
-        left = hpo.budget - self._ledger.spent.rounds - hpo.final_repeats * longest
-        for count, group in enumerate(groups):
-            left -= sum(to_round - trial.round for trial in group._trials if trial.status == "ok")
-            if left < 0 and not count and not self._ledger.spent.rounds:
-                raise ConfigError(
-                    f"hpo.budget is {hpo.budget} rounds, and the first candidate alone needs "
-                    f"{hpo.budget - left}. Raise the budget, or set it to 0 for no limit."
-                )
-            if left < 0:
-                return groups[:count]
-        return groups
 
     def _retest_winner(self) -> None:
         winner = self._ledger.winner()

@@ -6,7 +6,7 @@ import pytest
 import fedhpo
 from tests.commands import cli, cli_json
 
-QUICK = ["federate.total_round_num=9", "hpo.init_cand_num=9", "hpo.repeat=1"]
+QUICK = ["federate.total_round_num=9", "hpo.budget=54", "hpo.repeat=1"]
 ACCURACY = "client_summarized_weighted_avg.test_acc"
 
 
@@ -31,6 +31,15 @@ def test_the_config_for_a_spreadsheet_runs_as_it_is_from_another_folder():
     assert (data.label_column, data.drop_columns) == ("Outcome", ["Patient ID"])
     cli("tune", "project/tune.yaml", *QUICK)
     assert cli_json("show", "hpo")["best"]["test"][ACCURACY] > 0.75
+
+
+@pytest.mark.parametrize("parts", [("train", "val", "test"), ("train", "train", "test")])
+def test_shares_are_written_only_where_they_have_an_effect(parts):
+    lines = [f"{parts[k % 3]},{label},{x}" for k, _, label, x in rows()]
+    Path("t.csv").write_text("\n".join(["split,label,x", *lines]))
+    assert "no effect" not in cli("init", "t.csv").stderr
+    assert ("splits:" in Path("tune.yaml").read_text()) == ("val" not in parts)
+    assert "scheduler: auto" in Path("tune.yaml").read_text()
 
 
 def test_without_a_file_the_config_is_for_the_digits_and_is_never_replaced():

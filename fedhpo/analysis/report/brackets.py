@@ -1,4 +1,4 @@
-"""Hyperband's brackets."""
+"""The brackets of Hyperband and of `auto`."""
 
 import math
 from collections import defaultdict
@@ -26,7 +26,7 @@ def pictures(experiment: Experiment) -> list[Picture]:
     ledger = experiment.ledger
     brackets = [value for name, value in ledger.records if name == "bracket"]
     paths: dict[int, list[tuple[Any, Any, str]]] = defaultdict(list)
-    if not brackets or not experiment.hpo["scheduler"].endswith("hb"):
+    if not brackets or not experiment.hpo["scheduler"].endswith(("hb", "auto")):
         return []
     for _, number, round, score in ledger.timeline:
         if math.isfinite(score):

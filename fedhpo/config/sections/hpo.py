@@ -59,7 +59,7 @@ def extend_hpo(cfg: CN) -> None:
     key("repeat", 1, "Trials for each candidate; they are ranked by their mean.", Whole(1))
     key("final_repeats", 0, "Fresh repeats of the winner, for its test score.", Whole(0))
     key("trial_index", 0, "Repeat index: selects the random streams, not the split.", Whole(0))
-    key("budget", 0, "Limit on the rounds of all trials together; 0 is none.", Whole(0))
+    key("budget", 0, "Rounds of all trials: a limit, which auto fills; 0 is none.", Whole(0))
     key("time_budget", 0.0, "Limit on the search's seconds; 0 is none.", Number(0))
     key("trial_timeout", 0.0, "Limit on a trial's seconds; 0 is none.", Number(0))
     key("trainable", "", "module:name of your own training code, to tune it.", _Trainable())

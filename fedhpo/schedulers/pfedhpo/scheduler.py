@@ -52,7 +52,7 @@ def pfedhpo(study: Study) -> None:
     """Run the anchor, the search and the final course, or the one that the flags name."""
     cfg, own, folder = study.cfg, study.cfg.hpo.pfedhpo, _folder(study)
     if not own.train_fl:
-        if own.train_anchor and study._advancer.folder:
+        if own.train_anchor and not study._pricing:
             logger.warning("hpo.pfedhpo.train_anchor has no effect without hpo.pfedhpo.train_fl.")
         _all_phases(study, folder)
     elif own.train_anchor:
@@ -87,7 +87,7 @@ def _all_phases(study: Study, folder: Path) -> None:
                 f"after its first round. Set {', '.join(study.space.keys)} to values that train."
                 f"\n{group._trials[0].error or ''}".rstrip()
             )
-        search = _search if study._advancer.folder else _priced_search
+        search = _priced_search if study._pricing else _search
         found = search(study, folder, scores, of_search)
     _final(study, found, group, length)
 

@@ -1,0 +1,130 @@
+"""`auto`: gentle halving, first over a Sobol design and then over a model's proposals.
+
+Early rounds favour rates that are too high for a whole course, so a bracket drops few candidates
+at a time and has many rungs. docs/schedulers/auto.md says how the constants were chosen.
+"""
+
+import logging
+import math
+from bisect import bisect_right
+from dataclasses import asdict
+
+from fedhpo.config import CN, global_cfg
+from fedhpo.errors import ConfigError
+from fedhpo.schedulers.hyperband import Bracket
+from fedhpo.search.group import TrialGroup, mean_and_std, rank
+from fedhpo.study.refusing import checked_by
+from fedhpo.study.study import Study
+
+logger = logging.getLogger("fedhpo")
+
+GROWTH = 1.5  # of the round, from one rung to the next
+THINNING = 0.9  # candidates fall with this power of the round: 7 in 10 go on
+FIRST_RUNGS, LATER_RUNGS = 7, 4  # a model's proposals differ too little to be told apart early
+BRACKET = 6  # courses: the least for the first bracket, and the most for a later one
+LOOKS = 3  # rounds over which a score is averaged, where each sees a sample of the clients
+
+
+def _budget(study: Study) -> int:
+    """The rounds that each repeat may take. Without a budget, those of random search."""
+    hpo, rounds = study.cfg.hpo, study.cfg.federate.total_round_num
+    if not hpo.budget:
+        return hpo.init_cand_num * rounds
+    if (budget := study._rounds_left() // hpo.repeat) < rounds:
+        raise ConfigError(
+            f"hpo.budget is {hpo.budget} rounds, and training a single candidate to round {rounds} "
+            f"takes {rounds * (hpo.repeat + hpo.final_repeats)} with its repeats. Raise the "
+            f"budget: {rounds * (BRACKET * hpo.repeat + hpo.final_repeats)} is a good start."
+        )
+    return budget
+
+
+@checked_by(lambda study, overwrite: _budget(study))
+def auto(study: Study) -> None:
+    """Spend the budget on brackets, and take the best of those that reach round R."""
+    cfg, tried = study.cfg, list[TrialGroup]()
+    _warn_of_idle_keys(cfg)
+    brackets = plan_brackets(_budget(study), cfg.federate.total_round_num)
+    looks = LOOKS if 0 < cfg.eval.sample_client_num < len(study._runner.clients) else 1
+    judge = _Judge(study, looks)
+    for bracket in brackets:
+        groups = _new_groups(study, bracket.sizes[0], tried)
+        if not groups:
+            break
+        if len(groups) < bracket.sizes[0]:  # a small space: more of it is trained to the end
+            bracket = fit_bracket(bracket.rounds, bracket.rungs, most=len(groups))
+        study.record("bracket", {"first_group": len(tried), **asdict(bracket)})
+        tried += groups
+        for size, rung in zip(bracket.sizes, bracket.rungs, strict=True):
+            ranked = judge.rank(groups)
+            study.release(ranked[size:])
+            judge.advance(groups := ranked[:size], rung)
+        study.release(judge.rank(tried)[1:])
+    if looks > 1 and tried:
+        study.finish(judge.rank(tried)[0])
+
+
+def plan_brackets(budget: int, rounds: int) -> list[Bracket]:
+    """Brackets that cost at most `budget` together. The first takes half, or six courses."""
+    first = max(budget // 2, BRACKET * rounds)
+    if budget - first < 2 * rounds:  # too little for a model's proposals to compete
+        return [fit_bracket(budget, _rungs(rounds, FIRST_RUNGS))]
+    brackets = [fit_bracket(first, _rungs(rounds, FIRST_RUNGS))]
+    budget -= brackets[0].rounds
+    for left in range(math.ceil(budget / (BRACKET * rounds)), 0, -1):
+        brackets.append(fit_bracket(budget // left, _rungs(rounds, LATER_RUNGS)))
+        budget -= brackets[-1].rounds
+    return brackets
+
+
+def fit_bracket(budget: int, rungs: list[int], most: float = math.inf) -> Bracket:
+    """The widest bracket that `budget` pays for, with at `most` so many candidates on a rung."""
+
+    def starting(count: int) -> Bracket:
+        shares = ((rungs[0] / rung) ** THINNING for rung in rungs)
+        return Bracket([int(min(max(round(count * share), 1), most)) for share in shares], rungs)
+
+    counts = range(1, budget + 1)
+    return starting(bisect_right(counts, budget, key=lambda count: starting(count).rounds))
+
+
+def _rungs(rounds: int, count: int) -> list[int]:
+    return sorted({max(round(rounds / GROWTH**k), 1) for k in range(count)})
+
+
+def _warn_of_idle_keys(cfg: CN) -> None:
+    keys = ["hpo.sha.elim_rate", "hpo.sha.budgets", "hpo.sha.iter"]
+    if cfg.hpo.budget and cfg.hpo.init_cand_num != 1:  # `fedhpo.run` passes on its default of 1
+        keys.append("hpo.init_cand_num")
+    if idle := [key for key in keys if cfg.lookup(key) != global_cfg.lookup(key)]:
+        logger.warning("These keys have no effect, as auto plans its stages: %s.", ", ".join(idle))
+
+
+def _new_groups(study: Study, count: int, tried: list[TrialGroup]) -> list[TrialGroup]:
+    """Up to `count` groups. Params that come again would only repeat their course."""
+    seen, groups = {repr(sorted(group.params.items())) for group in tried}, []
+    for params in study.sample(count):
+        if (identity := repr(sorted(params.items()))) not in seen or study._pricing:
+            seen.add(identity)
+            groups.append(study.add(params))
+    return groups
+
+
+class _Judge:
+    """Ranks groups by their mean score over the last `looks` rounds of their latest stage."""
+
+    def __init__(self, study: Study, looks: int) -> None:
+        self._study, self._looks = study, looks
+        self._means: dict[TrialGroup, float] = {}
+
+    def advance(self, groups: list[TrialGroup], rung: int) -> None:
+        rounds = range(max(groups[0].round, rung - self._looks) + 1, rung + 1)
+        scores: dict[TrialGroup, list[float]] = {group: [] for group in groups}
+        for round in rounds:
+            self._study.advance(groups, to_round=round)
+            for group in groups:
+                scores[group].append(group.score)
+        self._means |= {group: mean_and_std(own)[0] for group, own in scores.items()}
+
+    def rank(self, groups: list[TrialGroup]) -> list[TrialGroup]:
+        return rank(groups, self._study.cfg.hpo.larger_better, self._means)
