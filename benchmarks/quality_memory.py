@@ -1,0 +1,132 @@
+"""Searches without a folder: the real study, scheduler and engine, with states kept in memory.
+
+Thousands of searches would spend much of their time on files that nothing reads.
+`tests/test_quality_benchmark.py` holds that the winner is the one that `fedhpo.tune` finds.
+"""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy, mse_loss
+
+import fedhpo
+from fedhpo.api.fedex import arranged_for_fedex
+from fedhpo.config import searched_space
+from fedhpo.federated.advance import advance_cohort
+from fedhpo.federated.cohort import Cohort
+from fedhpo.federated.runner import FederatedRunner
+from fedhpo.search.ledger import Ledger
+from fedhpo.search.work import Job, Outcome
+from fedhpo.study.advancing import journal_entry
+from fedhpo.study.executor import cut
+from fedhpo.study.replay import Replay
+from fedhpo.study.searchers import make_searcher
+from fedhpo.study.study import Study
+
+
+class InMemory:
+    """Carries out a study's advances. `winners` has (client updates, weights) as they change.
+
+    `known` keeps what was trained, for other searches on the same data and seed. They are charged
+    for it all the same.
+    """
+
+    folder = Path()  # not None, which would mean that the search is only priced
+
+    def __init__(self, cfg, ledger, runner, known):
+        self.ledger, self.runner, self.known = ledger, runner, known
+        self.metric, self.policy = (
+            cfg.hpo.metric,
+            (cfg.hpo.scheduler == "fedpop", cfg.hpo.fedex.use),
+        )
+        self.states = {}  # trial id -> its latest state
+        self.winners = []
+
+    def hold(self, group):
+        for trial in group._trials:
+            if trial.round:  # it starts from its parent, which its inherited checkpoint names
+                self.states[trial.trial_id] = self.states.get(trial.checkpoints.get(trial.round))
+
+    def release(self, group):
+        pass
+
+    def advance(self, groups, to_round):
+        jobs = [
+            Job(trial.trial_id, trial.repeat, group._stages, trial.round)
+            for group in groups
+            for trial in group._trials
+            if trial.status == "ok"
+        ]
+        outcomes = self.trained(jobs, to_round)
+        for group in groups:
+            for trial in group._trials:
+                outcome = outcomes.get(trial.trial_id) or Outcome(trial.round, trial.status)
+                if outcome.round > trial.round:
+                    spent = self.runner.client_updates(group._stages, trial.round, outcome.round)
+                    outcome.client_updates = spent
+                self.ledger.absorb(journal_entry(trial, outcome, to_round, self.metric))
+                trial.checkpoints = {trial.round: trial.trial_id}
+            self.note_winner()
+
+    def trained(self, jobs, to_round):
+        def course(job):
+            return self.policy, repr(job.stages), job.repeat, to_round
+
+        for index, job in enumerate(jobs):
+            if state := self.known.get(course(job)):  # then it is only evaluated
+                self.states[job.trial_id], jobs[index] = state, replace(job, round=to_round)
+        outcomes = {}
+        for some in cut(jobs, self.runner):
+            plans = [self.runner.plan(job.stages) for job in some]
+            states = [self.states.get(job.trial_id) for job in some]
+            cohort = Cohort(plans, [job.repeat for job in some], states)
+            ended = advance_cohort(cohort, to_round, math.inf, lambda rounds: None)
+            for job, (outcome, state) in zip(some, ended, strict=True):
+                outcomes[job.trial_id] = outcome
+                self.states[job.trial_id] = self.known[course(job)] = state
+        return outcomes
+
+    def probe(self, jobs, rounds):
+        def probe(job):
+            return repr(job.stages), job.repeat, rounds
+
+        # A probe on all clients is scored on the validation clients, which searches do not share.
+        new = [job for job in jobs if probe(job) not in self.known or not job.stages[0].clients]
+        for some in cut(new, self.runner):
+            self.known.update(zip(map(probe, some), self.runner.advance(some, rounds), strict=True))
+        return [self.known[probe(job)] for job in jobs]
+
+    def note_winner(self):
+        winner = self.ledger.winner()
+        weights = winner and self.states[winner._sound()[0].trial_id].weights
+        self.winners.append((self.ledger.spent.client_updates, weights))
+
+
+def open_study(config, data, known):
+    """A study that has not begun, and what carries it out."""
+    cfg = fedhpo.load_config(config)
+    space = fedhpo.Space(searched_space(cfg))
+    cfg = arranged_for_fedex(cfg, space)
+    runner, ledger = FederatedRunner(cfg, loaded=data), Ledger(1, cfg.hpo.larger_better)
+    memory = InMemory(cfg, ledger, runner, known)
+    return Study(
+        cfg, space, make_searcher(cfg, space), runner, ledger, Replay(None), memory
+    ), memory
+
+
+def loss_on_test(data, weights):
+    """The loss of an MLP on all clients' test rows. Without weights, the best constant's."""
+    train, test = data.splits["train"], data.splits["test"]
+    x, y = torch.from_numpy(test.x).flatten(1), torch.from_numpy(test.y)
+    if weights:
+        hidden = torch.relu(x @ weights["linears.0.weight"].T + weights["linears.0.bias"])
+        output = hidden @ weights["linears.1.weight"].T + weights["linears.1.bias"]
+    elif data.classes:
+        counts = np.bincount(train.y, minlength=len(data.classes)) + 1
+        output = torch.from_numpy(np.log(counts)).expand(len(y), -1)
+    else:
+        output = torch.full_like(y, train.y.mean())
+    return (cross_entropy if data.classes else mse_loss)(output, y).item()

@@ -1,0 +1,167 @@
+"""How `quality.py` fits each method to a budget. A budget is counted in courses."""
+
+import contextlib
+import math
+
+import numpy as np
+import optuna
+from optuna_search import suggest
+from quality_memory import loss_on_test, open_study
+from quality_tasks import CLIENT_SPACE, ROUNDS, SAMPLED, SPACE
+
+import fedhpo
+from fedhpo.study.advancing import SearchOver
+
+RUNGS = (3, 9, ROUNDS)  # of every method that halves
+# FedEx's settings are those of the shipped configs.
+WRAPPED = {"fedex.diff": True, "table": {"num": 8, "eps": 0.2}}
+ALONE = {"diff": True, "sched": "aggressive", "eta0": 0.5, "flatten_ss": False}
+
+
+def levels(space, counts):
+    """For each key, so many values: the middles of equal parts of its range."""
+
+    def values(key, count):
+        line = fedhpo.Space({key: space[key]})
+        return sorted({line.from_unit([(k + 0.5) / count])[key] for k in range(count)})
+
+    return {key: values(key, count) for key, count in zip(space, counts, strict=True)}
+
+
+def grid(courses, share):
+    """The rate gets up to three values, then the other keys get a second in turn."""
+    counts = [min(courses, 3), 1, 1, 1, 1, 1]
+    for key in (1, 4, 5, 2, 3):
+        counts[key] += 2 * math.prod(counts) <= courses
+    counts[0] = courses // math.prod(counts[1:])
+    return {"ss": levels(SPACE, counts)}
+
+
+def sha(courses, share):
+    """As many candidates as fit."""
+    added = np.diff([0, *RUNGS]).tolist()
+
+    def cost(count):
+        return sum(math.ceil(count / 3**stage) * rounds for stage, rounds in enumerate(added))
+
+    count = max(n for n in range(1, courses * ROUNDS) if cost(n) <= courses * ROUNDS)
+    return {"init_cand_num": count, "sha.budgets": added}
+
+
+def population(courses, share):
+    return {"init_cand_num": courses, "pbt.perf_threshold": 0.0}
+
+
+def flora(courses, share):
+    """A candidate runs on every client, and two courses close the search."""
+    count = int((courses - 2) * share)
+    return {"ss": CLIENT_SPACE, "init_cand_num": count, "budget": 0} if count > 0 else None
+
+
+def at_once(courses, share):
+    """A fifth more than fit, since those that diverge leave rounds for others."""
+    return {"init_cand_num": courses * 6 // 5, "budget": 0}
+
+
+def endless(courses, share):
+    return {"init_cand_num": 10 * courses}
+
+
+def brackets(courses, share):
+    return {"sha.budgets": [RUNGS[0], ROUNDS], "sha.iter": 10 * courses}
+
+
+# Each gives the `hpo` keys, from the budget and the share of the clients that train in a round.
+# A search of this kind is planned for its budget, so each budget takes one of its own.
+PLANNED = {
+    "auto": lambda courses, share: {},
+    "grid": grid,
+    "sha": sha,
+    "wrap_sha": lambda *budget: sha(*budget) | WRAPPED,
+    "pbt": population,
+    "fedpop": population,
+    "cem": lambda courses, share: {
+        "init_cand_num": max(courses // 3, 1),
+        "cem": {"generations": 3, "interval": 9},
+    },
+    "flora": flora,
+}
+# These do not look at their budget, so a smaller one is a prefix of the largest.
+ANYTIME = {
+    "rs": at_once,
+    "wrap_rs": lambda *budget: at_once(*budget) | WRAPPED,
+    "bo_kde": endless,
+    "bo_gp": endless,
+    "bo_rf": endless,
+    "hb": brackets,
+    "bohb": brackets,
+    "fedex": lambda courses, share: {
+        "ss": "",
+        "fedex": ALONE | {"ss": levels(CLIENT_SPACE, [5, 3, 3, 3])},
+    },
+    "optuna": lambda courses, share: {"scheduler": "rs"},
+}
+METHODS = [*PLANNED, *ANYTIME]
+
+
+def optuna_search(study):
+    """Optuna's own sampler and pruner, with their defaults, decide; the study only trains."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    theirs = optuna.create_study(
+        study_name=f"seed {study.cfg.seed}",  # which deals the trials to brackets
+        sampler=optuna.samplers.TPESampler(seed=study.cfg.seed),
+        pruner=optuna.pruners.HyperbandPruner(RUNGS[0], ROUNDS, reduction_factor=3),
+    )
+
+    def objective(trial):
+        group = study.add({key: suggest(trial, key, line) for key, line in SPACE.items()})
+        for rung in RUNGS:
+            study.advance([group], to_round=rung)
+            loss = math.inf if group.failed else group.score  # TPE would ignore a NaN
+            trial.report(loss, rung)
+            if rung < ROUNDS and trial.should_prune():
+                raise optuna.TrialPruned
+        return loss
+
+    with contextlib.suppress(SearchOver):
+        theirs.optimize(objective)
+
+
+def search_config(task, data, seed, tenth, method, courses):
+    """The config of one search; None where the budget is too small for the method."""
+    clients = len(data.names)
+    sampled = min(SAMPLED, clients)
+    if (own := (PLANNED | ANYTIME)[method](courses, sampled / clients)) is None:
+        return None
+    hpo = {"scheduler": method, "ss": SPACE, "metric": "val_avg_loss", "budget": courses * ROUNDS}
+    return task.config(seed) | {
+        "federate.sample_client_num": sampled,
+        "eval.sample_client_num": math.ceil(clients / 10) if tenth else -1,
+        "hpo": hpo | own,
+    }
+
+
+def losses(task, data, seed, tenth, method, budgets, known):
+    """At each budget, the test loss of the winner that the method has chosen by then."""
+    if method == "flora" and method in known:  # it chooses without the validation clients
+        return known[method]
+
+    def winners(courses):
+        config = search_config(task, data, seed, tenth, method, courses)
+        if config is None:
+            return []
+        study, memory = open_study(config, data, known)
+        if method == "optuna":
+            optuna_search(study)
+        else:
+            study._search()
+            memory.note_winner()  # which the scheduler may have named
+        return memory.winners
+
+    updates = ROUNDS * min(SAMPLED, len(data.names))  # of a course
+    whole = winners(max(budgets)) if method in ANYTIME else None
+    known[method] = found = []
+    for courses in budgets:
+        within = [w for spent, w in whole or winners(courses) if spent <= courses * updates]
+        found.append(loss_on_test(data, within[-1] if within else None))
+    return found

@@ -1,0 +1,79 @@
+"""`benchmarks/quality.py` runs, resumes, measures the real product and adds up as it says."""
+
+import importlib
+import json
+import math
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import fedhpo
+from fedhpo.register import SCHEDULERS
+from tests.commands import ROOT, cli_json
+
+
+@pytest.fixture
+def part(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return lambda name: importlib.import_module(f"quality_{name}")
+
+
+def quick(*options):
+    command = [sys.executable, ROOT / "benchmarks/quality.py", "--quick", "--workers=1", *options]
+    return subprocess.run(command, capture_output=True, text=True, check=True)
+
+
+def test_the_quick_mode_reports_every_shared_model_scheduler_and_resumes():
+    whole = quick()
+    for name in {*SCHEDULERS.names(), "optuna", "wrap_sha"} - {"fts", "pfedhpo"}:
+        assert whole.stdout.count(f"| `{name}` |") == 4
+    for plot in ("regret", "ranks"):
+        assert Path(f"runs/quality/quality_{plot}.png").read_bytes().startswith(b"\x89PNG")
+    results = Path("runs/quality/results.jsonl")
+    lines = results.read_text().splitlines(keepends=True)
+    assert all(r["losses"][-1] < r["constant"] for r in map(json.loads, lines))
+    results.write_text("".join(lines[:-1]) + lines[-1][:30])
+    resumed = quick()
+    assert "1 of 1 run" in resumed.stderr
+    assert resumed.stdout == whole.stdout
+
+
+@pytest.mark.parametrize("method", ["auto", "pbt", "wrap_sha", "hb"])
+def test_a_search_in_memory_has_the_winner_and_the_cost_of_tune(part, method):
+    task, methods = part("tasks").TASKS["digits"], part("methods")
+    data, known = task.data(1), {}
+    methods.losses(task, data, 1, False, "sha", [3], known)  # some of whose courses are reused
+    (loss,) = methods.losses(task, data, 1, False, method, [3], known)
+    config = methods.search_config(task, data, 1, False, method, 3)
+    fedhpo.tune(fedhpo.load_config(config, {"eval.split": ["val", "test"]}))
+    shown = cli_json("show", "hpo")
+    test = shown["best"]["test"]["client_summarized_weighted_avg.test_avg_loss"]
+    assert loss == pytest.approx(test, rel=1e-3)
+    study, memory = part("memory").open_study(config, data, known)
+    study._search()
+    assert memory.ledger.spent.client_updates == shown["spent"]["client_updates"] <= 3 * 27 * 10
+
+
+def test_regret_runs_from_the_best_loss_to_the_constants_and_equal_losses_tie(part):
+    cell = {"task": "t", "seed": 0, "validation": "all", "budgets": [1, 2], "constant": 3.0}
+    losses = {"a": [2.0, 1.0], "b": [9.0, 1.5], "c": [math.nan, 1.5000001]}
+    table = part("scores").scored(
+        [cell | {"method": m, "losses": own} for m, own in losses.items()]
+    )
+    assert table.regret.tolist() == pytest.approx([50, 0, 100, 25, 100, 25], abs=1e-3)
+    assert table["rank"].tolist() == [1, 1, 2.5, 2.5, 2.5, 2.5]
+
+
+def test_an_interval_is_students_over_the_seeds_means(part):
+    index = pd.MultiIndex.from_product([["a", "b"], range(3)], names=["task", "seed"])
+    found = part("scores").with_interval(pd.Series([0, 1, 2, 2, 3, 4], index))
+    assert found == pytest.approx((2, 4.303 / math.sqrt(3)), rel=1e-3)
+
+
+@pytest.mark.parametrize(("target", "budget"), [(9, 2), (6, 4), (4, 8), (1, math.inf)])
+def test_the_matching_budget_is_interpolated_on_a_log_scale(part, target, budget):
+    curve = pd.Series([8.0, 4.0, 5.0], [2, 8, 32])
+    assert part("scores").budget_to_match(curve, target) == pytest.approx(budget)
