@@ -1,18 +1,23 @@
-"""The searcher of `auto`: a Sobol design, then a Gaussian process on how far candidates came."""
+"""The searcher of `auto`: a Sobol design, then a Gaussian process on candidates' standings."""
 
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from fedhpo.search.improvement import GpSearcher
+from fedhpo.search.model_based import Evidence
 from fedhpo.search.sampling import SobolSearcher
 from fedhpo.search.space import Space
 from fedhpo.search.work import Params
 
+APART = 0.15  # the least root mean square distance between a bracket's candidates, in the unit cube
+
 
 class StandingSearcher(GpSearcher):
-    """Fits each candidate's place among all: by the round that it reached, then by its score.
+    """Fits each candidate's standing: how many others beat it at the last round that both reached.
 
-    Halving leaves few scores at the last round, and early ones mislead. A place uses them all.
+    Halving leaves few scores at the last round, and early ones mislead. A standing uses them all.
     """
 
     def __init__(self, space: Space, seed: int) -> None:
@@ -24,13 +29,27 @@ class StandingSearcher(GpSearcher):
             self._design.append(self._sobol.suggest(""))
         return iter(self._design[-1:])
 
+    def _proposals(self, evidence: Evidence, rng: np.random.Generator) -> Iterator[Params]:
+        """Under noise, expected improvement would spend a whole bracket on one spot."""
+        pending = np.nan_to_num(evidence.pending, nan=0.5)
+        for params in super()._proposals(evidence, rng):
+            if (((pending - self._space.to_unit(params)) ** 2).mean(axis=1) >= APART**2).all():
+                yield params
+
     def _comparable(self) -> list[dict[str, float]]:
-        sign = -1 if self.mode == "max" else 1
-        latest = {
-            trial: (-round, sign * score)
-            for round in sorted(self._scores)
-            for trial, score in self._scores[round].items()
-        }
-        sound = sorted({standing for standing in latest.values() if math.isfinite(standing[1])})
-        places = {standing: sign * float(place) for place, standing in enumerate(sound)}
-        return [{trial: places.get(standing, math.nan) for trial, standing in latest.items()}]
+        trials = [trial for trial in self._points if trial in self._told]
+        if not trials:
+            return []
+        sign, rounds = -1 if self.mode == "max" else 1, sorted(self._scores)
+        last = np.zeros(len(trials), int)  # each trial's latest round, as an index
+        # [trials, rounds]. One that skipped a round beats those that were dropped there.
+        losses = np.full((len(trials), len(rounds)), -math.inf)
+        for row, trial in enumerate(trials):
+            for column, round in enumerate(rounds):
+                if trial in self._scores[round]:
+                    losses[row, column], last[row] = sign * self._scores[round][trial], column
+        rows = np.arange(len(trials))
+        sound = np.isfinite(losses[rows, last])
+        met = losses[rows[:, None], np.minimum.outer(last, last)]  # [trials, rivals]
+        beaten = ((met > met.T) & sound).sum(axis=1)
+        return [dict(zip(trials, np.where(sound, sign * beaten, math.nan).tolist(), strict=True))]

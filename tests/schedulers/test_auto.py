@@ -1,6 +1,7 @@
 import logging
 import math
 from collections import Counter
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -62,16 +63,42 @@ def test_the_models_proposals_come_closer_than_the_design_did():
 
 
 @pytest.mark.parametrize("mode", ["min", "max"])
-def test_the_model_prefers_those_that_came_far_to_those_that_began_well(mode):
+def test_the_model_goes_by_late_scores_where_early_ones_mislead(mode):
     searcher = StandingSearcher(fedhpo.Space({"x": {"type": "float", "lower": 0, "upper": 1}}), 0)
     searcher.metric, searcher.mode, sign = "score", mode, 1 if mode == "min" else -1
     for trial, x in {str(k): searcher.suggest(str(k))["x"] for k in range(16)}.items():
         early = {"score": math.nan if x < 0.1 else sign * (1 - x), "training_iteration": 1}
         searcher.on_trial_complete(trial, early)
-        if 0.2 < x < 0.6:
+        if x > 0.25:
             late = {"score": sign * (5 + abs(x - 0.4)), "training_iteration": 9}
             searcher.on_trial_complete(trial, late)
     assert searcher.suggest("next")["x"] == pytest.approx(0.4, abs=0.1)
+
+
+def test_a_candidate_that_only_outlasted_weak_rivals_stands_behind_better_ones():
+    searcher = StandingSearcher(fedhpo.Space(SPACE), 0)
+    searcher.metric, searcher.mode = "loss", "min"
+    curves = {
+        "best": {1: 5, 3: 2, 9: 1},
+        "good": {1: 4, 3: 3},
+        "slow": {1: 9},
+        "diverged": {1: 1, 3: math.nan},
+        "late": {3: 7, 9: 6},  # of a later bracket, whose first rung is round 3
+    }
+    for trial, curve in curves.items():
+        searcher.suggest(trial)
+        for round, loss in curve.items():
+            searcher.on_trial_complete(trial, {"loss": loss, "training_iteration": round})
+    expected = {"best": 0, "good": 1, "late": 2, "slow": 3, "diverged": math.nan}
+    assert searcher._comparable() == [pytest.approx(expected, nan_ok=True)]
+
+
+def test_a_brackets_proposals_do_not_pile_up_on_one_spot():
+    ledger = auto(bowl, 9, ss=PLANE, budget=108).ledger
+    proposed = ledger.groups[ledger.records[1][1]["first_group"] :]
+    points = [fedhpo.Space(PLANE).to_unit(group.params) for group in proposed]
+    assert len(points) > 5
+    assert min(math.dist(a, b) for a, b in combinations(points, 2)) > 0.2
 
 
 def test_repeats_and_final_repeats_are_paid_from_the_budget():
