@@ -7,6 +7,7 @@ at a time and has many rungs. docs/schedulers/auto.md says how the constants wer
 import logging
 import math
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import asdict
 
 from fedhpo.config import CN, global_cfg
@@ -23,6 +24,26 @@ THINNING = 0.9  # candidates fall with this power of the round: 7 in 10 go on
 FIRST_RUNGS, LATER_RUNGS = 7, 4  # a model's proposals differ too little to be told apart early
 BRACKET = 6  # courses: the least for the first bracket, and the most for a later one
 LOOKS = 3  # rounds over which a score is averaged, where each sees a sample of the clients
+
+
+class _Judge:
+    """Ranks groups by their mean score over the last `looks` rounds of their latest stage."""
+
+    def __init__(self, study: Study, looks: int) -> None:
+        self._study, self._looks = study, looks
+        self._means: dict[TrialGroup, float] = {}
+
+    def advance(self, groups: list[TrialGroup], rung: int) -> None:
+        rounds = range(max(groups[0].round, rung - self._looks) + 1, rung + 1)
+        scores: dict[TrialGroup, list[float]] = {group: [] for group in groups}
+        for round in rounds:
+            self._study.advance(groups, to_round=round)
+            for group in groups:
+                scores[group].append(group.score)
+        self._means |= {group: mean_and_std(own)[0] for group, own in scores.items()}
+
+    def rank(self, groups: list[TrialGroup]) -> list[TrialGroup]:
+        return rank(groups, self._study.cfg.hpo.larger_better, self._means)
 
 
 def _budget(study: Study) -> int:
@@ -43,16 +64,19 @@ def _budget(study: Study) -> int:
 def auto(study: Study) -> None:
     """Spend the budget on brackets, and take the best of those that reach round R."""
     cfg, tried = study.cfg, list[TrialGroup]()
-    _warn_of_idle_keys(cfg)
     brackets = plan_brackets(_budget(study), cfg.federate.total_round_num)
+    _warn_of_idle_keys(cfg, sum(bracket.sizes[0] for bracket in brackets))
     looks = LOOKS if 0 < cfg.eval.sample_client_num < len(study._runner.clients) else 1
-    judge = _Judge(study, looks)
+    judge, planned = _Judge(study, looks), sum(bracket.rounds for bracket in brackets)
+
+    def left() -> int:  # of the plan, and not of the budget, so that `check` gives a bound
+        return planned - math.ceil(study._ledger.spent.rounds / cfg.hpo.repeat)
+
     for bracket in brackets:
-        groups = _new_groups(study, bracket.sizes[0], tried)
-        if not groups:
+        if not (groups := _new_groups(study, bracket.sizes[0], tried)):
             break
-        if len(groups) < bracket.sizes[0]:  # a small space: more of it is trained to the end
-            bracket = fit_bracket(bracket.rounds, bracket.rungs, most=len(groups))
+        if used_up := len(groups) < bracket.sizes[0]:  # then more of the space is trained to R
+            bracket = fit_bracket(left(), bracket.rungs, most=len(groups))
         study.record("bracket", {"first_group": len(tried), **asdict(bracket)})
         tried += groups
         for size, rung in zip(bracket.sizes, bracket.rungs, strict=True):
@@ -60,8 +84,25 @@ def auto(study: Study) -> None:
             study.release(ranked[size:])
             judge.advance(groups := ranked[:size], rung)
         study.release(judge.rank(tried)[1:])
-    if looks > 1 and tried:
-        study.finish(judge.rank(tried)[0])
+        if used_up:
+            break
+    if tried:
+        _finish(study, judge, tried, left)
+
+
+def _finish(study: Study, judge: _Judge, tried: list[TrialGroup], left: Callable[[], int]) -> None:
+    """If all finalists have diverged, the rounds that they left go to the next best."""
+    rounds = study.cfg.federate.total_round_num
+    while math.isfinite((best := judge.rank(tried)[0]).score) and best.round < rounds:
+        if rounds - best.round > left():
+            logger.warning(
+                "Every candidate that was to reach round %d has diverged or failed. The winner "
+                "was trained to round %d only, and may not last either. Narrow the space.",
+                *(rounds, best.round),
+            )
+            break
+        judge.advance([best], rounds)
+    study.finish(best)
 
 
 def plan_brackets(budget: int, rounds: int) -> list[Bracket]:
@@ -92,12 +133,15 @@ def _rungs(rounds: int, count: int) -> list[int]:
     return sorted({max(round(rounds / GROWTH**k), 1) for k in range(count)})
 
 
-def _warn_of_idle_keys(cfg: CN) -> None:
+def _warn_of_idle_keys(cfg: CN, candidates: int) -> None:
     keys = ["hpo.sha.elim_rate", "hpo.sha.budgets", "hpo.sha.iter"]
     if cfg.hpo.budget and cfg.hpo.init_cand_num != 1:  # `fedhpo.run` passes on its default of 1
         keys.append("hpo.init_cand_num")
     if idle := [key for key in keys if cfg.lookup(key) != global_cfg.lookup(key)]:
-        logger.warning("These keys have no effect, as auto plans its stages: %s.", ", ".join(idle))
+        logger.warning(
+            "auto plans its own stages, for %d candidates. These keys have no effect: %s.",
+            *(candidates, ", ".join(idle)),
+        )
 
 
 def _new_groups(study: Study, count: int, tried: list[TrialGroup]) -> list[TrialGroup]:
@@ -108,23 +152,3 @@ def _new_groups(study: Study, count: int, tried: list[TrialGroup]) -> list[Trial
             seen.add(identity)
             groups.append(study.add(params))
     return groups
-
-
-class _Judge:
-    """Ranks groups by their mean score over the last `looks` rounds of their latest stage."""
-
-    def __init__(self, study: Study, looks: int) -> None:
-        self._study, self._looks = study, looks
-        self._means: dict[TrialGroup, float] = {}
-
-    def advance(self, groups: list[TrialGroup], rung: int) -> None:
-        rounds = range(max(groups[0].round, rung - self._looks) + 1, rung + 1)
-        scores: dict[TrialGroup, list[float]] = {group: [] for group in groups}
-        for round in rounds:
-            self._study.advance(groups, to_round=round)
-            for group in groups:
-                scores[group].append(group.score)
-        self._means |= {group: mean_and_std(own)[0] for group, own in scores.items()}
-
-    def rank(self, groups: list[TrialGroup]) -> list[TrialGroup]:
-        return rank(groups, self._study.cfg.hpo.larger_better, self._means)

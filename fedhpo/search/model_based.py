@@ -38,6 +38,7 @@ class ModelSearcher(Searcher):
     """
 
     _random_share = 0.0
+    _wide_start = False  # the scheduler asks for many at first, and lets it learn later
 
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__()
@@ -75,7 +76,7 @@ class ModelSearcher(Searcher):
 
     def _unguided(self) -> Iterator[Params]:
         """What is tried before random draws, where no model proposes."""
-        if self._count == self._batch and not self._told:
+        if self._count == self._batch and not self._told and not self._wide_start:
             logger.warning(
                 "The scheduler asks for its candidates before any result, so the searcher has "
                 "nothing to learn from and draws them at random. rs and hb let it learn."

@@ -11,7 +11,10 @@ from fedhpo.search.sampling import SobolSearcher
 from fedhpo.search.space import Space
 from fedhpo.search.work import Params
 
-APART = 0.15  # the least root mean square distance between a bracket's candidates, in the unit cube
+
+def least_distance(keys: int) -> float:
+    """Between a bracket's candidates, as a root mean square. Few keys leave less room."""
+    return min(0.15, 0.3 * 8 ** (-1 / keys))
 
 
 class StandingSearcher(GpSearcher):
@@ -23,6 +26,7 @@ class StandingSearcher(GpSearcher):
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__(space, seed)
         self._sobol, self._design = SobolSearcher(space, seed), list[Params]()
+        self._standings: tuple[int, dict[str, float]] = (0, {})  # after so many results
 
     def _unguided(self) -> Iterator[Params]:
         while len(self._design) <= self._count:  # a replay counts without asking
@@ -32,14 +36,18 @@ class StandingSearcher(GpSearcher):
     def _proposals(self, evidence: Evidence, rng: np.random.Generator) -> Iterator[Params]:
         """Under noise, expected improvement would spend a whole bracket on one spot."""
         pending = np.nan_to_num(evidence.pending, nan=0.5)
+        least = least_distance(len(self._space))
         for params in super()._proposals(evidence, rng):
-            if (((pending - self._space.to_unit(params)) ** 2).mean(axis=1) >= APART**2).all():
+            if (((pending - self._space.to_unit(params)) ** 2).mean(axis=1) >= least**2).all():
                 yield params
 
     def _comparable(self) -> list[dict[str, float]]:
+        if self._standings[0] != (results := sum(map(len, self._scores.values()))):
+            self._standings = results, self._count_defeats()
+        return [self._standings[1]]
+
+    def _count_defeats(self) -> dict[str, float]:
         trials = [trial for trial in self._points if trial in self._told]
-        if not trials:
-            return []
         sign, rounds = -1 if self.mode == "max" else 1, sorted(self._scores)
         last = np.zeros(len(trials), int)  # each trial's latest round, as an index
         # [trials, rounds]. One that skipped a round beats those that were dropped there.
@@ -52,4 +60,4 @@ class StandingSearcher(GpSearcher):
         sound = np.isfinite(losses[rows, last])
         met = losses[rows[:, None], np.minimum.outer(last, last)]  # [trials, rivals]
         beaten = ((met > met.T) & sound).sum(axis=1)
-        return [dict(zip(trials, np.where(sound, sign * beaten, math.nan).tolist(), strict=True))]
+        return dict(zip(trials, np.where(sound, sign * beaten, math.nan).tolist(), strict=True))

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from fedhpo.config import CN
+from fedhpo.register import unwrapped
 from fedhpo.search.group import TrialGroup
 from fedhpo.search.ledger import Ledger, Spent
 from fedhpo.search.sampling import RandomSearcher
@@ -72,4 +73,19 @@ def price(cfg: CN, space: Space, runner: Runner) -> Spent:
     searcher = make_searcher(cfg, space) if blind else RandomSearcher(space, cfg.seed)
     study = scripted_study(cfg, space, searcher, runner)
     study._search()
-    return study._ledger.spent
+    spent = study._ledger.spent
+    if not blind or unwrapped(cfg.hpo.scheduler) not in ("rs", "grid"):
+        # Real scores may favour other candidates than scripted ones, and those may cost more.
+        spent.client_updates = max(spent.client_updates, spent.rounds * _dearest(space, runner))
+    return spent
+
+
+def _dearest(space: Space, runner: Runner) -> int:
+    """The most client updates that a round can take, if that is searched; else 0."""
+    ends = [
+        {key: value}
+        for key, dimension in space.dimensions.items()
+        if key in ("federate.sample_client_num", "federate.sample_client_rate")
+        for value in dimension.choices or (dimension.lower, dimension.upper)
+    ]
+    return max((runner.client_updates((Stage(0, 0, end),), 0, 1) for end in ends), default=0)

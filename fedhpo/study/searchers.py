@@ -43,8 +43,10 @@ def make_searcher(cfg: CN, space: Space) -> Searcher:
     if name != cfg.hpo.searcher and "searcher" in cfg.hpo._places:
         logger.warning("The scheduler %s proposes with %s, not random.", cfg.hpo.scheduler, name)
     searcher = (_VARIANTS.get((_method(cfg), name)) or SEARCHERS[name])(space, cfg.seed)
-    if isinstance(searcher, ModelSearcher) and not cfg.hpo.metric:
-        raise ConfigError(f"The searcher '{name}' needs `metric` and `mode`.")
+    if isinstance(searcher, ModelSearcher):
+        if not cfg.hpo.metric:
+            raise ConfigError(f"The searcher '{name}' needs `metric` and `mode`.")
+        searcher._wide_start = _method(cfg) == "auto"
     searcher.metric, searcher.mode = cfg.hpo.metric, "max" if cfg.hpo.larger_better else "min"
     return searcher
 

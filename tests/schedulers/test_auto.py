@@ -98,7 +98,7 @@ def test_a_brackets_proposals_do_not_pile_up_on_one_spot():
     proposed = ledger.groups[ledger.records[1][1]["first_group"] :]
     points = [fedhpo.Space(PLANE).to_unit(group.params) for group in proposed]
     assert len(points) > 5
-    assert min(math.dist(a, b) for a, b in combinations(points, 2)) > 0.2
+    assert min(math.dist(a, b) for a, b in combinations(points, 2)) > 0.14
 
 
 def test_repeats_and_final_repeats_are_paid_from_the_budget():
@@ -115,6 +115,32 @@ def test_a_small_space_is_tried_once_and_trained_as_far_as_the_budget_allows():
     ledger = auto(budget=162, ss={LR: [0.1, 0.2, 0.3, 0.4, 0.5]}).ledger
     assert sorted(group.params[LR] for group in ledger.groups) == [0.1, 0.2, 0.3, 0.4, 0.5]
     assert {group.round for group in ledger.groups} == {27}
+
+
+def test_a_space_that_runs_out_gets_the_later_brackets_rounds_too():
+    ledger = auto(budget=405, ss={LR: [k / 100 for k in range(1, 25)]}).ledger
+    assert len(ledger.groups) == 24 and 405 - 27 < ledger.spent.rounds <= 405
+
+
+@pytest.mark.parametrize(("survivable", "arrives"), [(2, True), (9, False)])
+def test_if_the_finalists_diverge_the_next_best_goes_on_or_that_is_said(
+    caplog, survivable, arrives
+):
+    def late_collapse(state, params, round, repeat):
+        if round > 19 and params[LR] > (24 - survivable) / 100:
+            raise OverflowError
+        return -params[LR]
+
+    ledger = auto(late_collapse, budget=162, ss={LR: [k / 100 for k in range(1, 25)]}).ledger
+    assert (ledger.winner().round == 27) == arrives and ledger.spent.rounds <= 162
+    assert ("may not last" in caplog.text) != arrives
+
+
+def test_the_plan_bounds_the_client_updates_where_their_number_is_searched():
+    hpo = {"scheduler": "auto", "budget": 27, "ss": {"federate.sample_client_num": [1, 2, 4]}}
+    path = write_config({"federate": {"total_round_num": 9, "client_num": 5}, "hpo": hpo})
+    plan = cli_json("check", path)
+    assert plan["client_updates"] == 4 * plan["rounds"]
 
 
 def test_where_clients_are_sampled_one_lucky_round_does_not_win():
@@ -150,7 +176,7 @@ def test_another_searcher_proposes_in_its_place():
 
 def test_keys_that_it_does_not_read_are_reported(caplog):
     with caplog.at_level(logging.WARNING, "fedhpo"):
-        auto(budget=54)
+        auto(budget=54, searcher="tpe")
         assert not caplog.text
         auto(budget=54, init_cand_num=5, sha={"elim_rate": 2})
     assert "hpo.sha.elim_rate, hpo.init_cand_num" in caplog.text
