@@ -60,7 +60,7 @@ class InMemory:
             for trial in group._trials
             if trial.status == "ok"
         ]
-        outcomes = self.trained(jobs, to_round)
+        outcomes, states = self.trained(jobs, to_round)
         for group in groups:
             for trial in group._trials:
                 outcome = outcomes.get(trial.trial_id) or Outcome(trial.round, trial.status)
@@ -68,6 +68,8 @@ class InMemory:
                     spent = self.runner.client_updates(group._stages, trial.round, outcome.round)
                     outcome.client_updates = spent
                 self.ledger.absorb(journal_entry(trial, outcome, to_round, self.metric))
+                if trial.trial_id in states:  # not earlier: the winner so far has its old state
+                    self.states[trial.trial_id] = states[trial.trial_id]
                 trial.checkpoints = {trial.round: trial.trial_id}
             self.note_winner()
 
@@ -75,19 +77,19 @@ class InMemory:
         def course(job):
             return self.policy, repr(job.stages), job.repeat, to_round
 
+        outcomes, states = {}, {job.trial_id: self.states.get(job.trial_id) for job in jobs}
         for index, job in enumerate(jobs):
             if state := self.known.get(course(job)):  # then it is only evaluated
-                self.states[job.trial_id], jobs[index] = state, replace(job, round=to_round)
-        outcomes = {}
+                states[job.trial_id], jobs[index] = state, replace(job, round=to_round)
         for some in cut(jobs, self.runner):
             plans = [self.runner.plan(job.stages) for job in some]
-            states = [self.states.get(job.trial_id) for job in some]
-            cohort = Cohort(plans, [job.repeat for job in some], states)
+            starts = [states[job.trial_id] for job in some]
+            cohort = Cohort(plans, [job.repeat for job in some], starts)
             ended = advance_cohort(cohort, to_round, math.inf, lambda rounds: None)
             for job, (outcome, state) in zip(some, ended, strict=True):
                 outcomes[job.trial_id] = outcome
-                self.states[job.trial_id] = self.known[course(job)] = state
-        return outcomes
+                states[job.trial_id] = self.known[course(job)] = state
+        return outcomes, states
 
     def probe(self, jobs, rounds):
         def probe(job):
