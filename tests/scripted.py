@@ -89,9 +89,3 @@ def run_scripted(cfg, runner=None, start="resume"):
         searcher, executor = make_searcher(cfg, space), InlineExecutor(runner)
         search(cfg, space, searcher, runner, executor, folder, Progress())
     return Experiment.open(cfg.hpo.working_folder)
-
-
-def files_in(folder):
-    """Every file's content, but for the lock's."""
-    paths = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock")
-    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}

@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from fedhpo.cli.main import DEMO
-from tests.commands import COMMAND, ROOT, cli, cli_json, python, write_config
-from tests.scripted import files_in
+from tests.commands import COMMAND, ROOT, cli, cli_json, files_in, python, write_config
 
 ACCURACY = "client_summarized_weighted_avg.test_acc"
 

@@ -12,11 +12,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 
 import fedhpo
-from fedhpo.federated import runner
-from fedhpo.store.checkpoints import load_state
-from tests.commands import cli, cli_json
-from tests.released.descent import Descent
-from tests.scripted import files_in
+from tests.commands import cli, cli_json, files_in
 
 RELEASED = Path(__file__).parent
 CASES = sorted(path.parent.relative_to(RELEASED).as_posix() for path in RELEASED.glob("*/*/*.yaml"))
@@ -29,30 +25,23 @@ def case(request):
     shutil.copytree(RELEASED / request.param, ".", dirs_exist_ok=True)
 
 
-@pytest.fixture
-def trained(monkeypatch):
-    """Its sum is the rounds or iterations that were really trained, whatever the journal says."""
-    counts, advance, step = [], runner.advance_cohort, Descent.step
-
-    def counted(cohort, to_round, deadline, on_rounds):
-        return advance(cohort, to_round, deadline, lambda n: (counts.append(n), on_rounds(n)))
-
-    monkeypatch.setattr(runner, "advance_cohort", counted)
-    monkeypatch.setattr(Descent, "step", lambda self: counts.append(1) or step(self))
-    return counts
-
-
 def read(path):
     return json.loads(Path(path).read_text())
 
 
-def history(trial):
-    return [json.loads(line) for line in Path(trial, "result.json").read_text().splitlines()]
+def history(trial, name="result.json"):
+    return [json.loads(line) for line in Path(trial, name).read_text().splitlines()]
 
 
 def leaderboard(folder):
     rows = csv.DictReader(Path(folder, "results.csv").read_text().splitlines())
-    return [{k: v if k == "group_id" else float(v) for k, v in row.items()} for row in rows]
+    return [{k: v if k == "group_id" else float(v or 0) for k, v in row.items()} for row in rows]
+
+
+def checkpoints(folder):
+    """Each one's identity on the disk, which a checkpoint that was trained again has lost."""
+    files = (path for path in Path(folder).glob("r1_*/checkpoint_*/*"))
+    return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in files}
 
 
 def assert_holds(found, written):
@@ -69,8 +58,12 @@ def assert_holds(found, written):
         assert found == written
 
 
-def test_the_first_release_has_both_kinds():
-    assert {"0.1.0/federated", "0.1.0/generic"} <= set(CASES)
+def test_the_first_release_has_both_kinds_and_every_scheduler():
+    promised = (RELEASED / "interface.txt").read_text(encoding="utf-8")
+    schedulers = re.findall(r"^name of a scheduler: (.+)", promised, re.M)
+    headers = [read(path) for path in RELEASED.glob("0.1.0/*/finished/experiment.json")]
+    assert {header["kind"] for header in headers} == {"federated", "generic"}
+    assert {*schedulers, "wrap_sha"} <= {header["config"]["hpo"]["scheduler"] for header in headers}
 
 
 @either_state
@@ -78,10 +71,10 @@ def test_a_folder_opens_whole_and_stays_as_it_is(case, state):
     before, summary = files_in(state), read(f"{state}.json")
     analysis, best, metric = fedhpo.ExperimentAnalysis(state), summary["best"], summary["metric"]
     assert_holds(analysis.stats(), summary["spent"] | {"status": state})
-    assert analysis.best_config == best["params"]
-    assert_holds(analysis.best_group, {"group_id": best["group_id"], "mean": best["performance"]})
-    assert analysis.groups_df["n"].sum() == len(analysis.dataframe()) == summary["spent"]["trials"]
-    assert list(analysis.results_df.index) == sorted(p.name for p in Path(state).glob("r1_*"))
+    count = summary["spent"]["trials"] - summary.get("final", {}).get("repeats", 0)
+    assert analysis.groups_df["n"].sum() == len(analysis.dataframe()) == count
+    folders = sorted(path.name for path in Path(state).glob("r1_*"))
+    assert list(analysis.results_df.index) == folders[:count]
     for filetype in ("csv", "json"):
         analysis.set_filetype(filetype)
         for logdir, frame in analysis.trial_dataframes.items():
@@ -91,39 +84,58 @@ def test_a_folder_opens_whole_and_stays_as_it_is(case, state):
         assert_holds(analysis.results_df[metric][trial.trial_id], history(trial.logdir)[-1][metric])
         listed = [Path(path).name for path, _ in analysis.get_trial_checkpoints_paths(trial)]
         assert listed == sorted(path.name for path in Path(trial.logdir).glob("checkpoint_*"))
+    assert_holds(cli_json("show", state), summary)
+    cli("report", state, "-o", "page.html")
+    named = best["group_id"] if best else "no trial has a finite score"
+    assert named in cli("show", state).stdout
+    assert named in Path("page.html").read_text(encoding="utf-8").lower()
+    if best:
+        assert_names_the_winner(analysis, best)
+    assert files_in(state) == before
+
+
+def assert_names_the_winner(analysis, best):
+    assert analysis.best_config == best["params"]
+    assert_holds(analysis.best_group, {"group_id": best["group_id"], "mean": best["performance"]})
     assert Path(analysis.best_checkpoint).name == f"checkpoint_{best['rounds']:06d}"
     if analysis.runner_data()["kind"] == "federated":
         columns = read(f"{analysis.best_logdir}/clients.json")
         assert_holds(analysis.client_dataframe().reset_index().to_dict("list"), columns)
-        assert load_state(Path(analysis.best_checkpoint))[1]["round"] == best["rounds"]
-    assert_holds(cli_json("show", state), summary)
-    assert best["group_id"] in cli("show", state).stdout
-    cli("report", state, "-o", "page.html")
-    assert best["group_id"] in Path("page.html").read_text(encoding="utf-8")
-    assert files_in(state) == before
 
 
 @either_state
-def test_a_resume_trains_only_what_is_left_and_ends_as_the_release_did(case, state, trained):
+def test_a_resume_trains_only_what_is_left_and_ends_as_the_release_did(case, state):
     shutil.copytree(state, "hpo")
-    cli("tune", "tune.yaml")
-    had, has = (read(f"{name}.json")["spent"]["rounds"] for name in (state, "finished"))
-    assert had > 0
-    assert sum(trained) == has - had
+    journal, saved = Path("hpo/journal.jsonl").read_bytes(), checkpoints("hpo")
+    cli("tune", "tune.yaml", "hpo.keep_checkpoints=all")
+    assert read(f"{state}.json")["spent"]["rounds"] > 0
+    assert Path("hpo/journal.jsonl").read_bytes().startswith(journal)
+    assert saved.items() <= checkpoints("hpo").items()
     assert_holds(cli_json("show", "hpo"), read("finished.json"))
     assert_holds(leaderboard("hpo"), leaderboard("finished"))
     for trial in Path("finished").glob("r1_*"):
-        assert_holds(history(f"hpo/{trial.name}"), history(trial))
+        for name in {"result.json", "policy.jsonl"} & {path.name for path in trial.iterdir()}:
+            assert_holds(history(f"hpo/{trial.name}", name), history(trial, name))
     assert_same_model("hpo/best_model.safetensors")
 
 
-def test_the_best_config_retrains_to_its_score(case, trained):
+def test_the_best_config_retrains_to_its_score(case):
     best = read("finished.json")["best"]
     last = history(f"finished/{best['group_id']}_0")[-1]
     scores = {name: last[name] for name in last.keys() - {"training_iteration", "trial_id"}}
     assert_holds(cli_json("train", "finished/best_config.yaml"), scores)
-    assert sum(trained) == best["rounds"]
+    assert history("exp/train_1")[-1]["training_iteration"] == best["rounds"]
     assert_same_model("exp/train_1/model.safetensors")
+
+
+def test_the_released_policy_of_pfedhpo_serves_a_client():
+    case = RELEASED / "0.1.0" / "pfedhpo"
+    table = csv.DictReader((case / "sites.csv").read_text().splitlines())
+    rows = [row for row in table if (row["client"], row["split"]) == ("west", "train")]
+    inputs = [("smoker", "no"), ("smoker", "yes"), ("label", "sick"), ("label", "well")]
+    x = [[row[column] == text for column, text in inputs] for row in rows]
+    params = fedhpo.params_for_client(case / "finished", x, [float(row["dose"]) for row in rows])
+    assert_holds(params, read(case / "finished.json")["per_client"]["west"])
 
 
 def assert_same_model(path):

@@ -10,9 +10,8 @@ import pytest
 import fedhpo
 from fedhpo.api.tuning import prepare
 from fedhpo.errors import FolderError
-from tests.commands import cli
+from tests.commands import cli, files_in
 from tests.released.descent import Descent
-from tests.scripted import files_in
 
 CASE = Path(__file__).parent / "0.1.0" / "generic"
 FOLDER = Path("hpo")

@@ -13,23 +13,26 @@ from tests.commands import cli_json
 
 
 class CtrlC(Progress):
-    """Interrupts a search as its second advance starts."""
+    """Interrupts a search as it starts to train, once it has spent `rounds`."""
+
+    def __init__(self, rounds=float("inf")):
+        self.rounds, self.stops = rounds, []
 
     def advancing(self, ledger, rounds):
-        if ledger.spent.rounds:
+        self.stops.append(ledger.spent.rounds)
+        if ledger.spent.rounds >= self.rounds:
             raise KeyboardInterrupt
 
-
-def search(progress):
-    cfg = fedhpo.load_config("tune.yaml")
-    if cfg.data.file_path:  # loading has made it absolute
-        cfg.data.file_path = Path(cfg.data.file_path).name
-    with contextlib.suppress(KeyboardInterrupt):
-        prepare(cfg).run(progress=progress)
+    def journalled(self, ledger):
+        self.advancing(ledger, 0)
 
 
 def write(state, progress):
-    search(progress)
+    cfg = fedhpo.load_config("tune.yaml")
+    if cfg.data.file_path:  # loading has made it absolute, and `tune` would again
+        cfg.data.file_path = Path(cfg.data.file_path).name
+    with contextlib.suppress(KeyboardInterrupt):
+        prepare(cfg).run(progress=progress)
     summary = cli_json("show", "hpo")
     if summary["status"] != state:
         sys.exit(f"{Path.cwd()}: the search is {summary['status']}, not {state}.")
@@ -46,5 +49,6 @@ if __name__ == "__main__":
         sys.exit(f"{release} has no tune.yaml without its folders. See README.md beside it.")
     for case in new:
         with contextlib.chdir(case):
-            write("interrupted", CtrlC())
-            write("finished", Progress())
+            write("finished", whole := CtrlC())
+            between = sorted(set(whole.stops) - {0})[:-1]
+            write("interrupted", CtrlC(between[len(between) * 2 // 3]))

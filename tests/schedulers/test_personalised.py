@@ -9,8 +9,7 @@ import fedhpo
 from fedhpo.errors import InputError
 from fedhpo.schedulers.fts import cache
 from fedhpo.schedulers.pfedhpo import saved
-from tests.commands import SMALL, cli, write_config
-from tests.scripted import files_in
+from tests.commands import SMALL, cli, files_in, write_config
 
 FTS = {"hpo.scheduler": "fts", "hpo.fts.local_bo_max_iter": 0, "hpo.fts.fed_bo_max_iter": 0}
 FTS |= {"hpo.fts.local_bo_epochs": 1}

@@ -7,8 +7,8 @@ from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.summary import results_table
 from fedhpo.errors import FolderError
 from fedhpo.store.lock import locked
-from tests.commands import cli, write_config
-from tests.scripted import Killed, ScriptedRunner, files_in, run_scripted, scripted_config
+from tests.commands import cli, files_in, write_config
+from tests.scripted import Killed, ScriptedRunner, run_scripted, scripted_config
 
 FOLDER = Path("hpo")
 
