@@ -6,7 +6,7 @@ train: {optimizer: {lr: 0.05}}
 eval: {freq: 100, split: [val]}
 hpo:
   scheduler: pfedhpo
-  pfedhpo: {target_fl_total_round: 3}
+  pfedhpo: {discrete: true, target_fl_total_round: 3}
   metric: val_avg_loss
   keep_checkpoints: best
   ss:

@@ -6,11 +6,11 @@ verbose: 1
 plugins: []
 clients:
   north:
-    train.optimizer.lr: 0.04849225575533775
+    train.optimizer.lr: 0.013949507939624215
   south:
-    train.optimizer.lr: 0.043361419815248256
+    train.optimizer.lr: 0.013949507939624215
   west:
-    train.optimizer.lr: 0.044232648932552084
+    train.optimizer.lr: 0.013949507939624215
 federate:
   client_num: 0
   total_round_num: 3
@@ -185,7 +185,7 @@ hpo:
         lower: 0.01
         upper: 0.2
         log: true
-    discrete: false
+    discrete: true
     train_fl: false
     train_anchor: false
     target_fl_total_round: 3
