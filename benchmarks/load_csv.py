@@ -21,7 +21,7 @@ COLUMNS = 50
 DISTINCT_ROWS = 20_000
 MEASURE = """import re, sys, time
 import pandas
-import fedhpo.data.table
+import fedhpo.data.tables.table
 from fedhpo.config import load_config
 from fedhpo.data import load_data
 

@@ -10,11 +10,11 @@ import sys
 
 import numpy as np
 
-from fedhpo.schedulers.fts.client import Modelling
-from fedhpo.schedulers.fts.cube import Cube
-from fedhpo.schedulers.fts.features import Kernel
-from fedhpo.schedulers.fts.optimiser import Optimiser
-from fedhpo.schedulers.fts.server import Relay
+from fedhpo.methods.fts.client import Modelling
+from fedhpo.methods.fts.cube import Cube
+from fedhpo.methods.fts.features import Kernel
+from fedhpo.methods.fts.optimiser import Optimiser
+from fedhpo.methods.fts.server import Relay
 
 POINTS, PEERS, KERNEL = np.linspace(0, 1, 201)[:, None], 8, Kernel(0.03, 1.0, 1e-4)
 

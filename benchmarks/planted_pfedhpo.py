@@ -9,9 +9,9 @@ import sys
 import numpy as np
 
 from fedhpo import Space
-from fedhpo.schedulers.pfedhpo.encoding import Encoder
-from fedhpo.schedulers.pfedhpo.heads import heads_for
-from fedhpo.schedulers.pfedhpo.search import learn_policy
+from fedhpo.methods.pfedhpo.encoding import Encoder
+from fedhpo.methods.pfedhpo.heads import heads_for
+from fedhpo.methods.pfedhpo.search import learn_policy
 
 SEEN, ROUNDS, TRIALS = 8, 20, 600
 CURVATURES = np.array([1, 1, 1, 1, 4, 4, 4, 4, 1, 1, 4, 4])  # the last four are unseen

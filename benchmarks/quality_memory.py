@@ -13,18 +13,18 @@ import torch
 from torch.nn.functional import cross_entropy, mse_loss
 
 import fedhpo
-from fedhpo.api.fedex import arranged_for_fedex
 from fedhpo.config import searched_space
-from fedhpo.federated.advance import advance_cohort
-from fedhpo.federated.cohort import Cohort
-from fedhpo.federated.runner import FederatedRunner
-from fedhpo.search.ledger import Ledger
-from fedhpo.search.work import Job, Outcome
-from fedhpo.study.advancing import journal_entry
-from fedhpo.study.executor import cut
+from fedhpo.course.advance import advance_cohort
+from fedhpo.course.cohort import Cohort
+from fedhpo.course.runner import FederatedRunner
+from fedhpo.execution.executor import cut
+from fedhpo.methods.fedex.checks import arranged_for_fedex
+from fedhpo.study.advance import journal_entry
 from fedhpo.study.replay import Replay
 from fedhpo.study.searchers import make_searcher
 from fedhpo.study.study import Study
+from fedhpo.trials.ledger import Ledger
+from fedhpo.trials.work import Job, Outcome
 
 
 class InMemory:

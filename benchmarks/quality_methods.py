@@ -10,7 +10,7 @@ from quality_memory import loss_on_test, open_study
 from quality_tasks import CLIENT_SPACE, ROUNDS, SAMPLED, SPACE
 
 import fedhpo
-from fedhpo.study.advancing import SearchOver
+from fedhpo.study.advance import SearchOver
 
 RUNGS = (3, 9, ROUNDS)  # of every method that halves
 # FedEx's settings are those of the shipped configs.

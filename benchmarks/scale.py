@@ -22,7 +22,7 @@ COMMON = {"dataloader.batch_size": 16, "train.local_update_steps": 5, "eval.freq
 def seconds_of(cfg, folder):
     """The CPU time of a search, without loading the data."""
     from fedhpo import load_config
-    from fedhpo.api.tuning import prepare
+    from fedhpo.api.tune import prepare
 
     search = prepare(load_config(cfg | {"hpo.ss": SPACE, "hpo.working_folder": str(folder)}))
     start = time.process_time()

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import fedhpo
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.search.work import Outcome
+from fedhpo.execution.executor import InlineExecutor
 from fedhpo.store.folder import open_folder
-from fedhpo.study.executor import InlineExecutor
 from fedhpo.study.progress import Progress
 from fedhpo.study.search import search
 from fedhpo.study.searchers import make_searcher
+from fedhpo.trials.work import Outcome
 
 LR = "train.optimizer.lr"
 METRIC = "client_summarized_weighted_avg.val_loss"

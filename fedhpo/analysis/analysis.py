@@ -18,9 +18,9 @@ from fedhpo.analysis.histories import FILETYPES
 from fedhpo.analysis.plotting import Plots
 from fedhpo.analysis.trial import ITERATION, Trial
 from fedhpo.errors import InputError
-from fedhpo.search.group import as_score
 from fedhpo.store.folder import read_journal
 from fedhpo.trajectories import TrajectoryDataset
+from fedhpo.trials.group import as_score
 
 if TYPE_CHECKING:
     from pandas import DataFrame

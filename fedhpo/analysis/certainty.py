@@ -9,7 +9,7 @@ from fedhpo.analysis.edges import edges
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.summary import rounds_trained
 from fedhpo.analysis.wording import short_names, shown
-from fedhpo.search.group import TrialGroup, TrialState, mean_and_std
+from fedhpo.trials.group import TrialGroup, TrialState, mean_and_std
 
 OVERTRAINED = 0.05  # how much better, of the score, an earlier round must have been
 

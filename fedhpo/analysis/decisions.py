@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.fedex import Learning
-from fedhpo.search.group import TrialGroup, TrialState, as_score, mean_and_std
+from fedhpo.methods.fedex.summary import Learning
 from fedhpo.trajectories import Trajectory, TrajectoryDataset
-from fedhpo.trajectories._episodes import played
+from fedhpo.trajectories.episodes import played
+from fedhpo.trials.group import TrialGroup, TrialState, as_score, mean_and_std
 
 
 def trajectories(experiment: Experiment) -> TrajectoryDataset:

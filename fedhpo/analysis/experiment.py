@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from fedhpo.errors import ConfigError, FolderError
-from fedhpo.search.group import TrialState
-from fedhpo.search.ledger import Ledger
-from fedhpo.search.template import Template
 from fedhpo.store import layout
 from fedhpo.store import trial_files as files
 from fedhpo.store.folder import read_journal
 from fedhpo.store.lock import is_locked
+from fedhpo.trials.group import TrialState
+from fedhpo.trials.ledger import Ledger
+from fedhpo.trials.template import Template
 
 
 @dataclass(frozen=True)

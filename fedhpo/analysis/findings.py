@@ -6,7 +6,7 @@ from typing import Any
 
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.wording import headline_scores, with_spread
-from fedhpo.search.group import TrialGroup
+from fedhpo.trials.group import TrialGroup
 
 
 def tally(experiment: Experiment, summary: dict[str, Any]) -> str:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from fedhpo.analysis.goals import best_of
 from fedhpo.analysis.histories import with_nan
 from fedhpo.analysis.trial import Trial
-from fedhpo.search.group import as_score
 from fedhpo.store.encoding import flattened
 from fedhpo.store.trial_files import Row
+from fedhpo.trials.group import as_score
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -9,8 +9,8 @@ from typing import TypeVar
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.trial import ITERATION, Trial
 from fedhpo.errors import ConfigError, InputError, did_you_mean
-from fedhpo.search.group import as_score
 from fedhpo.store.encoding import flattened
+from fedhpo.trials.group import as_score
 
 logger = logging.getLogger("fedhpo")
 T = TypeVar("T")

@@ -9,9 +9,9 @@ from fedhpo.analysis.frames import config_columns
 from fedhpo.analysis.goals import Goals
 from fedhpo.analysis.summary import rounds_trained
 from fedhpo.analysis.trial import Trial
-from fedhpo.search.group import TrialGroup, rank
-from fedhpo.search.template import TRIAL_INDEX
 from fedhpo.store.trial_files import Row
+from fedhpo.trials.group import TrialGroup, rank
+from fedhpo.trials.template import TRIAL_INDEX
 
 COLUMNS = ("group_id", "n", "mean", "std", "ci_low", "ci_high", "failed", "rounds")
 

@@ -9,9 +9,9 @@ from typing import Any
 import orjson
 
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.search.group import TrialState
 from fedhpo.store.encoding import flattened
 from fedhpo.store.trial_files import PROGRESS, Row
+from fedhpo.trials.group import TrialState
 
 FILETYPES = ("csv", "json")
 _WORDS = {"True": True, "False": False} | dict.fromkeys(("", "nan", "inf", "-inf"))

@@ -14,7 +14,7 @@ import numpy as np
 
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.wording import is_number
-from fedhpo.search.ledger import Ledger
+from fedhpo.trials.ledger import Ledger
 
 MIN_GROUPS = 4
 _MAX_GROUPS = 2000

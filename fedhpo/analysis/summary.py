@@ -4,11 +4,11 @@ from dataclasses import asdict
 from typing import Any
 
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.fedex import learning
-from fedhpo.analysis.fts import fts_summary
 from fedhpo.analysis.personal import beside_untuned
-from fedhpo.search.group import TrialGroup, mean_and_std
+from fedhpo.methods.fedex.summary import learning
+from fedhpo.methods.fts.summary import fts_summary
 from fedhpo.store.encoding import as_stored, to_csv
+from fedhpo.trials.group import TrialGroup, mean_and_std
 
 
 def rounds_trained(group: TrialGroup) -> int:

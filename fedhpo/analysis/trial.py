@@ -9,9 +9,9 @@ from typing import Any
 from fedhpo.analysis.checkpoint import Checkpoint
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.histories import read_history, with_nan
-from fedhpo.search.group import TrialGroup, TrialState, as_score
 from fedhpo.store.encoding import flattened
 from fedhpo.store.trial_files import Row
+from fedhpo.trials.group import TrialGroup, TrialState, as_score
 
 ITERATION = "training_iteration"
 

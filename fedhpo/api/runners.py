@@ -5,11 +5,11 @@ from typing import Any
 
 from fedhpo.config import CN, global_cfg
 from fedhpo.errors import ConfigError
-from fedhpo.search.template import Template
-from fedhpo.search.work import Runner
 from fedhpo.trainables.classes import Checkpointing
 from fedhpo.trainables.lookup import find_trainable
 from fedhpo.trainables.runner import TrainableRunner
+from fedhpo.trials.template import Template
+from fedhpo.trials.work import Runner
 
 _OF_COURSES = (
     *("data.", "dataloader.", "model.", "criterion.", "train.", "grad.", "fed", "eval."),
@@ -21,7 +21,7 @@ _OF_BOTH = ("federate.total_round_num", "train.schedule")
 def make_runner(cfg: CN, data: Any, model: Any) -> Runner:
     """The runner for courses, or for `hpo.trainable`."""
     if not cfg.hpo.trainable:
-        from fedhpo.federated.runner import FederatedRunner
+        from fedhpo.course.runner import FederatedRunner
 
         return FederatedRunner(cfg, data, model)
     if data is not None or model is not None:

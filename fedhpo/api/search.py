@@ -7,19 +7,19 @@ from typing import Any
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.api.outputs import write_outputs
 from fedhpo.config import CN
+from fedhpo.execution.choice import open_executor
 from fedhpo.register import SCHEDULERS, unwrapped
-from fedhpo.search.ledger import Spent
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import Space
-from fedhpo.search.work import Runner
 from fedhpo.store.atomic import writing_to
 from fedhpo.store.folder import Start, open_folder
 from fedhpo.store.tensorboard import require_tensorboard
-from fedhpo.study.executors import open_executor
-from fedhpo.study.pricing import price
+from fedhpo.study.dry_run import price
 from fedhpo.study.progress import Progress
 from fedhpo.study.refusing import check_scheduler
 from fedhpo.study.search import search
+from fedhpo.trials.ledger import Spent
+from fedhpo.trials.work import Runner
 
 _UNWATCHED = Progress()
 

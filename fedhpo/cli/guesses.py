@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedhpo.data.names import SPLIT_NAMES
-from fedhpo.data.table import ColumnOutline, outline
+from fedhpo.data.tables.table import ColumnOutline, outline
 
 # Words in a column's name, the surest first.
 _LABELS = ("label", "target", "class", "y", "outcome", "diagnosis", "response")

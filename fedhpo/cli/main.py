@@ -56,7 +56,7 @@ def _load(words: list[str] | None, file: str | None, client_file: str | None) ->
 
 def _tune(cfg: "CN", overwrite: bool) -> None:
     from fedhpo.api.search import is_built_in
-    from fedhpo.api.tuning import prepare
+    from fedhpo.api.tune import prepare
     from fedhpo.cli.progress import progress_display
     from fedhpo.cli.summary import print_summary
 
@@ -89,7 +89,7 @@ def train(
 ) -> None:
     """Train one course, without a search."""
     with guarded():
-        from fedhpo.api.training import run_course
+        from fedhpo.api.train import run_course
         from fedhpo.cli.progress import progress_display
         from fedhpo.cli.summary import print_course
 

@@ -1,6 +1,6 @@
 """`fedhpo check`: what was understood, and what the search would spend."""
 
-from fedhpo.api.tuning import prepare
+from fedhpo.api.tune import prepare
 from fedhpo.cli.terminal import print_json, printable
 from fedhpo.config import CN
 

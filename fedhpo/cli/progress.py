@@ -10,8 +10,8 @@ from rich import progress as rich_progress
 
 from fedhpo.cli.terminal import console, printable, say
 from fedhpo.config import CN
-from fedhpo.search.ledger import Ledger
 from fedhpo.study.progress import Progress
+from fedhpo.trials.ledger import Ledger
 
 
 class Display(Progress):

@@ -9,16 +9,16 @@ from rich.table import Table
 
 from fedhpo.analysis.certainty import overtraining, verdict
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.fedex import settled_in_words
 from fedhpo.analysis.findings import lost_repeats, ranked_by, score_of, scores_on_test, tally
-from fedhpo.analysis.fts import privacy_in_words
 from fedhpo.analysis.summary import rounds_trained, summarize
 from fedhpo.analysis.wording import headline_scores, short_names, shown, written
 from fedhpo.cli.terminal import console, printable
+from fedhpo.methods.fedex.summary import settled_in_words
+from fedhpo.methods.fts.summary import privacy_in_words
 from fedhpo.store import layout
 
 if TYPE_CHECKING:
-    from fedhpo.api.training import Course
+    from fedhpo.api.train import Course
 
 LEADERS, CLIENTS = 5, 4
 

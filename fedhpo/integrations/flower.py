@@ -9,8 +9,8 @@ import numpy as np
 
 from fedhpo.config import load_config
 from fedhpo.errors import ConfigError
-from fedhpo.federated.policies.arms import Factor, joined, read_factors
-from fedhpo.federated.policies.exponentiated import ExponentiatedGradient
+from fedhpo.methods.fedex.arms import Factor, joined, read_factors
+from fedhpo.methods.fedex.exponentiated import ExponentiatedGradient
 
 try:
     from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from fedhpo.api.tuning import Config
+from fedhpo.api.tune import Config
 from fedhpo.config import load_config, searched_space
+from fedhpo.course.advance import advance_cohort
+from fedhpo.course.cohort import Cohort
+from fedhpo.course.runner import FederatedRunner
+from fedhpo.course.state import CourseState
 from fedhpo.errors import ConfigError
-from fedhpo.federated.advance import advance_cohort
-from fedhpo.federated.cohort import Cohort
-from fedhpo.federated.runner import FederatedRunner
-from fedhpo.federated.state import CourseState
-from fedhpo.schedulers.cem import require_round_keys
+from fedhpo.methods.cem.scheduler import require_round_keys
 from fedhpo.search.space import Space
-from fedhpo.search.work import Outcome, Stage
-from fedhpo.trajectories._episodes import LIMIT, Episode, stretch_ends
+from fedhpo.trajectories.episodes import LIMIT, Episode, stretch_ends
+from fedhpo.trials.work import Outcome, Stage
 
 try:
     import gymnasium

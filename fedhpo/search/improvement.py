@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedhpo.search.model_based import Evidence, ModelSearcher
-from fedhpo.search.work import Params
+from fedhpo.trials.work import Params
 
 Predictor = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # features -> mean, deviation
 

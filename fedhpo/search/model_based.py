@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from fedhpo.search.group import as_score
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import Space
-from fedhpo.search.work import Params
+from fedhpo.trials.group import as_score
+from fedhpo.trials.work import Params
 
 logger = logging.getLogger("fedhpo")
 

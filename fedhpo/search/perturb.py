@@ -10,7 +10,7 @@ from fedhpo.config import is_client_key
 from fedhpo.config.spaces import Dimension
 from fedhpo.search.scales import ChoiceScale, RangeScale
 from fedhpo.search.space import Space
-from fedhpo.search.work import Params
+from fedhpo.trials.work import Params
 
 FACTORS = (0.8, 1.2)
 REDRAW = 0.25

@@ -4,9 +4,9 @@ import copy
 from typing import Any
 
 from fedhpo.errors import ConfigError
-from fedhpo.search.group import TrialGroup, TrialState, as_score
 from fedhpo.search.searcher import Searcher
-from fedhpo.search.template import TRIAL_INDEX
+from fedhpo.trials.group import TrialGroup, TrialState, as_score
+from fedhpo.trials.template import TRIAL_INDEX
 
 _REPORTED = 1  # the round that a member has arrived at once it has reported
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedhpo.search.model_based import Evidence, ModelSearcher
-from fedhpo.search.work import Params
+from fedhpo.trials.work import Params
 
 _ASKS = 4  # of the model, before a random candidate takes the place of one that is not new
 

@@ -4,8 +4,8 @@ import sys
 
 from fedhpo.config import CN
 from fedhpo.errors import ConfigError
-from fedhpo.search.group import TrialGroup
-from fedhpo.search.ledger import Ledger
+from fedhpo.trials.group import TrialGroup
+from fedhpo.trials.ledger import Ledger
 
 
 def rounds_left(hpo: CN, ledger: Ledger, course: int) -> int:

@@ -1,6 +1,6 @@
 """What a study tells whoever watches it."""
 
-from fedhpo.search.ledger import Ledger
+from fedhpo.trials.ledger import Ledger
 
 
 class Progress:

@@ -9,9 +9,9 @@ from fedhpo.config import CN
 from fedhpo.register import SCHEDULERS, unwrapped
 from fedhpo.search.sampling import RandomSearcher
 from fedhpo.search.space import Space
-from fedhpo.search.work import Runner
-from fedhpo.study.pricing import scripted_study
+from fedhpo.study.dry_run import scripted_study
 from fedhpo.study.study import Study
+from fedhpo.trials.work import Runner
 
 Scheduler = Callable[[Study], None]
 Check = Callable[[Study, bool], object]  # a study that trains nothing; whether to overwrite

@@ -1,17 +1,17 @@
 """One search in one folder, from the scheduler's first line to the last clean-up."""
 
 from fedhpo.config import CN
-from fedhpo.search.ledger import Ledger
+from fedhpo.execution.executor import Executor
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import Space
-from fedhpo.search.work import Runner
 from fedhpo.store.folder import Folder
-from fedhpo.study.advancing import Advancer, stop_if_all_raised
-from fedhpo.study.executor import Executor
-from fedhpo.study.keeping import CheckpointKeeper
+from fedhpo.study.advance import Advancer, stop_if_all_raised
 from fedhpo.study.progress import Progress
 from fedhpo.study.replay import Replay
+from fedhpo.study.retention import CheckpointKeeper
 from fedhpo.study.study import Study
+from fedhpo.trials.ledger import Ledger
+from fedhpo.trials.work import Runner
 
 
 def search(

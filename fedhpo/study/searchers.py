@@ -4,11 +4,11 @@ import logging
 
 from fedhpo.config import CN
 from fedhpo.errors import ConfigError
+from fedhpo.methods.auto.searcher import StandingSearcher
 from fedhpo.register import SEARCHERS, unwrapped
 from fedhpo.search.model_based import ModelSearcher
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import Space
-from fedhpo.search.standing import StandingSearcher
 from fedhpo.search.tpe import BohbSearcher
 
 logger = logging.getLogger("fedhpo")

@@ -11,20 +11,20 @@ import numpy as np
 
 from fedhpo.config import CN
 from fedhpo.errors import ConfigError
+from fedhpo.methods.fedex.wrap import arms_around
 from fedhpo.register import SCHEDULERS, unwrapped
-from fedhpo.search.group import TrialGroup, as_score, rank
-from fedhpo.search.ledger import Ledger
 from fedhpo.search.searcher import Searcher, batch_of, tell_recorded
 from fedhpo.search.space import Space
-from fedhpo.search.work import Job, Outcome, Params, Runner
 from fedhpo.store import layout
 from fedhpo.store.encoding import as_stored, to_json
 from fedhpo.store.journal import Event
 from fedhpo.study import budget
-from fedhpo.study.advancing import SearchOver
-from fedhpo.study.probing import Probe, summed_up
+from fedhpo.study.advance import SearchOver
+from fedhpo.study.probes import Probe, summed_up
 from fedhpo.study.replay import Replay
-from fedhpo.study.wrapping import arms_around
+from fedhpo.trials.group import TrialGroup, as_score, rank
+from fedhpo.trials.ledger import Ledger
+from fedhpo.trials.work import Job, Outcome, Params, Runner
 
 _SCHEDULER_STREAM = 0x5C4ED  # keeps `rng` apart from a searcher that is given the same seed
 

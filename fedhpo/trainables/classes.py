@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedhpo.store.checkpoints import checkpoint_name
 from fedhpo.trainables.checkpoint_notes import read_notes, write_notes
-from fedhpo.trainables.stretch import Stretch
+from fedhpo.trainables.session import Stretch
 from fedhpo.trainables.trainable import Trainable
 
 

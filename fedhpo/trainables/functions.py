@@ -10,7 +10,7 @@ from typing import Any
 
 from fedhpo.store.checkpoints import checkpoint_name
 from fedhpo.trainables.checkpoint_notes import write_notes
-from fedhpo.trainables.stretch import DEFAULT_METRIC, Stretch
+from fedhpo.trainables.session import DEFAULT_METRIC, Stretch
 
 
 class _Enough(BaseException):

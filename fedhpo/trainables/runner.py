@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from fedhpo.errors import ConfigError, is_disk_fault
-from fedhpo.search.template import Template
-from fedhpo.search.work import Job, Outcome, Params, Stage
 from fedhpo.store.encoding import flattened
 from fedhpo.trainables.checkpoint_notes import read_notes
 from fedhpo.trainables.classes import Checkpointing, run_class, saves
 from fedhpo.trainables.functions import resumes, run_function
-from fedhpo.trainables.stretch import Stretch
+from fedhpo.trainables.session import Stretch
 from fedhpo.trainables.trainable import Trainable
+from fedhpo.trials.template import Template
+from fedhpo.trials.work import Job, Outcome, Params, Stage
 
 
 @dataclass(frozen=True)

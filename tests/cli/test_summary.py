@@ -4,8 +4,8 @@ import math
 import re
 
 import fedhpo
-from fedhpo.analysis.fedex import arm_in_words
 from fedhpo.analysis.report import render
+from fedhpo.methods.fedex.summary import arm_in_words
 from tests.commands import cli
 from tests.scripted import LR, ScriptedRunner, run_scripted, scripted_config
 

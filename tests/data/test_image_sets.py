@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedhpo import DataError
-from fedhpo.data.image_files import read_idx
+from fedhpo.data.sets.image_files import read_idx
 
 MNIST, CIFAR = "MNIST@torchvision", "CIFAR10@torchvision"
 

@@ -7,7 +7,7 @@ import torch
 from sklearn import datasets
 from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 
-from fedhpo.data import bundled
+from fedhpo.data.sets import bundled
 from fedhpo.errors import ConfigError, DataError
 from fedhpo.register import register_data
 

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedhpo.data.table import outline
+from fedhpo.data.tables.table import outline
 from fedhpo.errors import DataError
 
 CLEAN = """client,split,dose,colour,label

@@ -22,7 +22,7 @@ from tests.commands import cli, cli_json, write_config
 
 # Objects that users are handed and the manual describes, though their classes have no public name.
 HANDED = {
-    "fedhpo.Policy.update(feedback)": "federated.policies.base:Feedback",
+    "fedhpo.Policy.update(feedback)": "course.policy:Feedback",
     "fedhpo.Space.dimensions[key]": "config.spaces:Dimension kind lower upper log choices",
     "fedhpo.trajectories.TrajectoryDataset.state_space": "trajectories._tabular:Tally",
 }

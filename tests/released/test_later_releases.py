@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 import fedhpo
-from fedhpo.api.tuning import prepare
+from fedhpo.api.tune import prepare
 from fedhpo.errors import FolderError
 from tests.commands import cli, files_in
 from tests.released.descent import Descent

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import fedhpo
-from fedhpo.api.tuning import prepare
+from fedhpo.api.tune import prepare
 from fedhpo.study.progress import Progress
 from tests.commands import cli_json
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedhpo.search.group import TrialGroup, TrialState, rank
+from fedhpo.trials.group import TrialGroup, TrialState, rank
 
 NAN, INF = math.nan, math.inf
 

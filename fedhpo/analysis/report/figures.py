@@ -24,7 +24,7 @@ from fedhpo.analysis.report.drawing import (
     thinned,
 )
 from fedhpo.analysis.wording import short_names, shown
-from fedhpo.search.group import TrialGroup
+from fedhpo.trials.group import TrialGroup
 
 MAX_POINTS = 1000
 MAX_CURVES = 60

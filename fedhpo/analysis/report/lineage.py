@@ -15,8 +15,8 @@ from fedhpo.analysis.report.drawing import (
     thinned,
 )
 from fedhpo.analysis.summary import rounds_trained
-from fedhpo.search.group import TrialGroup
-from fedhpo.search.work import Stage
+from fedhpo.trials.group import TrialGroup
+from fedhpo.trials.work import Stage
 
 MAX_GROUPS = 100
 

@@ -3,18 +3,13 @@
 from collections.abc import Callable
 
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.report import (
-    brackets,
-    cem,
-    fedex,
-    fts,
-    lineage,
-    per_client,
-    pfedhpo,
-    proposals,
-    untuned,
-)
+from fedhpo.analysis.report import lineage, per_client, proposals, untuned
 from fedhpo.analysis.report.drawing import Picture
+from fedhpo.methods.cem import pictures as cem
+from fedhpo.methods.fedex import pictures as fedex
+from fedhpo.methods.fts import pictures as fts
+from fedhpo.methods.halving import pictures as brackets
+from fedhpo.methods.pfedhpo import pictures as pfedhpo
 
 # Each looks for its own records in the experiment, and gives nothing where it finds none.
 PAINTERS: tuple[Callable[[Experiment], list[Picture]], ...] = (

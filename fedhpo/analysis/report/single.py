@@ -11,8 +11,8 @@ from fedhpo.analysis.report import figures, methods
 from fedhpo.analysis.report.blocks import Page, Remark, Section, Table
 from fedhpo.analysis.summary import rounds_trained, summarize
 from fedhpo.analysis.wording import is_number, short_names, shown, written
-from fedhpo.search.group import TrialGroup, mean_and_std
 from fedhpo.store import layout
+from fedhpo.trials.group import TrialGroup, mean_and_std
 
 LEADERS = 20
 MAX_ERRORS = 5

@@ -1,0 +1,178 @@
+"""`run`: a search over the user's own training code, with Ray Tune's names."""
+
+import math
+import os
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fedhpo.analysis.analysis import ExperimentAnalysis
+from fedhpo.api.search import Search
+from fedhpo.config import CN, load_config
+from fedhpo.errors import ConfigError
+from fedhpo.search.repeater import Repeater
+from fedhpo.search.searcher import Searcher, batch_of
+from fedhpo.study.progress import Progress
+from fedhpo.study.searchers import make_searcher, require_free_choice
+from fedhpo.trainables.checkpoint_notes import checkpoint_to_restore
+from fedhpo.trainables.classes import Checkpointing
+from fedhpo.trainables.runner import TrainableRunner
+from fedhpo.trainables.session import DEFAULT_METRIC
+from fedhpo.trainables.variants import Variants, VariantSearcher
+from fedhpo.trials.ledger import Ledger
+
+_ENDLESS = 2**31 - 1  # the last iteration of a trial that only ends by itself
+_PAUSING = ("auto", "bohb", "cem", "hb", "pbt", "sha")  # these cut the last iteration into stages
+
+
+def run(
+    trainable: Any,
+    config: Mapping[str, Any] | None = None,
+    num_samples: int = 1,
+    metric: str | None = None,
+    mode: str | None = None,
+    name: str | None = None,
+    local_dir: str | os.PathLike[str] | None = None,
+    stop: Mapping[str, float] | None = None,
+    checkpoint_freq: int = 0,
+    checkpoint_at_end: bool = False,
+    restore: str | os.PathLike[str] | None = None,
+    search_alg: Searcher | str | None = None,
+    scheduler: str | None = None,
+    repeat: int = 1,
+    num_workers: int = 0,
+    seed: int = 0,
+    resume: bool = False,
+    *,
+    hpo: Mapping[str, Any] | None = None,
+    verbose: int = 0,
+) -> ExperimentAnalysis:
+    """Tune a function or a `Trainable` in the folder `local_dir/name`. See docs/trainables.md."""
+    metric, mode = _objective(metric, mode, search_alg)
+    limits = _limits(stop)
+    last = max(math.ceil(min(limits.pop("training_iteration", _ENDLESS), _ENDLESS)), 1)
+    indexed = repeat != 1
+    if isinstance(search_alg, Repeater):
+        if repeat != 1:
+            raise ConfigError("Give either `repeat` or a Repeater, not both.")
+        repeat, indexed, search_alg = search_alg.repeat, search_alg.set_index, _Whole(search_alg)
+    variants = Variants(config or {}, indexed, all_grids=str(scheduler).lower() == "grid")
+    called = getattr(getattr(trainable, "func", trainable), "__name__", type(trainable).__name__)
+    called = re.sub(r"\W", "", called)
+    settings = {
+        "trainable": f"python:{called}",
+        "working_folder": str(Path(local_dir or "runs", name or called)),
+        "scheduler": scheduler or "rs",
+        **({"searcher": search_alg} if isinstance(search_alg, str) else {}),
+        "init_cand_num": _whole("num_samples", num_samples, 1) * variants.grid_size,
+        "metric": (metric or "") if mode else "",
+        "larger_better": mode == "max",
+        "repeat": _whole("repeat", repeat, 1),
+        "num_workers": _whole("num_workers", num_workers, 0),
+        "keep_checkpoints": "all",
+    }
+    cfg = _config(settings, hpo or {}, seed, last, variants)
+    if search_alg is None or isinstance(search_alg, str):
+        inner = make_searcher(cfg, variants.space)
+        batch = batch_of(inner)
+    else:
+        require_free_choice(cfg, "the searcher given as search_alg")
+        inner, batch = search_alg, max(num_workers, 1)  # it hears of each trial as soon as it can
+    inner.metric, inner.mode = metric, mode
+    runner = TrainableRunner(
+        trainable,
+        variants.template,
+        Checkpointing(last, _whole("checkpoint_freq", checkpoint_freq, 0), checkpoint_at_end),
+        cfg.hpo.metric,
+        limits,
+        checkpoint_to_restore(restore) if restore else None,
+    )
+    described = runner.header() | {"metric": metric}
+    searcher = VariantSearcher(variants, inner, seed, batch)
+    search = Search(cfg, variants.space, runner, searcher, described)
+    experiment = search.run("resume" if resume else "beside", _Lines() if verbose else Progress())
+    # This analysis gives configs with the user's own objects, where the folder has their labels.
+    vars(experiment)["template"] = variants.template
+    return ExperimentAnalysis._of(experiment)
+
+
+def _config(
+    settings: dict[str, Any], more: Mapping[str, Any], seed: int, last: int, variants: Variants
+) -> CN:
+    if not isinstance(settings["scheduler"], str):
+        raise ConfigError("scheduler: give the name of a registered one, such as 'sha'.")
+    cfg = load_config(
+        {"seed": seed, "federate.total_round_num": last, "hpo": settings}, {"hpo": dict(more)}
+    )
+    cfg.hpo["ss"] = variants.described() or ""
+    if cfg.hpo.scheduler == "grid":
+        if len(variants.space):
+            raise ConfigError(f"A grid cannot hold the ranges {', '.join(variants.space.keys)}.")
+        cfg.hpo["scheduler"] = "rs"  # which takes the grid's points in order
+    if cfg.hpo.scheduler != "rs" and not cfg.hpo.metric:
+        raise ConfigError(f"The scheduler '{cfg.hpo.scheduler}' needs `metric` and `mode`.")
+    if cfg.hpo.scheduler in _PAUSING and last == _ENDLESS:
+        raise ConfigError(
+            f"The scheduler '{cfg.hpo.scheduler}' needs stop={{'training_iteration': ...}}."
+        )
+    cfg.freeze()
+    return cfg
+
+
+def _objective(
+    metric: str | None, mode: str | None, searcher: Any
+) -> tuple[str | None, str | None]:
+    """The metric and the mode: those given, or else the searcher's."""
+    if mode not in (None, "min", "max"):
+        raise ConfigError(f"mode must be 'min' or 'max', not {mode!r}.")
+    for what, given in (("metric", metric), ("mode", mode)):
+        if given and (own := getattr(searcher, what, None)) and own != given:
+            raise ConfigError(f"{what} is '{given}', but the searcher's is '{own}'.")
+    metric, mode = (
+        metric or getattr(searcher, "metric", None),
+        mode or getattr(searcher, "mode", None),
+    )
+    return metric or (DEFAULT_METRIC if mode else None), mode
+
+
+def _limits(stop: Any) -> dict[str, float]:
+    try:
+        return {str(name): float(value) for name, value in (stop or {}).items()}
+    except (AttributeError, TypeError, ValueError):
+        raise ConfigError(
+            f"stop maps results to numbers, as {{'training_iteration': 3}} does, not {stop!r:.60}."
+        ) from None
+
+
+def _whole(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise ConfigError(f"{name} must be a whole number from {least}, not {value!r}.")
+    return int(value)
+
+
+class _Lines(Progress):
+    """Prints a line each time that a trial pauses or ends."""
+
+    def journalled(self, ledger: Ledger) -> None:
+        best = ledger.winner()
+        line = f"{ledger.spent.trials} trials, {ledger.spent.rounds} iterations"
+        print(f"{line}, best {best.score:.4g}" if best else line, file=sys.stderr)
+
+
+class _Whole(Searcher):
+    """A Repeater's inner searcher. The study makes the repeats, and tells it of whole groups."""
+
+    def __init__(self, repeater: Repeater) -> None:
+        self._repeater = repeater
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | None:
+        self._repeater.metric, self._repeater.mode = self.metric, self.mode
+        return self._repeater.searcher.suggest(trial_id)
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, **kwargs: Any
+    ) -> None:
+        mean: dict[Any, float] = {self.metric: (result or {}).get(str(self.metric), math.nan)}
+        self._repeater.searcher.on_trial_complete(trial_id, result=mean, **kwargs)

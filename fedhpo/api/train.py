@@ -1,0 +1,111 @@
+"""`train`: one course, without a search."""
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedhpo.api.runners import make_runner
+from fedhpo.api.tune import Config
+from fedhpo.config import CN, load_config
+from fedhpo.errors import ConfigError, FolderError, RunError
+from fedhpo.methods.fedex.checks import check_arms
+from fedhpo.search.space import Space
+from fedhpo.store import trial_files as files
+from fedhpo.store.atomic import write_atomically, writing_to
+from fedhpo.store.encoding import to_json
+from fedhpo.study.progress import Progress
+from fedhpo.trials.work import Job, Outcome, Stage
+
+_NOT_METRICS = ("training_iteration", "trial_id")
+
+
+def train(cfg: Config, data: Any = None, model: Any = None) -> dict[str, float]:
+    """Train one course, and return its last evaluation by full metric name.
+
+    Its config, history and model go to a new folder under `outdir`. `data` and `model` are as for
+    `tune`. The scores of a course that diverged are not finite.
+    """
+    return run_course(load_config(cfg), data, model, Progress()).evaluation
+
+
+@dataclass(frozen=True)
+class Course:
+    """A course that has ended."""
+
+    outcome: Outcome
+    logdir: Path
+
+    @property
+    def evaluation(self) -> dict[str, float]:
+        """The last evaluation."""
+        last = self.outcome.results[-1]
+        return {name: value for name, value in last.items() if name not in _NOT_METRICS}
+
+
+def run_course(cfg: CN, data: Any, model: Any, progress: Progress) -> Course:
+    """Train the repeat `hpo.trial_index` of `cfg`, and write its folder."""
+    if cfg.hpo.fedex.use:
+        check_arms(cfg)
+    runner: Any = make_runner(cfg, data, model)
+    stages = _own_stages(cfg) if cfg.hpo.trainable else (Stage(0, cfg.hpo.table.idx, {}),)
+    runner.check(stages)
+    logdir = _new_folder(Path(cfg.outdir).expanduser())
+    with writing_to(logdir):
+        return _train_into(logdir, cfg, runner, stages, progress)
+
+
+def _train_into(
+    logdir: Path, cfg: CN, runner: Any, stages: tuple[Stage, ...], progress: Progress
+) -> Course:
+    write_atomically(logdir / "config.yaml", cfg.dump().encode())
+    progress.planned(cfg.federate.total_round_num)
+    job = Job(logdir.name, cfg.hpo.trial_index, stages, logdir=logdir)
+    (outcome,) = runner.advance([job], cfg.federate.total_round_num, on_rounds=progress.trained)
+    if outcome.status == "failed":
+        raise RunError(f"The course raised:\n{outcome.error}")
+    if not outcome.results:
+        raise RunError("hpo.trainable reported nothing.")
+    history = files.extend_lines(logdir / files.HISTORY, 0, outcome.results)
+    files.write_progress(logdir / files.PROGRESS, history)
+    write_atomically(logdir / files.CLIENTS, to_json(outcome.client_table))
+    if outcome.decisions:
+        files.extend_lines(logdir / files.DECISIONS, 0, outcome.decisions)
+    if outcome.status != "diverged" and not cfg.hpo.trainable:
+        checkpoint = logdir / outcome.checkpoints[outcome.round]
+        runner.save_model(stages, checkpoint, logdir / "model.safetensors")
+        if cfg.federate.save_to:
+            runner.save_model(stages, checkpoint, Path(cfg.federate.save_to))
+    return Course(outcome, logdir)
+
+
+def _own_stages(cfg: CN) -> tuple[Stage, ...]:
+    """A trainable's params come from a space of one point, and change by `train.schedule`."""
+    dimensions = Space(cfg.hpo.ss or {}).dimensions
+    if open_keys := [key for key, dimension in dimensions.items() if len(dimension.choices) != 1]:
+        raise ConfigError(
+            f"To run hpo.trainable once, list one value for {', '.join(open_keys)} in hpo.ss, "
+            "as best_config.yaml does."
+        )
+    stages = [Stage(0, 0, {key: dimension.choices[0] for key, dimension in dimensions.items()})]
+    for entry in cfg.train.schedule:
+        stages.append(Stage(entry["round"] - 1, 0, stages[-1].params | entry["params"]))
+    return tuple(stages)
+
+
+def _new_folder(outdir: Path) -> Path:
+    """The first free one of train_1, train_2, ...: a course never replaces an earlier one."""
+    try:
+        outdir.mkdir(parents=True, exist_ok=True)
+        folders = (outdir / f"train_{number}" for number in itertools.count(1))
+        return next(filter(_made, folders))
+    except OSError as error:
+        raise FolderError(f"outdir: cannot write to {outdir} ({error.strerror}).") from None
+
+
+def _made(folder: Path) -> bool:
+    try:
+        folder.mkdir()
+    except FileExistsError:
+        return False
+    return True

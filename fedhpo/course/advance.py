@@ -1,0 +1,105 @@
+"""One advance of a cohort: when it evaluates, which trials leave it, and what each reports."""
+
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from fedhpo.course.cohort import Cohort, Round
+from fedhpo.course.plan.shared import Setting
+from fedhpo.course.scores.evaluation import Evaluation
+from fedhpo.course.state import CourseState
+from fedhpo.engines.cuda_flags import reproducible
+from fedhpo.metrics.names import WEIGHTED_AVG
+from fedhpo.trials.work import Outcome, Status
+
+
+def advance_cohort(
+    cohort: Cohort, to_round: int, deadline: float, on_rounds: Callable[[int], None]
+) -> list[tuple[Outcome, CourseState | None]]:
+    """Train up to `to_round`, or to the first round that ends after `deadline` (monotonic time).
+
+    Each trial's outcome comes with its last state, unless it diverged.
+    """
+    setting = cohort.setting
+    outcomes = [Outcome(cohort.round) for _ in range(len(cohort))]
+    states: dict[int, CourseState] = {}
+    latest: dict[int, Evaluation] = {}
+    names: list[str] = []  # of the metrics, once a diverged trial needs them
+    live = np.arange(len(cohort))  # the outcome of each trial still in the cohort
+    spent = np.zeros((2, len(cohort)), dtype=np.int64)  # client updates, local steps
+    with reproducible(setting.task.device):
+        while len(live):
+            last: Round | None = None
+            watched = False
+            if cohort.round < to_round:
+                watched = (cohort.round + 1) % setting.freq == 0
+                last = cohort.step(measure=watched or cohort.round + 1 == to_round)
+                spent[:, live] += last.updates, last.steps
+                for trial, decision in last.decisions.items():
+                    outcomes[live[trial]].decisions.append(decision)
+                on_rounds(len(live))
+            arrived = cohort.round >= to_round
+            ends: dict[int, Status] = {}
+            # On a GPU, looking at the weights would make the host wait for every round.
+            if watched or arrived or setting.task.device.type == "cpu":
+                ends = dict.fromkeys(np.flatnonzero(~cohort.finite()).tolist(), "diverged")
+            if watched or arrived:
+                diffs = _diffs(setting, last)
+                for trial, (job, now) in enumerate(
+                    zip(live.tolist(), cohort.evaluate(), strict=True)
+                ):
+                    if trial in ends or not now.finite:
+                        ends[trial] = "diverged"
+                        continue
+                    latest[job] = now
+                    now.result.update({name: values[trial] for name, values in diffs.items()})
+                    outcomes[job].results.append(now.result)
+                    if watched and cohort.stalls(trial, now.result[setting.target.full]):
+                        ends[trial] = "stopped"
+            if arrived or time.monotonic() >= deadline:
+                ends = dict.fromkeys(range(len(live)), "ok") | ends  # type: ignore[assignment]
+            for trial, status in ends.items():
+                job = int(live[trial])
+                outcomes[job].round, outcomes[job].status = cohort.round, status
+                if status != "diverged":
+                    states[job] = cohort.state(trial)
+                elif not names:
+                    names = list((latest.get(job) or cohort.evaluate()[0]).result)
+            if ends:
+                staying = np.delete(np.arange(len(live)), list(ends))
+                live = live[staying]
+                if len(live):
+                    cohort.keep(staying)
+    for job, outcome in enumerate(outcomes):
+        outcome.client_updates, outcome.local_steps = spent[:, job].tolist()
+        if outcome.status == "diverged":
+            outcome.results.append(
+                dict.fromkeys(names, math.nan) | {"training_iteration": outcome.round}
+            )
+        elif job in latest:
+            _add_clients(outcome, latest[job], setting)
+    return [(outcome, states.get(job)) for job, outcome in enumerate(outcomes)]
+
+
+def _diffs(setting: Setting, last: Round | None) -> dict[str, list[float]]:
+    """For each trial, the mean validation loss of a round's clients before and after training."""
+    if not setting.use_diff or last is None or last.loss_before is None or last.loss_after is None:
+        return {}
+    rows = setting.task.splits["val"].sizes[last.clients] * (last.clients >= 0)  # [trials, slots]
+    with np.errstate(invalid="ignore"):
+        return {
+            f"{WEIGHTED_AVG}.val_avg_loss_{when}": (
+                (np.where(rows > 0, losses, 0.0) * rows).sum(1) / rows.sum(1)
+            ).tolist()
+            for when, losses in (("before", last.loss_before), ("after", last.loss_after))
+        }
+
+
+def _add_clients(outcome: Outcome, evaluation: Evaluation, setting: Setting) -> None:
+    known, target = setting.task.data.names, setting.target
+    names = [known[client] for client in evaluation.clients.tolist()]
+    outcome.client_table = {"client": names, **evaluation.by_client()}
+    scores = outcome.client_table[f"{target.split}_{target.metric}"]
+    outcome.client_scores = dict(zip(names, scores, strict=True))

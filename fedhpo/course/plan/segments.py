@@ -1,0 +1,201 @@
+"""A trial's config as stretches of rounds with fixed settings.
+
+This is where the two fixed policies act: `train.schedule` cuts the course into stretches, and
+`clients` gives some clients settings of their own. A learning policy's choice goes on top of both.
+"""
+
+import bisect
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from fedhpo.config import CN
+from fedhpo.config.sections.changes import client_params
+from fedhpo.course.fedopt import ServerSettings, read_server
+from fedhpo.course.plan.client_settings import ClientParams, Decay, Values, overlay, read_client
+from fedhpo.course.plan.shared import Setting
+from fedhpo.course.policy_calls import policy_name
+from fedhpo.course.sampling import Pool
+from fedhpo.errors import ConfigError
+
+_SECTIONS = ("train", "dataloader", "grad", "fedprox", "fedopt", "finetune", "federate")
+_SINGLE_KEYS = (
+    "hpo.scheduler",
+    "clients",
+    "model.dropout",
+    "hpo.fedex.use",
+    "hpo.fedex.ss",
+    "hpo.table.idx",
+)
+_MOST_CHOICES = 512  # that a stretch remembers
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """The settings from `first_round` until the next stretch."""
+
+    first_round: int
+    trial_cfg: CN
+    changes: Values  # what the schedule has set so far
+    values: Values  # the keys of a round, as they are in force
+    client: ClientParams
+    own_changes: dict[int, Values]  # of the clients named under `clients`, by index
+    own: dict[int, ClientParams]
+    finetune: ClientParams | None
+    server: ServerSettings
+    pool: Pool
+    sampled: int
+    equal_shares: bool
+    decay: Decay
+    policy: str
+    restarts_policy: bool
+    group: int
+    _chosen: dict[tuple[Any, ...], ClientParams] = field(default_factory=dict)
+
+    def cfg(self) -> CN:
+        """The config in force."""
+        changes = dict(self.changes)
+        return self.trial_cfg.with_params(changes, check=False) if changes else self.trial_cfg
+
+    def chosen(self, client: int, params: Any, setting: Setting, source: str) -> ClientParams:
+        """The settings of `client` under the `params` that `source` chose for it."""
+        who = client if client in self.own else -1
+        try:
+            key = (who, *params.items())
+            found = self._chosen.get(key)
+        except (AttributeError, TypeError):  # no mapping, or one that holds a list
+            key = (who, repr(params))
+            found = self._chosen.get(key)
+        if found:
+            return found
+        if not isinstance(params, Mapping):
+            raise ConfigError(f"{source} gave a client {params!r:.60}, not a dict of params.")
+        try:
+            layers = [self.own_changes.get(client, {}), client_params(params)]
+            found = _read_own(self.values, self.decay, layers, setting)
+        except ConfigError as error:
+            raise ConfigError(f"{source} chose {dict(params)}: {error}") from None
+        if len(self._chosen) >= _MOST_CHOICES:
+            self._chosen.clear()
+        self._chosen[key] = found
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """All the rounds of one trial, for any repeat."""
+
+    setting: Setting
+    stretches: tuple[Stretch, ...]
+
+    def at(self, round: int) -> Stretch:
+        """The stretch that holds `round`; the first for round 0."""
+        place = bisect.bisect_right(self.stretches, round, key=lambda s: s.first_round)
+        return self.stretches[max(place - 1, 0)]
+
+
+def _values(cfg: CN) -> dict[str, Any]:
+    """What stretches read of `cfg`, by dotted key. `flat` takes several times as long."""
+    values = {key: cfg.lookup(key) for key in _SINGLE_KEYS}
+    nodes = [(name, cfg[name]) for name in _SECTIONS]
+    for prefix, node in nodes:
+        for name, value in node.items():
+            if isinstance(value, CN):
+                nodes.append((f"{prefix}.{name}", value))
+            else:
+                values[f"{prefix}.{name}"] = value
+    return values
+
+
+def read_plan(cfg: CN, setting: Setting) -> Plan:
+    """The plan of the trial that `cfg` describes."""
+    values = _values(cfg)
+    if setting.task.keeps_rates:
+        values["model.dropout"] = None
+    entries: dict[int, list[Mapping[str, Any]]] = {1: []}
+    for entry in cfg.train.schedule:
+        entries.setdefault(entry["round"], []).append(entry)
+    stretches: list[Stretch] = []
+    changes: dict[str, Any] = {}
+    for round in sorted(entries):
+        previous = stretches[-1] if stretches else None
+        try:
+            for entry in entries[round]:
+                values = overlay(values, entry["params"])
+                changes = changes | dict(entry["params"])
+            restart = any(entry.get("restart_policy") for entry in entries[round])
+            stretches.append(_stretch(round, cfg, changes, values, restart, previous, setting))
+        except ConfigError as error:
+            if not entries[round]:
+                raise
+            raise ConfigError(f"train.schedule, round {round}: {error}") from None
+    return Plan(setting, tuple(stretches))
+
+
+def _stretch(
+    round: int,
+    cfg: CN,
+    changes: Values,
+    values: Values,
+    restart: bool,
+    previous: Stretch | None,
+    setting: Setting,
+) -> Stretch:
+    policy, decay = policy_name(values), Decay()
+    if previous:
+        rounds = round - 1 - previous.decay.round
+        factor = previous.decay.factor * previous.values["train.lr_decay"] ** rounds
+        decay = Decay(factor * values["train.lr_decay"], round)
+        restart |= policy != previous.policy
+        restart |= values["hpo.fedex.ss"] != previous.values["hpo.fedex.ss"]
+    own_changes: dict[int, Values] = {}
+    own = {}
+    for name, params in values["clients"].items():
+        client = setting.client(name, "clients")
+        own_changes[client] = {**own_changes.get(client, {}), **params}
+        try:
+            own[client] = _read_own(values, decay, [own_changes[client]], setting)
+        except ConfigError as error:
+            raise ConfigError(f"clients, '{name}': {error}") from None
+    pool = setting.pool(tuple(values["federate.only_clients"]))
+    finetunes = values["finetune.before_eval"]
+    return Stretch(
+        first_round=round,
+        trial_cfg=cfg,
+        changes=changes,
+        values=values,
+        client=read_client(values, decay, setting.notices),
+        own_changes=own_changes,
+        own=own,
+        finetune=read_client(values, Decay(), setting.notices, "finetune") if finetunes else None,
+        server=read_server(values, setting.notices),
+        pool=pool,
+        sampled=_sampled(values, pool, len(setting.task.data.names)),
+        equal_shares=values["federate.ignore_weight"],
+        decay=decay,
+        policy=policy,
+        restarts_policy=restart,
+        group=values["hpo.table.idx"],
+    )
+
+
+def _read_own(values: Values, decay: Decay, layers: list[Values], setting: Setting) -> ClientParams:
+    """A client's settings after each of `layers`. Its own lr_decay counts from round 1."""
+    for changes in layers:
+        values = overlay(values, changes)
+        decay = Decay() if "train.lr_decay" in changes else decay
+    return read_client(values, decay, setting.notices)
+
+
+def _sampled(values: Values, pool: Pool, clients: int) -> int:
+    rate, number = values["federate.sample_client_rate"], values["federate.sample_client_num"]
+    available = len(pool.trainable)
+    if rate > 0:
+        # The margin keeps 0.29 of 100 from being rounded down to 28.
+        return min(max(int(rate * len(pool.members) + 1e-9), 1), available)
+    if number > clients:
+        raise ConfigError(
+            f"federate.sample_client_num: {number} is more than the {clients} clients. "
+            "Lower it, or leave it out to train all of them in each round."
+        )
+    return min(number, available) if number > 0 else available

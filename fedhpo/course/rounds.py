@@ -1,0 +1,107 @@
+"""A cohort's rounds as arrays, built once for as long as no trial's stretch changes."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fedhpo.course.plan.client_settings import ClientParams, SettingsTable
+from fedhpo.course.plan.segments import Stretch
+from fedhpo.course.plan.shared import Setting
+from fedhpo.course.sampling import draw
+from fedhpo.engines.interface import ClientSettings, LocalWork
+from fedhpo.engines.streams import Purpose, key, subkeys
+
+
+def trials_alike(keys: Iterable[Hashable]) -> list[np.ndarray]:
+    """The places of equal keys, an array for each."""
+    places: dict[Hashable, list[int]] = {}
+    for trial, alike in enumerate(keys):
+        places.setdefault(alike, []).append(trial)
+    return [np.array(trials) for trials in places.values()]
+
+
+class Roster:
+    """Who trains in a round, with what share and under which settings."""
+
+    def __init__(
+        self, setting: Setting, stretches: Sequence[Stretch], repeats: Sequence[int]
+    ) -> None:
+        self._seed, self._sizes = setting.task.seed, setting.task.splits["train"].sizes
+        self._stretches, self._repeats = stretches, repeats
+        self.sampled = np.array([stretch.sampled for stretch in stretches])  # [trials]
+        self._shape = (len(stretches), int(self.sampled.max()))  # [trials, slots]
+        self._draws = trials_alike(
+            (s.pool, s.sampled, repeat) for s, repeat in zip(stretches, repeats, strict=True)
+        )
+        self._takes_all = all(s.sampled == len(s.pool.trainable) for s in stretches)
+        keys = {repeat: key(self._seed, repeat, Purpose.TRAINING) for repeat in set(repeats)}
+        self._keys = np.array([keys[repeat] for repeat in repeats], dtype=np.uint64)
+        self._equal_shares = np.array([[s.equal_shares] for s in stretches])  # [trials, 1]
+
+        # The table holds each trial's settings, and then those of the clients that have their own.
+        self._named = np.array(sorted({client for s in stretches for client in s.own}), np.int64)
+        self._entries = [stretch.client for stretch in stretches]
+        # [trials, named clients + 1]: the last column is for all other clients
+        self._places = np.arange(len(stretches))[:, None].repeat(len(self._named) + 1, 1)
+        for trial, stretch in enumerate(stretches):
+            for client, params in stretch.own.items():
+                self._places[trial, np.searchsorted(self._named, client)] = len(self._entries)
+                self._entries.append(params)
+        self._table = SettingsTable(self._entries)
+        self._clients = self._draw(1) if self._takes_all else None
+        self._shares = None if self._clients is None else self._share(self._clients)
+        self._fixed: tuple[np.ndarray, ClientSettings] | None = None  # if all rounds are alike
+
+    def clients(self, round: int) -> np.ndarray:
+        """The clients that train in `round`: [trials, slots], with -1 in an empty slot."""
+        return self._draw(round) if self._clients is None else self._clients
+
+    def _draw(self, round: int) -> np.ndarray:
+        clients = np.full(self._shape, -1)
+        for trials in self._draws:
+            stretch, repeat = self._stretches[trials[0]], self._repeats[trials[0]]
+            clients[trials, : stretch.sampled] = draw(
+                stretch.pool.trainable, stretch.sampled, self._seed, repeat, Purpose.SAMPLING, round
+            )
+        return clients
+
+    def _share(self, clients: np.ndarray) -> np.ndarray:
+        rows = np.where(self._equal_shares, 1, self._sizes[clients]) * (clients >= 0)
+        return rows / rows.sum(1, keepdims=True)
+
+    def _index(self, clients: np.ndarray) -> np.ndarray:
+        named = np.append(self._named, -2)
+        place = np.searchsorted(self._named, clients)
+        return np.take_along_axis(self._places, np.where(named[place] == clients, place, -1), 1)
+
+    def work(
+        self, round: int, clients: np.ndarray, chosen: Mapping[int, Sequence[ClientParams]]
+    ) -> LocalWork:
+        """The work of `round`. `chosen` holds the settings of some trials, slot by slot."""
+        if chosen:
+            settings = self._with_choices(round, clients, chosen)
+        elif self._fixed is None:
+            index = self._index(clients)
+            settings = self._table.at(index, round)
+            if self._takes_all or not len(self._named):
+                self._fixed = index, settings
+        else:
+            index, settings = self._fixed
+            if self._table.decays:
+                settings = replace(settings, lr=self._table.lr(round)[index])
+        shares = self._share(clients) if self._shares is None else self._shares
+        return LocalWork(clients, subkeys(self._keys, round), shares, settings)
+
+    def _with_choices(
+        self, round: int, clients: np.ndarray, chosen: Mapping[int, Sequence[ClientParams]]
+    ) -> ClientSettings:
+        index, entries = self._index(clients), list(self._entries)
+        trials = list(chosen)
+        first = len(entries) + np.cumsum(self.sampled[trials]) - self.sampled[trials]
+        # An empty slot repeats the last filled one, so that it brings no settings of its own.
+        slots = np.minimum(np.arange(self._shape[1]), self.sampled[trials, None] - 1)
+        index[trials] = first[:, None] + slots
+        for settings in chosen.values():
+            entries += settings
+        return SettingsTable(entries).at(index, round)

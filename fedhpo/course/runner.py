@@ -1,0 +1,227 @@
+"""The runner whose trials are federated courses."""
+
+import math
+import time
+import traceback
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from fedhpo.config import CN
+from fedhpo.course.advance import advance_cohort
+from fedhpo.course.cache import Cache
+from fedhpo.course.checkpoint_checks import CheckpointChecks
+from fedhpo.course.cohort import Cohort
+from fedhpo.course.plan.lineage import export_stages
+from fedhpo.course.plan.planner import Planner, Shape
+from fedhpo.course.plan.segments import Plan
+from fedhpo.course.rounds import Roster
+from fedhpo.course.state import CourseState, load_course, save_course
+from fedhpo.data import load_data
+from fedhpo.data.dataset import FederatedData
+from fedhpo.engines.interface import Weights
+from fedhpo.errors import FolderError, InputError
+from fedhpo.models.files import model_bytes
+from fedhpo.models.fingerprint import model_fingerprint
+from fedhpo.store.atomic import write_atomically
+from fedhpo.store.checkpoints import checkpoint_name
+from fedhpo.trials.work import Job, Outcome, Params, Stage
+
+
+@dataclass(frozen=True)
+class _Outline:
+    """What a study asks about a trial again and again, without the model and the data."""
+
+    shape: Shape
+    limit: int  # of its cohort
+    sampled: tuple[tuple[int, int], ...]  # after which round, how many clients in a round
+
+
+class FederatedRunner:
+    """Trains each trial as the fresh course that `export` describes, a cohort at a time.
+
+    `data` is in-memory data for `load_data`. `model` is a factory as for `register_model`, one
+    without arguments, or a module to copy. A worker is given the data as `loaded`.
+    """
+
+    def __init__(
+        self, cfg: CN, data: Any = None, model: Any = None, loaded: FederatedData | None = None
+    ) -> None:
+        self._cfg, self._given_data, self._given_model = cfg, data, model
+        self.data: FederatedData = loaded or load_data(cfg, data)
+        self._planner = Planner(cfg, self.data, data, model)
+        self._checkpoints = CheckpointChecks()
+        self._outlines: Cache[_Outline] = Cache(16384)
+        self._base = (Stage(0, cfg.hpo.table.idx, {}),)
+        self.check(self._base)
+
+    @property
+    def clients(self) -> tuple[str, ...]:
+        """The names of the clients."""
+        return self.data.names
+
+    @property
+    def tunable_clients(self) -> tuple[str, ...]:
+        """The clients that take part, and have rows to train on and rows for `hpo.metric`."""
+        plan = self.plan(self._base)
+        rows = plan.setting.task.splits[plan.setting.target.split].sizes
+        return tuple(self.data.names[c] for c in plan.at(1).pool.trainable if rows[c])
+
+    @property
+    def trainable_clients(self) -> np.ndarray:
+        """The sorted indices of the clients that take part and have rows to train on."""
+        return self.plan(self._base).at(1).pool.trainable
+
+    def sampled_clients(self, repeat: int, round: int) -> np.ndarray:
+        """The indices of the clients that train in `round`, under the config's own sampling."""
+        plan = self.plan(self._base)
+        return Roster(plan.setting, [plan.at(round)], [repeat]).clients(round)[0]
+
+    def unscaled_inputs(self) -> np.ndarray | None:
+        """A table's training inputs before they are standardised; None for other data."""
+        if not self.data.number_columns:
+            return None
+        data = self.data
+        if self._cfg.data.standardize:
+            data = load_data(self._cfg.with_params({"data.standardize": False}), self._given_data)
+        return data.splits["train"].x
+
+    @property
+    def samples(self) -> int:
+        """The rows of data, in all splits."""
+        return sum(len(split.y) for split in self.data.splits.values())
+
+    def header(self) -> dict[str, Any]:
+        """For the folder's header: a resume compares the data, and the model's layers."""
+        model = model_fingerprint(self.plan(self._base).setting.task.model)
+        data = self.data.fingerprint()
+        return {"kind": "federated", "data_fingerprint": data, "model_fingerprint": model}
+
+    @property
+    def user_code(self) -> list[Any]:
+        """The model that was given in memory."""
+        return [self._given_model]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FederatedRunner, (self._cfg, self._given_data, self._given_model, self.data)
+
+    def describe(self) -> list[str]:
+        """Lines on the data, the model, the criterion and the engine."""
+        return [*self.data.describe(), *self.plan(self._base).setting.task.describe()]
+
+    def export(self, stages: tuple[Stage, ...]) -> Params:
+        """Dotted overrides on the config, under which a fresh course is exactly this trial."""
+        return export_stages(self._cfg, stages)
+
+    def plan(self, stages: tuple[Stage, ...]) -> Plan:
+        """The rounds of the trial with these stages, from which a `Cohort` is made."""
+        return self._planner.plan(stages)
+
+    def _outline(self, stages: tuple[Stage, ...]) -> _Outline | None:
+        """None if the user's own code raises: `advance` then reports that trial as failed."""
+
+        def build() -> _Outline:
+            plan = self.plan(stages)
+            return _Outline(
+                self._planner.shape(stages),
+                self._cfg.hpo.cohort_size or plan.setting.task.cohort_limit,
+                tuple((stretch.first_round - 1, stretch.sampled) for stretch in plan.stretches),
+            )
+
+        try:
+            return self._outlines.get(repr(stages), build)
+        except InputError:
+            raise
+        except Exception:
+            return None
+
+    def check(self, stages: tuple[Stage, ...]) -> None:
+        """Raise an `InputError` if a trial with these stages cannot be trained."""
+        self._outline(stages)
+
+    def cohort(self, job: Job) -> tuple[Hashable, int]:
+        """A key, equal for jobs that can advance together, and the most that should."""
+        outline = self._outline(job.stages)
+        return ((outline.shape, job.round), outline.limit) if outline else (job.trial_id, 1)
+
+    def client_updates(self, stages: tuple[Stage, ...], start: int, stop: int) -> int:
+        """How many client updates the rounds after `start`, up to `stop`, take."""
+        outline, total = self._outline(stages), 0
+        for after_round, sampled in reversed(outline.sampled if outline else ()):
+            total += sampled * max(stop - max(after_round, start), 0)
+            stop = min(stop, after_round)
+        return total
+
+    def advance(
+        self,
+        jobs: Sequence[Job],
+        to_round: int,
+        seconds: float = math.inf,
+        on_rounds: Callable[[int], None] | None = None,
+    ) -> list[Outcome]:
+        """Train one cohort up to `to_round`, or until `seconds` have passed, and checkpoint."""
+        deadline = time.monotonic() + seconds
+        done = told = 0
+
+        def count(rounds: int) -> None:
+            # Rounds that are trained again after a failure are not told twice.
+            nonlocal done, told
+            done += rounds
+            if on_rounds and done > told:
+                on_rounds(done - told)
+                told = done
+
+        def attempt(some: Sequence[Job]) -> list[tuple[Outcome, CourseState | None]]:
+            nonlocal done
+            done_before = done
+            try:
+                return advance_cohort(self._gather(some), to_round, deadline, count)
+            except InputError:
+                raise
+            except Exception:
+                done, error = done_before, traceback.format_exc()
+            if len(some) == 1:
+                return [(Outcome(some[0].round, "failed", error=error), None)]
+            return [ended for job in some for ended in attempt([job])]
+
+        ended = attempt(jobs) if jobs else []
+        for job, (outcome, state) in zip(jobs, ended, strict=True):
+            if job.logdir is not None and state is not None and state.round > 0:
+                name = outcome.checkpoints[state.round] = checkpoint_name(state.round)
+                save_course(job.logdir / name, state)
+                self._checkpoints.written(job.logdir / name)
+        return [outcome for outcome, _ in ended]
+
+    def _gather(self, jobs: Sequence[Job]) -> Cohort:
+        plans = [self.plan(job.stages) for job in jobs]
+        device = plans[0].setting.task.device
+        states = [load_course(job.checkpoint, device) if job.checkpoint else None for job in jobs]
+        for job, state in zip(jobs, states, strict=True):
+            if job.round != (state.round if state else 0):
+                raise FolderError(
+                    f"{job.checkpoint}: not the checkpoint of {job.trial_id} at round {job.round}."
+                )
+        return Cohort(plans, [job.repeat for job in jobs], states)
+
+    def usable(self, checkpoint: Path | None) -> bool:
+        """Whether a checkpoint is there and whole."""
+        return checkpoint is not None and self._checkpoints.whole(checkpoint)
+
+    def weights(self, stages: tuple[Stage, ...], checkpoint: Path) -> Weights:
+        """The global model in a checkpoint, as a `state_dict` on the CPU."""
+        weights = load_course(checkpoint, torch.device("cpu")).weights
+        dtypes = self.plan(stages).setting.task.dtypes
+        return {name: weights[name].to(dtype) for name, dtype in dtypes.items()}
+
+    def save_model(self, stages: tuple[Stage, ...], checkpoint: Path, path: Path) -> None:
+        """Write the global model in a checkpoint to `path`, unless that holds it already."""
+        # A trial's own data, since a searched key may change the encoding.
+        encoding = self.plan(stages).setting.task.data.encoding()
+        content = model_bytes(self.weights(stages, checkpoint), encoding, path)
+        if not path.is_file() or path.read_bytes() != content:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, content)

@@ -1,0 +1,1 @@
+"""Evaluating a course, and stopping it early."""

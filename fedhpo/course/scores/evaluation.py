@@ -1,0 +1,152 @@
+"""Evaluating a cohort: each client's metrics, and their summaries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from fedhpo.course.local_params import Kept, on_client
+from fedhpo.course.plan.client_settings import SettingsTable
+from fedhpo.course.plan.segments import Stretch
+from fedhpo.course.plan.shared import Setting
+from fedhpo.course.rounds import trials_alike
+from fedhpo.course.sampling import draw
+from fedhpo.course.scores.scoring import Rows, blocks, of_trials, rows_of, score
+from fedhpo.engines.interface import LocalWork, Weights
+from fedhpo.engines.streams import Purpose, key
+from fedhpo.metrics import MetricName, client_metrics, summarize
+from fedhpo.metrics.names import GLOBAL
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """One trial's metrics after one round."""
+
+    result: dict[str, Any]  # by full name, and 'training_iteration'
+    finite: bool  # the loss is, on the split of `hpo.metric`
+    clients: np.ndarray
+    _values: dict[str, np.ndarray]  # [trials, clients], shared with other trials
+    _row: int
+
+    def by_client(self) -> dict[str, list[float]]:
+        """Each metric, as in 'val_acc', for each of `clients`."""
+        return {name: values[self._row].tolist() for name, values in self._values.items()}
+
+
+def evaluate(
+    setting: Setting,
+    round: int,
+    weights: Weights,
+    stretches: Sequence[Stretch],
+    repeats: Sequence[int],
+    kept: Sequence[Kept],
+) -> list[Evaluation]:
+    """Evaluate each trial's weights. It changes nothing that training uses."""
+    task, samples = setting.task, setting.scored_clients > 0
+    evaluations: dict[int, Evaluation] = {}
+    for trials in trials_alike(
+        (stretch.pool, repeat if samples else None, stretch.finetune is None)
+        for stretch, repeat in zip(stretches, repeats, strict=True)
+    ):
+        stretch, repeat = stretches[trials[0]], repeats[trials[0]]
+        clients = stretch.pool.members
+        if samples:
+            count, purpose = setting.scored_clients, Purpose.EVALUATION
+            clients = draw(stretch.pool.scorable, count, task.seed, repeat, purpose, round)
+        parts = [rows_of(task, split, clients) for split in setting.splits]
+        for block in blocks(task, trials, sum(int(rows.offsets[-1]) for rows in parts)):
+            own = of_trials(weights, block)
+            if setting.local or stretch.finetune:
+                trials_of_block = [(stretches[i], repeats[i], kept[i]) for i in block]
+                scored = _score_personal(setting, round, own, trials_of_block, clients)
+            else:
+                scored = [score(task, own, rows) for rows in parts]
+            summaries = _summaries(setting, round, clients, parts, scored)
+            evaluations.update(zip(block.tolist(), summaries, strict=True))
+    return [evaluations[trial] for trial in range(len(stretches))]
+
+
+def _score_personal(
+    setting: Setting,
+    round: int,
+    weights: Weights,
+    trials: Sequence[tuple[Stretch, int, Kept]],
+    clients: np.ndarray,
+) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """As `score` for each split, with every client's own model: local parameters, fine-tuned."""
+    task = setting.task
+    stretches, repeats, kept = zip(*trials, strict=True)
+    column = np.arange(len(trials))[:, None]
+    tuning = None
+    if stretches[0].finetune:
+        tuning = SettingsTable([stretch.finetune for stretch in stretches]).at(column, round)
+    keys = np.array([key(task.seed, r, Purpose.FINETUNING, round) for r in repeats], np.uint64)
+    scored = []  # [clients][splits]
+    for client in clients.tolist():
+        own = on_client(weights, kept, client)
+        if tuning and task.splits["train"].sizes[client]:
+            work = LocalWork(np.full_like(column, client), keys, np.ones(column.shape), tuning)
+            own = task.engine.train(own, work).average
+        alone = np.array([client])
+        scored.append([score(task, own, rows_of(task, split, alone)) for split in setting.splits])
+    return [
+        (torch.cat([pair[0] for pair in split], 1), torch.cat([pair[1] for pair in split], 1))
+        for split in zip(*scored, strict=True)
+    ]
+
+
+def _summaries(
+    setting: Setting,
+    round: int,
+    clients: np.ndarray,
+    parts: Sequence[Rows],
+    scored: Sequence[tuple[torch.Tensor, torch.Tensor]],
+) -> list[Evaluation]:
+    names: list[str] = []
+    columns = []
+    by_client: dict[str, np.ndarray] = {}
+    for rows, pair in zip(parts, scored, strict=True):
+        outputs, losses = (tensor.numpy(force=True) for tensor in pair)
+        y = setting.task.data.splits[rows.split].y
+        y = y if rows.index is None else y[rows.index]
+        sizes = np.diff(rows.offsets)
+        values = client_metrics(setting.metrics, outputs, losses, y, rows.offsets)
+        sound = np.isfinite(values["loss"][:, sizes > 0]).all(1)  # [trials]
+        if rows.split == setting.target.split:
+            finite = sound
+        if sound.any():
+            _note_undefined(setting, rows.split, values, int(sound.argmax()))
+        full_names, summary = summarize(rows.split, values, sizes)
+        names += full_names
+        columns.append(summary)
+        if setting.pooled:
+            pooled = client_metrics(setting.metrics, outputs, losses, y, rows.offsets[[0, -1]])
+            names += [MetricName(GLOBAL, rows.split, metric).full for metric in pooled]
+            columns += pooled.values()
+        by_client |= {f"{rows.split}_{metric}": value for metric, value in values.items()}
+    names.append("training_iteration")
+    return [
+        Evaluation(dict(zip(names, [*row, round], strict=True)), sound, clients, by_client, trial)
+        for trial, (row, sound) in enumerate(
+            zip(np.hstack(columns).tolist(), finite.tolist(), strict=True)
+        )
+    ]
+
+
+def _note_undefined(
+    setting: Setting, split: str, values: dict[str, np.ndarray], trial: int
+) -> None:
+    undefined = np.isnan([value[trial] for value in values.values()])  # [metrics, clients]
+    if undefined.any():
+        counts = ", ".join(
+            f"{split}_{metric} for {count}"
+            for metric, count in zip(values, undefined.sum(1), strict=True)
+            if count
+        )
+        setting.notices.warn(
+            f"Some metrics are undefined (no rows, or only one class): {counts} of "
+            f"{undefined.shape[1]} clients. Such clients are left out of that metric's summaries.",
+            subject="undefined metrics",
+        )

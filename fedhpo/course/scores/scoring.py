@@ -1,0 +1,96 @@
+"""Outputs and losses of many trials on some clients' rows, within a bounded amount of memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from fedhpo.course.task import Task
+from fedhpo.engines.calling import row_losses
+from fedhpo.engines.interface import Weights
+from fedhpo.engines.transfer import upload
+from fedhpo.models.criteria import cross_entropy
+
+_ELEMENTS = 1 << 22  # of the outputs held at once, and of one layer's activations
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Some clients' rows of one split, client after client."""
+
+    split: str
+    index: np.ndarray | None  # into the split; None where they are all of it
+    offsets: np.ndarray  # [clients + 1]
+
+
+def rows_of(task: Task, split: str, clients: np.ndarray) -> Rows:
+    """The rows of the sorted `clients`."""
+    part = task.splits[split]
+    sizes = part.sizes[clients]
+    offsets = np.concatenate([[0], sizes.cumsum()])
+    if offsets[-1] == len(part.y):
+        return Rows(split, None, offsets)
+    index = np.repeat(part.offsets[clients] - offsets[:-1], sizes) + np.arange(offsets[-1])
+    return Rows(split, index, offsets)
+
+
+def blocks(task: Task, trials: np.ndarray, rows: int) -> Iterator[np.ndarray]:
+    """`trials` in blocks whose outputs for that many rows can be held at once."""
+    size = max(_ELEMENTS // max(rows * task.outputs, 1), 1)
+    for start in range(0, len(trials), size):
+        yield trials[start : start + size]
+
+
+def of_trials(weights: Weights, trials: np.ndarray) -> Weights:
+    """The weights of the sorted `trials`: views, where they are neighbours."""
+    first, last = int(trials[0]), int(trials[-1])
+    if last - first + 1 == len(trials):
+        return {name: w[first : last + 1] for name, w in weights.items()}
+    index = torch.from_numpy(trials)
+    return {name: w[index] for name, w in weights.items()}
+
+
+def _losses(task: Task, output: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    targets = y.expand(len(output), *y.shape)  # [trials, rows, ...]
+    if task.criterion is cross_entropy:
+        # With the rows innermost, the softmax over a few classes is several times as fast.
+        logs = output.transpose(1, 2).log_softmax(1)  # [trials, classes, rows]
+        return -logs.gather(1, targets[:, None])[:, 0]
+    losses = row_losses(task.criterion, output.flatten(0, 1), targets.flatten(0, 1))
+    return losses.view(len(output), -1)
+
+
+@torch.no_grad()
+def score(task: Task, weights: Weights, rows: Rows) -> tuple[torch.Tensor, torch.Tensor]:
+    """The outputs [trials, rows, outputs] and the losses [trials, rows]."""
+    part, count = task.splits[rows.split], int(rows.offsets[-1])
+    trials = len(next(iter(weights.values())))
+    if not count:
+        outputs = torch.zeros((trials, 0, task.outputs), device=task.device)
+        return outputs, outputs[..., 0]
+    step = max(_ELEMENTS // (trials * task.activations), 16)
+    chunks = []
+    for start in range(0, count, step):
+        chunk: slice | torch.Tensor = slice(start, start + step)
+        if rows.index is not None:
+            chunk = upload(rows.index[start : start + step], task.device)
+        output, y = task.engine.predict(weights, part.x[chunk]), part.y[chunk]
+        chunks.append((output, _losses(task, output, y)))
+    if len(chunks) == 1:
+        return chunks[0]
+    return torch.cat([c[0] for c in chunks], 1), torch.cat([c[1] for c in chunks], 1)
+
+
+def mean_losses(task: Task, weights: Weights, clients: np.ndarray) -> np.ndarray:
+    """The mean validation loss of each of the sorted `clients`: [trials, clients], or NaN."""
+    rows = rows_of(task, "val", clients)
+    sizes = np.diff(rows.offsets)
+    filled = sizes > 0
+    means = np.full((len(next(iter(weights.values()))), len(clients)), np.nan)
+    if filled.any():
+        for block in blocks(task, np.arange(len(means)), int(rows.offsets[-1])):
+            losses = score(task, of_trials(weights, block), rows)[1].numpy(force=True)
+            sums = np.add.reduceat(losses, rows.offsets[:-1][filled], 1, np.float64)
+            means[block[:, None], filled] = sums / sizes[filled]
+    return means

@@ -1,0 +1,94 @@
+"""All that a course carries from one round to the next, and its checkpoint."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from fedhpo.course.fedopt import ServerState
+from fedhpo.course.local_params import Kept
+from fedhpo.course.scores.early_stop import Progress
+from fedhpo.engines.interface import Weights
+from fedhpo.errors import ConfigError
+from fedhpo.store.checkpoints import load_state, save_state
+
+
+@dataclass(frozen=True, eq=False)
+class CourseState:
+    """A trial after `round` rounds. No tensor has a trial axis, and none is changed in place."""
+
+    round: int
+    weights: Weights
+    server: ServerState = field(default_factory=ServerState)
+    kept: Kept = field(default_factory=dict)
+    policy: Any = None  # the learning policy's `state_dict`
+    progress: Progress = field(default_factory=Progress)
+
+
+def _pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """`value` as JSON data. What JSON lacks becomes {kind: content}; arrays go to `arrays`."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list):
+        return [_pack(item, arrays) for item in value]
+    if isinstance(value, tuple):
+        return {"tuple": _pack(list(value), arrays)}
+    if isinstance(value, Mapping):
+        return {"dict": [[_pack(k, arrays), _pack(v, arrays)] for k, v in value.items()]}
+    name = f"state/{len(arrays)}"
+    if isinstance(value, torch.Tensor):
+        arrays[name] = value.numpy(force=True)
+        return {"tensor": name}
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        arrays[name] = value
+        return {"array": name}
+    raise ConfigError(
+        f"A policy's state_dict() holds {value!r:.60}, a {type(value).__name__}, which a "
+        "checkpoint cannot store. Use JSON data, tensors and NumPy arrays of numbers."
+    )
+
+
+def _unpack(value: Any, arrays: dict[str, np.ndarray], device: torch.device | None = None) -> Any:
+    if isinstance(value, list):
+        return [_unpack(item, arrays, device) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((kind, content),) = value.items()
+    if kind == "array":
+        return arrays[content]
+    if kind == "tensor":
+        return torch.from_numpy(arrays[content]).to(device)
+    items = _unpack(content, arrays, device)
+    return tuple(items) if kind == "tuple" else dict(items)
+
+
+def save_course(checkpoint: Path, state: CourseState) -> None:
+    """Write `state` into the folder `checkpoint`."""
+    arrays = {f"model/{name}": w.numpy(force=True) for name, w in state.weights.items()}
+    notes = {
+        "round": state.round,
+        "weights": list(state.weights),
+        "server": _pack(vars(state.server), arrays),
+        "kept": _pack(state.kept, arrays),
+        "policy": _pack(state.policy, arrays),
+        "progress": _pack(vars(state.progress), arrays),
+    }
+    save_state(checkpoint, arrays, notes)
+
+
+def load_course(checkpoint: Path, device: torch.device) -> CourseState:
+    """The state that `save_course` wrote. A policy's tensors stay on the CPU."""
+    arrays, notes = load_state(checkpoint)
+    return CourseState(
+        notes["round"],
+        {name: torch.from_numpy(arrays[f"model/{name}"]).to(device) for name in notes["weights"]},
+        ServerState(**_unpack(notes["server"], arrays, device)),
+        _unpack(notes["kept"], arrays, device),
+        _unpack(notes["policy"], arrays),
+        Progress(**_unpack(notes["progress"], arrays)),
+    )

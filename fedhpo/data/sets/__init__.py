@@ -1,0 +1,1 @@
+"""Standard data sets, and the formats of arrays."""

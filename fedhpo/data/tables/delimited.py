@@ -1,0 +1,165 @@
+"""Reading a text table whose cells are parted by commas, semicolons, tabs, bars or spaces."""
+
+import csv
+import io
+import warnings
+from collections.abc import Callable, Collection, Container, Iterator
+from contextlib import AbstractContextManager, suppress
+from itertools import islice
+from typing import IO
+
+import numpy as np
+import pandas as pd
+
+from fedhpo.data.tables.cells import MISSING, Cells, find_column
+from fedhpo.data.tables.number_forms import respell
+from fedhpo.data.tables.text_layout import Layout, Record, find_layout, records
+from fedhpo.errors import DataError
+
+OpenText = Callable[[], AbstractContextManager[IO[str]]]
+Rows = Callable[[Container[int] | None], Iterator[Record]]
+
+_HEAD_CHARACTERS = 2**16
+_LEAST_HEAD_LINES = 30
+_CHUNK_CELLS = 2**21
+
+
+def read_delimited(
+    source: str,
+    open_text: OpenText,
+    verbatim: Collection[str],
+    named: Collection[str],
+    separator: str = "",
+) -> Cells:
+    """Columns in `verbatim` stay text as written; those in `named` help to tell the header."""
+    with open_text() as file:
+        head = [*file.readlines(_HEAD_CHARACTERS), *islice(file, _LEAST_HEAD_LINES)]
+    layout = find_layout(source, head, [*verbatim, *named], separator)
+    text = {name for key in verbatim if (name := find_column(layout.names, key))}
+
+    def rows(only: Container[int] | None) -> Iterator[Record]:
+        with open_text() as file:
+            lines = islice(file, layout.skipped, None)
+            yield from records(source, lines, layout.separator, layout.skipped, only)
+
+    columns = None
+    if layout.separator != " ":
+        with open_text() as file, suppress(pd.errors.ParserError, pd.errors.ParserWarning):
+            for _ in range(layout.skipped):
+                file.readline()
+            columns = _parse(file, layout.separator, layout, text)
+    if columns is None:
+        columns = _parse(_evened(source, rows, layout), ",", layout, text)
+    kept = np.flatnonzero(~_blank_rows(source, rows, layout, columns))
+    if not len(kept):
+        raise DataError(f"{source} has no rows under its header line. Add some.")
+
+    def place(row: int) -> str:
+        return f"{source}, row {next(rows({int(kept[row])})).line}"
+
+    faults = {}
+    for name, values in columns.items():
+        if len(kept) < len(values):
+            values = values.iloc[kept].reset_index(drop=True)
+        if name not in text and values.dtype.kind == "O":
+
+            def cell(row: int, name: str = name) -> str:
+                return f"{place(row)}, column '{name}'"
+
+            values, faults[name] = respell(values, layout.decimal, cell)
+        columns[name] = values
+    return Cells(source, columns, place, not layout.has_header, faults)
+
+
+class _GrowingColumn:
+    """Gathers numbers in place; keeping chunks to join them at the end takes twice the memory."""
+
+    def __init__(self) -> None:
+        self._numbers: np.ndarray = np.empty(0, np.int64)
+        self._count = 0
+        self._rest: list[pd.Series] = []  # from the first chunk that is not all numbers
+
+    def add(self, chunk: pd.Series) -> None:
+        if self._rest or chunk.dtype.kind not in "if":
+            self._rest.append(chunk.copy())
+            return
+        end, dtype = self._count + len(chunk), np.result_type(self._numbers, chunk.dtype)
+        if end > len(self._numbers) or dtype != self._numbers.dtype:
+            larger = np.empty(4 * end, dtype)  # pages that are never written take no memory
+            larger[: self._count] = self._numbers[: self._count]
+            self._numbers = larger
+        self._numbers[self._count : end] = chunk.to_numpy()
+        self._count = end
+
+    def whole(self) -> pd.Series:
+        numbers = pd.Series(self._numbers[: self._count], copy=False)
+        if not self._rest:
+            return numbers
+        parts = [numbers, *self._rest] if self._count else self._rest
+        if len({part.dtype for part in parts}) > 1:
+            parts = [part.astype(object) for part in parts]
+        return pd.concat(parts, ignore_index=True)
+
+
+def _parse(file: IO[str], separator: str, layout: Layout, text: set[str]) -> dict[str, pd.Series]:
+    columns = {name: _GrowingColumn() for name in layout.names}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+        warnings.simplefilter("error", pd.errors.ParserWarning)
+        chunks = pd.read_csv(
+            file,
+            chunksize=max(1000, _CHUNK_CELLS // len(columns)),
+            sep=separator,
+            header=None,
+            names=layout.names,
+            index_col=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,  # so that a row's index leads to its line
+            decimal=layout.decimal or ".",
+            dtype=dict.fromkeys(text | layout.doubtful, object),
+            keep_default_na=False,
+            na_values={name: [""] if name in text else MISSING for name in layout.names},
+        )
+        for chunk in chunks:
+            for name, values in chunk.items():
+                columns[name].add(values)
+    return {name: column.whole() for name, column in columns.items()}
+
+
+def _evened(source: str, rows: Rows, layout: Layout) -> IO[str]:
+    """The rows as plain CSV of one width, for files that pandas cannot take as they are."""
+    width = len(layout.names)
+    evened = io.StringIO()
+    writer = csv.writer(evened, lineterminator="\n")
+    for row in rows(None):
+        _check_width(source, row, layout)
+        writer.writerow(row.cells[:width] if row.filled else [""] * width)
+    evened.seek(0)
+    return evened
+
+
+def _blank_rows(
+    source: str, rows: Rows, layout: Layout, columns: dict[str, pd.Series]
+) -> np.ndarray:
+    """Which rows are empty. Short rows, which pandas pads as if cells were missing, are refused."""
+    last = columns[layout.names[-1]]
+    suspect = last.isna().to_numpy()
+    if last.dtype.kind == "O":
+        spaces = [word for word in last.unique() if isinstance(word, str) and word.isspace()]
+        suspect = suspect | last.isin(spaces).to_numpy()
+    blank = np.zeros(len(last), bool)
+    if suspect.any():
+        for row in rows(set(np.flatnonzero(suspect).tolist())):
+            _check_width(source, row, layout)
+            blank[row.index] = not any(row.cells)
+    return blank
+
+
+def _check_width(source: str, row: Record, layout: Layout) -> None:
+    width = len(layout.names)
+    if any(row.cells[width:]) or (len(row.cells) < width and any(row.cells)):
+        raise DataError(
+            f"{source}, row {row.line} has {len(row.cells)} cells, and the "
+            f"{'header' if layout.has_header else 'first row'} has {width}. Correct or remove "
+            f"the row; a cell with {layout.separator!r} in it needs quotes."
+        )

@@ -1,0 +1,61 @@
+"""The engines that train a cohort's (trial, client) pairs, and the rule that picks one."""
+
+import math
+
+from torch import nn
+
+from fedhpo.engines.device import DeviceSplit
+from fedhpo.engines.fused.batchable import NotBatchable, probe
+from fedhpo.engines.fused.dense import DensePasses
+from fedhpo.engines.fused.engine import FusedEngine
+from fedhpo.engines.fused.layers import dense_layers
+from fedhpo.engines.interface import Criterion, Engine
+from fedhpo.engines.loop.reference import LoopEngine
+from fedhpo.engines.loop.tuned import TunedLoopEngine
+from fedhpo.errors import ConfigError
+
+_HEAVY_COST = 1 << 20  # from here on, a step on a CPU is arithmetic rather than Python
+_COHORT_COST = 1 << 23
+_FEWEST_TRIALS, _MOST_TRIALS = 2, 128
+
+
+def make_engine(
+    choice: str, model: nn.Module, criterion: Criterion, data: dict[str, DeviceSplit]
+) -> Engine:
+    """The engine `choice` ('auto', 'loop' or 'fused') for a template on the data's device."""
+    if choice == "loop":
+        return LoopEngine(model, criterion, data, "federate.engine asks for it")
+    train = data["train"]
+    if layers := dense_layers(model, train.x):
+        reason = "the model is a chain of linear layers, whose passes are written out"
+        return FusedEngine(model, DensePasses(layers, criterion), data, reason)
+    if choice == "auto" and train.x.is_cpu and _cost(model, train.x.shape[1:]) > _HEAVY_COST:
+        reason = "the model is too heavy for batching to pay on a CPU"
+        return TunedLoopEngine(model, criterion, data, reason)
+    try:
+        passes = probe(model, criterion, train)
+    except NotBatchable as cause:
+        if choice == "fused":
+            raise ConfigError(
+                f"federate.engine: 'fused' cannot run this model: {cause}. Use 'auto' or 'loop'."
+            ) from cause
+        return TunedLoopEngine(model, criterion, data, f"the model cannot be batched: {cause}")
+    return FusedEngine(model, passes, data, "torch.vmap can batch the model")
+
+
+def cohort_limit(model: nn.Module, input_shape: tuple[int, ...]) -> int:
+    """The most trials in a cohort: many of a tiny model, few of one that is slow to train."""
+    return min(max(_COHORT_COST // _cost(model, input_shape), _FEWEST_TRIALS), _MOST_TRIALS)
+
+
+def _cost(model: nn.Module, input_shape: tuple[int, ...]) -> int:
+    """Roughly the multiplications for a row: each weight, times the positions that it serves."""
+    cost = 1
+    for layer in model.modules():
+        positions = 1
+        if isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d):
+            positions = math.prod(input_shape[-len(layer.kernel_size) :])
+        elif isinstance(layer, nn.RNNBase | nn.MultiheadAttention):
+            positions = math.prod(input_shape[:1])
+        cost += positions * sum(value.numel() for value in layer.parameters(recurse=False))
+    return cost

@@ -1,0 +1,52 @@
+"""What both engines do around a call into a user's model or criterion."""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+
+from fedhpo.engines.interface import Criterion
+from fedhpo.errors import ConfigError
+
+
+def as_outputs(result: object, rows: int) -> torch.Tensor:
+    """What a model returned for `rows` rows, as [rows, outputs]."""
+    if not isinstance(result, torch.Tensor) or result.shape[:1] != (rows,):
+        raise ConfigError(
+            f"model.type: for {rows} rows the model returned {_describe(result)}. "
+            "Its forward must return one tensor of shape [rows, outputs]."
+        )
+    return result.reshape(rows, -1)
+
+
+def row_losses(criterion: Criterion, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """The criterion's losses, as [rows]."""
+    losses = criterion(outputs, targets)
+    if not isinstance(losses, torch.Tensor) or losses.numel() != len(outputs):
+        raise ConfigError(
+            f"criterion.type: for {len(outputs)} rows the criterion returned {_describe(losses)}. "
+            "It must return one loss for each row, as torch's losses do with reduction='none'."
+        )
+    return losses.reshape(-1)
+
+
+def _describe(result: object) -> str:
+    if isinstance(result, torch.Tensor):
+        return f"a tensor of shape {list(result.shape)}"
+    return f"a {type(result).__name__}"
+
+
+@contextlib.contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the generators that a model on `device` may draw from, and put them back afterwards."""
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        generators.append(torch.cuda.default_generators[device.index])
+    states = [generator.get_state() for generator in generators]
+    for generator in generators:
+        generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)

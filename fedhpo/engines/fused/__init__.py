@@ -1,0 +1,1 @@
+"""The engine that trains many trials' clients as batched tensor operations."""

@@ -1,0 +1,93 @@
+"""A dry run on a few rows that tells whether, and how, a user's module can be batched."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedhpo.engines.calling import seeded
+from fedhpo.engines.device import DeviceSplit
+from fedhpo.engines.fused.chunks import gather
+from fedhpo.engines.fused.vmapped import FunctionalPasses, backward
+from fedhpo.engines.interface import Criterion, Weights
+
+_PAIRS, _ROWS, _FEWER_ROWS = 2, 7, 3
+
+
+class NotBatchable(Exception):
+    """The model cannot be batched; the message says why."""
+
+
+def probe(model: nn.Module, criterion: Criterion, train: DeviceSplit) -> FunctionalPasses:
+    """The passes of `model`, once they have been seen to work."""
+    for name, layer in model.named_modules():
+        if isinstance(layer, nn.RNNBase):
+            raise NotBatchable(f"torch.vmap cannot batch the {type(layer).__name__} '{name}'")
+        # These run under vmap, with the wrong gradients.
+        if isinstance(layer, nn.Embedding) and (
+            layer.padding_idx is not None
+            or layer.max_norm
+            or layer.scale_grad_by_freq
+            or layer.sparse
+        ):
+            raise NotBatchable(f"torch.vmap cannot batch the options of the Embedding '{name}'")
+    try:
+        with seeded(0, train.x.device), torch.enable_grad():
+            passes = FunctionalPasses(model, criterion)
+            _dry_run(passes, train)
+    except Exception as error:  # whatever the user's code raises under vmap
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0].split(". ")[0]
+        raise NotBatchable(f"its forward pass fails under torch.vmap ({cause})") from error
+    return passes
+
+
+def _dry_run(passes: FunctionalPasses, train: DeviceSplit) -> None:
+    x = gather(train.x, np.linspace(0, len(train.x) - 1, _ROWS).astype(np.int64))
+    x = torch.stack([x] * _PAIRS)
+    seeds = torch.full((_PAIRS,), 0x2545F491, dtype=torch.int32, device=x.device)
+    entries = passes.pack(passes.model.state_dict(keep_vars=True))
+    start = {name: _shaken(value) for name, value in entries.items()}
+    trained = {name: start[name] for name, value in entries.items() if value.requires_grad}
+
+    def fresh() -> Weights:
+        return {name: trained.get(name, value.clone()) for name, value in start.items()}
+
+    for value in trained.values():
+        value.requires_grad_()
+    outputs, buffers = passes.forward(fresh(), x.clone(), seeds, 0.25)
+    backward(outputs, torch.ones_like(outputs), trained)
+
+    with torch.no_grad():
+        fewer, _ = passes.forward(fresh(), x[:, :_FEWER_ROWS].clone(), seeds, 0.25)
+        sizes = [x.numel() // _PAIRS]
+        hooks = [
+            layer.register_forward_hook(lambda _, __, result: sizes.append(_size(result)))
+            for layer in passes.model.modules()
+        ]
+        evaluated = passes.outputs(fresh(), x)
+        for hook in hooks:
+            hook.remove()
+        evaluated_fewer = passes.outputs(fresh(), x[:, :_FEWER_ROWS])
+        passes.shared_outputs(passes.unpack(fresh()), x[0])
+    passes.row_floats = sum(sizes) // _ROWS
+    # Padding is safe if a row's outputs do not depend on the other rows, and no buffer sees them.
+    passes.padding = (
+        _close(outputs[:, :_FEWER_ROWS], fewer)
+        and _close(evaluated[:, :, :_FEWER_ROWS], evaluated_fewer)
+        and all(torch.equal(value, start[name]) for name, value in buffers.items())
+    )
+
+
+def _shaken(value: torch.Tensor) -> torch.Tensor:
+    """[pairs, *shape], with noise on parameters: a layer of zeros would hide all before it."""
+    stacked = torch.stack([value.detach()] * _PAIRS)
+    return stacked + 0.05 * torch.randn_like(stacked) if value.requires_grad else stacked
+
+
+def _size(result: Any) -> int:
+    return result.numel() if isinstance(result, torch.Tensor) else 0
+
+
+def _close(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return torch.allclose(first, second, rtol=1e-4, atol=1e-5)

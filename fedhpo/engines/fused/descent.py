@@ -1,0 +1,90 @@
+"""Plain SGD on a chain of linear layers, with no gradient ever stored.
+
+Errors carry the learning rate, so a layer's step is one in-place product. In the first layer weight
+decay is a scale: with d = 1 - lr * weight_decay, its weight after t steps is d^t V, and a step
+changes V by -lr / d^(t+1) times the gradient.
+"""
+
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from fedhpo.engines.batches import Pairs
+from fedhpo.engines.fused.chunks import Batch, Chunk, leading
+from fedhpo.engines.fused.dense import DensePasses, by_lane, stacked_product
+from fedhpo.engines.fused.layers import Layer
+from fedhpo.engines.fused.optimizers import Column
+from fedhpo.engines.interface import ClientSettings, Weights
+
+_SMALLEST_SCALE = 1e-6
+
+
+def is_plain(pairs: Pairs, settings: ClientSettings) -> np.ndarray:
+    """For each pair, whether SGD would need only its rate and a decay that works as a scale."""
+    shrink = pairs.of(settings.lr) * pairs.of(settings.weight_decay)
+    extras = (settings.momentum != 0) | (settings.mu != 0) | (settings.grad_clip > 0)
+    gentle = (shrink >= 0) & (shrink <= 1 - _SMALLEST_SCALE ** (1 / np.maximum(pairs.steps, 1)))
+    return gentle & ~pairs.of(extras)
+
+
+class FirstLayer(Protocol):
+    """Each pair's V, however it is held."""
+
+    needs_inputs: bool
+
+    def outputs(self, batch: Batch) -> torch.Tensor:
+        """V times the batch's inputs: [pairs, units, width]."""
+
+    def add(self, errors: torch.Tensor, batch: Batch) -> None:
+        """Add to V the product of `errors` and the inputs that `outputs` was last given."""
+
+
+class CopiedLayer:
+    """A first layer of which each pair has a copy, [pairs, units, features], changed in place."""
+
+    needs_inputs = True
+
+    def __init__(self, passes: DensePasses, weight: torch.Tensor) -> None:
+        self._passes, self._weight = passes, weight
+
+    def outputs(self, batch: Batch) -> torch.Tensor:
+        """See `FirstLayer`."""
+        self._x = self._passes.features(batch.x)
+        return stacked_product(leading(self._weight, batch.pairs), self._x)
+
+    def add(self, errors: torch.Tensor, batch: Batch) -> None:
+        """See `FirstLayer`."""
+        lanes = self._x.shape[0]
+        weight = by_lane(leading(self._weight, batch.pairs), lanes)
+        weight.baddbmm_(by_lane(errors, lanes), self._x)
+
+
+def descend(passes: DensePasses, first: FirstLayer, later: Weights, chunk: Chunk) -> np.ndarray:
+    """Take all of a chunk's steps in place. Returns the scale of each pair's V."""
+    lr = chunk.setting("lr")
+    shrink = 1 - lr * chunk.setting("weight_decay")
+    decays = bool((shrink != 1).any())
+    descent, shrinking = chunk.floats(-lr), Column(chunk, shrink)
+    dropouts = passes.dropouts(chunk)
+    # [steps + 1, pairs, 1, 1]; a pair's scale stays where its last step left it
+    powers = shrink ** np.minimum(np.arange(chunk.steps + 1)[:, None], chunk.pairs.steps)
+    scales = chunk.floats(powers[:, :, None, None])
+
+    def update(layer: Layer, errors: torch.Tensor, inputs: torch.Tensor) -> None:
+        weight = leading(later[layer.weight], errors.shape[0])
+        (weight.mul_(shrinking(weight)) if decays else weight).baddbmm_(errors, inputs.mT)
+        if layer.bias:
+            bias = leading(later[layer.bias], errors.shape[0])
+            (bias.mul_(shrinking(bias)) if decays else bias).add_(errors.sum(2))
+
+    for batch in chunk.batches(first.needs_inputs):
+        outputs = first.outputs(batch)
+        if decays and batch.step:
+            outputs.mul_(leading(scales[batch.step], batch.pairs))
+        factor = leading(descent, batch.pairs)
+        errors = passes.later_errors(later, outputs, batch, dropouts, update, factor)
+        if decays:
+            errors.div_(leading(scales[batch.step + 1], batch.pairs))
+        first.add(errors, batch)
+    return powers[-1]

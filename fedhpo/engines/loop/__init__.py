@@ -1,0 +1,1 @@
+"""The engine that trains one client at a time."""

@@ -1,0 +1,1 @@
+"""The scheduler `auto`, and its searcher."""

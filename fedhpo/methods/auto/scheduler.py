@@ -1,0 +1,154 @@
+"""`auto`: gentle halving, first over a Sobol design and then over a model's proposals.
+
+Early rounds favour rates that are too high for a whole course, so a bracket drops few candidates
+at a time and has many rungs. docs/schedulers/auto.md says how the constants were chosen.
+"""
+
+import logging
+import math
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import asdict
+
+from fedhpo.config import CN, global_cfg
+from fedhpo.errors import ConfigError
+from fedhpo.methods.halving.hyperband import Bracket
+from fedhpo.study.refusing import checked_by
+from fedhpo.study.study import Study
+from fedhpo.trials.group import TrialGroup, mean_and_std, rank
+
+logger = logging.getLogger("fedhpo")
+
+GROWTH = 1.5  # of the round, from one rung to the next
+THINNING = 0.9  # candidates fall with this power of the round: 7 in 10 go on
+FIRST_RUNGS, LATER_RUNGS = 7, 4  # a model's proposals differ too little to be told apart early
+BRACKET = 6  # courses: the least for the first bracket, and the most for a later one
+LOOKS = 3  # rounds over which a score is averaged, where each sees a sample of the clients
+
+
+class _Judge:
+    """Ranks groups by their mean score over the last `looks` rounds of their latest stage."""
+
+    def __init__(self, study: Study, looks: int) -> None:
+        self._study, self._looks = study, looks
+        self._means: dict[TrialGroup, float] = {}
+
+    def advance(self, groups: list[TrialGroup], rung: int) -> None:
+        rounds = range(max(groups[0].round, rung - self._looks) + 1, rung + 1)
+        scores: dict[TrialGroup, list[float]] = {group: [] for group in groups}
+        for round in rounds:
+            self._study.advance(groups, to_round=round)
+            for group in groups:
+                scores[group].append(group.score)
+        self._means |= {group: mean_and_std(own)[0] for group, own in scores.items()}
+
+    def rank(self, groups: list[TrialGroup]) -> list[TrialGroup]:
+        return rank(groups, self._study.cfg.hpo.larger_better, self._means)
+
+
+def _budget(study: Study) -> int:
+    """The rounds that each repeat may take. Without a budget, those of random search."""
+    hpo, rounds = study.cfg.hpo, study.cfg.federate.total_round_num
+    if not hpo.budget:
+        return hpo.init_cand_num * rounds
+    if (budget := study._rounds_left() // hpo.repeat) < rounds:
+        raise ConfigError(
+            f"hpo.budget is {hpo.budget} rounds, and training a single candidate to round {rounds} "
+            f"takes {rounds * (hpo.repeat + hpo.final_repeats)} with its repeats. Raise the "
+            f"budget: {rounds * (BRACKET * hpo.repeat + hpo.final_repeats)} is a good start."
+        )
+    return budget
+
+
+@checked_by(lambda study, overwrite: _budget(study))
+def auto(study: Study) -> None:
+    """Spend the budget on brackets, and take the best of those that reach round R."""
+    cfg, tried = study.cfg, list[TrialGroup]()
+    brackets = plan_brackets(_budget(study), cfg.federate.total_round_num)
+    _warn_of_idle_keys(cfg, sum(bracket.sizes[0] for bracket in brackets))
+    looks = LOOKS if 0 < cfg.eval.sample_client_num < len(study._runner.clients) else 1
+    judge, planned = _Judge(study, looks), sum(bracket.rounds for bracket in brackets)
+
+    def left() -> int:  # of the plan, and not of the budget, so that `check` gives a bound
+        return planned - math.ceil(study._ledger.spent.rounds / cfg.hpo.repeat)
+
+    for bracket in brackets:
+        if not (groups := _new_groups(study, bracket.sizes[0], tried)):
+            break
+        if used_up := len(groups) < bracket.sizes[0]:  # then more of the space is trained to R
+            bracket = fit_bracket(left(), bracket.rungs, most=len(groups))
+        study.record("bracket", {"first_group": len(tried), **asdict(bracket)})
+        tried += groups
+        for size, rung in zip(bracket.sizes, bracket.rungs, strict=True):
+            ranked = judge.rank(groups)
+            study.release(ranked[size:])
+            judge.advance(groups := ranked[:size], rung)
+        study.release(judge.rank(tried)[1:])
+        if used_up:
+            break
+    if tried:
+        _finish(study, judge, tried, left)
+
+
+def _finish(study: Study, judge: _Judge, tried: list[TrialGroup], left: Callable[[], int]) -> None:
+    """If all finalists have diverged, the rounds that they left go to the next best."""
+    rounds = study.cfg.federate.total_round_num
+    while math.isfinite((best := judge.rank(tried)[0]).score) and best.round < rounds:
+        if rounds - best.round > left():
+            logger.warning(
+                "Every candidate that was to reach round %d has diverged or failed. The winner "
+                "was trained to round %d only, and may not last either. Narrow the space.",
+                *(rounds, best.round),
+            )
+            break
+        judge.advance([best], rounds)
+    study.finish(best)
+
+
+def plan_brackets(budget: int, rounds: int) -> list[Bracket]:
+    """Brackets that cost at most `budget` together. The first takes half, or six courses."""
+    first = max(budget // 2, BRACKET * rounds)
+    if budget - first < 2 * rounds:  # too little for a model's proposals to compete
+        return [fit_bracket(budget, _rungs(rounds, FIRST_RUNGS))]
+    brackets = [fit_bracket(first, _rungs(rounds, FIRST_RUNGS))]
+    budget -= brackets[0].rounds
+    for left in range(math.ceil(budget / (BRACKET * rounds)), 0, -1):
+        brackets.append(fit_bracket(budget // left, _rungs(rounds, LATER_RUNGS)))
+        budget -= brackets[-1].rounds
+    return brackets
+
+
+def fit_bracket(budget: int, rungs: list[int], most: float = math.inf) -> Bracket:
+    """The widest bracket that `budget` pays for, with at `most` so many candidates on a rung."""
+
+    def starting(count: int) -> Bracket:
+        shares = ((rungs[0] / rung) ** THINNING for rung in rungs)
+        return Bracket([int(min(max(round(count * share), 1), most)) for share in shares], rungs)
+
+    counts = range(1, budget + 1)
+    return starting(bisect_right(counts, budget, key=lambda count: starting(count).rounds))
+
+
+def _rungs(rounds: int, count: int) -> list[int]:
+    return sorted({max(round(rounds / GROWTH**k), 1) for k in range(count)})
+
+
+def _warn_of_idle_keys(cfg: CN, candidates: int) -> None:
+    keys = ["hpo.sha.elim_rate", "hpo.sha.budgets", "hpo.sha.iter"]
+    if cfg.hpo.budget and cfg.hpo.init_cand_num != 1:  # `fedhpo.run` passes on its default of 1
+        keys.append("hpo.init_cand_num")
+    if idle := [key for key in keys if cfg.lookup(key) != global_cfg.lookup(key)]:
+        logger.warning(
+            "auto plans its own stages, for %d candidates. These keys have no effect: %s.",
+            *(candidates, ", ".join(idle)),
+        )
+
+
+def _new_groups(study: Study, count: int, tried: list[TrialGroup]) -> list[TrialGroup]:
+    """Up to `count` groups. Params that come again would only repeat their course."""
+    seen, groups = {repr(sorted(group.params.items())) for group in tried}, []
+    for params in study.sample(count):
+        if (identity := repr(sorted(params.items()))) not in seen or study._pricing:
+            seen.add(identity)
+            groups.append(study.add(params))
+    return groups

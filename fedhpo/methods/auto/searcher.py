@@ -1,0 +1,63 @@
+"""The searcher of `auto`: a Sobol design, then a Gaussian process on candidates' standings."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from fedhpo.search.improvement import GpSearcher
+from fedhpo.search.model_based import Evidence
+from fedhpo.search.sampling import SobolSearcher
+from fedhpo.search.space import Space
+from fedhpo.trials.work import Params
+
+
+def least_distance(keys: int) -> float:
+    """Between a bracket's candidates, as a root mean square. Few keys leave less room."""
+    return min(0.15, 0.3 * 8 ** (-1 / keys))
+
+
+class StandingSearcher(GpSearcher):
+    """Fits each candidate's standing: how many others beat it at the last round that both reached.
+
+    Halving leaves few scores at the last round, and early ones mislead. A standing uses them all.
+    """
+
+    def __init__(self, space: Space, seed: int) -> None:
+        super().__init__(space, seed)
+        self._sobol, self._design = SobolSearcher(space, seed), list[Params]()
+        self._standings: tuple[int, dict[str, float]] = (0, {})  # after so many results
+
+    def _unguided(self) -> Iterator[Params]:
+        while len(self._design) <= self._count:  # a replay counts without asking
+            self._design.append(self._sobol.suggest(""))
+        return iter(self._design[-1:])
+
+    def _proposals(self, evidence: Evidence, rng: np.random.Generator) -> Iterator[Params]:
+        """Under noise, expected improvement would spend a whole bracket on one spot."""
+        pending = np.nan_to_num(evidence.pending, nan=0.5)
+        least = least_distance(len(self._space))
+        for params in super()._proposals(evidence, rng):
+            if (((pending - self._space.to_unit(params)) ** 2).mean(axis=1) >= least**2).all():
+                yield params
+
+    def _comparable(self) -> list[dict[str, float]]:
+        if self._standings[0] != (results := sum(map(len, self._scores.values()))):
+            self._standings = results, self._count_defeats()
+        return [self._standings[1]]
+
+    def _count_defeats(self) -> dict[str, float]:
+        trials = [trial for trial in self._points if trial in self._told]
+        sign, rounds = -1 if self.mode == "max" else 1, sorted(self._scores)
+        last = np.zeros(len(trials), int)  # each trial's latest round, as an index
+        # [trials, rounds]. One that skipped a round beats those that were dropped there.
+        losses = np.full((len(trials), len(rounds)), -math.inf)
+        for row, trial in enumerate(trials):
+            for column, round in enumerate(rounds):
+                if trial in self._scores[round]:
+                    losses[row, column], last[row] = sign * self._scores[round][trial], column
+        rows = np.arange(len(trials))
+        sound = np.isfinite(losses[rows, last])
+        met = losses[rows[:, None], np.minimum.outer(last, last)]  # [trials, rivals]
+        beaten = ((met > met.T) & sound).sum(axis=1)
+        return dict(zip(trials, np.where(sound, sign * beaten, math.nan).tolist(), strict=True))

@@ -1,0 +1,1 @@
+"""Learned schedules by the cross-entropy method."""

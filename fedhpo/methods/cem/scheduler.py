@@ -1,0 +1,86 @@
+"""Learned schedules by the cross-entropy method (Rubinstein 1999).
+
+The policy is a Gaussian on the unit cube for each stretch. As it depends only on how far the course
+is, an episode's actions are drawn before it starts, and its group holds them as a schedule.
+"""
+
+import math
+
+import numpy as np
+
+from fedhpo.config import is_round_key
+from fedhpo.errors import ConfigError
+from fedhpo.search.space import Space
+from fedhpo.study.probes import Probe
+from fedhpo.study.study import Study
+from fedhpo.trajectories import TrajectoryDataset
+from fedhpo.trajectories.episodes import played, stretch_ends
+from fedhpo.trials.group import TrialGroup
+
+FIRST_STD = 0.3
+LEAST_STD = 0.05  # a few elites would let a deviation collapse before its mean has arrived
+
+
+def require_round_keys(space: Space, method: str) -> None:
+    """Refuse keys that hold for a whole course."""
+    if fixed := [key for key in space.keys if not is_round_key(key)]:
+        raise ConfigError(
+            f"{method} changes params during a course, which {', '.join(fixed)} cannot do. "
+            "Set that in the config."
+        )
+
+
+def cem(study: Study) -> None:
+    """Play n episodes a generation, and refit the policy to those with the best returns."""
+    cfg, count = study.cfg, study.cfg.hpo.init_cand_num
+    ends = stretch_ends(cfg.federate.total_round_num, cfg.hpo.cem.interval)
+    start = 0.0  # a trainable has no score before its first iteration
+    if not cfg.hpo.trainable:
+        require_round_keys(study.space, "cem")
+        (start,) = study._probe([Probe({}, rounds=0)])
+    mean = np.full((len(ends), len(study.space)), 0.5)  # [stretches, keys]
+    std, groups = np.full_like(mean, FIRST_STD), list[TrialGroup]()
+    for generation in range(cfg.hpo.cem.generations):
+        # Under a budget, fewer episodes are played to the end, not all of them half way.
+        affordable = study._rounds_left() // (ends[-1] * cfg.hpo.repeat)
+        if generation and not affordable:
+            return
+        shape = (max(min(count, affordable), 1), *mean.shape)
+        actions = study.rng.normal(mean, std, shape).clip(0, 1)  # [episodes, stretches, keys]
+        groups += _add(study, actions, ends)
+        episodes = _play(study, groups[-len(actions) :], actions, ends, start)
+        study.release(study.rank(groups)[1:])
+        returns = episodes.get_all_trajectory_returns()
+        study.record("cem", {"start": start, "ends": ends, "mean": mean, "returns": returns})
+        episodes.keep_top_fraction_of_trajectories(max(cfg.hpo.cem.elite, 1 / len(actions)))
+        elite = [actions[t.info["episode"]] for t in episodes.trajectories if t.info["sound"]]
+        if elite:
+            # Spread around the old mean, so that it stays wide while the mean is on the move.
+            std = np.sqrt(np.mean((elite - mean) ** 2, axis=0)).clip(LEAST_STD, FIRST_STD)
+            mean = np.mean(elite, axis=0)
+
+
+def _add(study: Study, actions: np.ndarray, ends: list[int]) -> list[TrialGroup]:
+    # The config of `run` may hold grids and computed values, which are no part of the space.
+    whole = getattr(study._searcher, "_whole_schedule", list)
+    schedules = (whole([study.space.from_unit(step) for step in episode]) for episode in actions)
+    return [
+        study._add(first, {}, later=list(zip(ends[:-1], rest, strict=True)))
+        for first, *rest in schedules
+    ]
+
+
+def _play(
+    study: Study, groups: list[TrialGroup], actions: np.ndarray, ends: list[int], start: float
+) -> TrajectoryDataset:
+    scores = []  # [stretches][episodes]
+    for end in ends:
+        study.advance(groups, to_round=end)
+        scores.append([math.nan if group.failed else group.score for group in groups])
+    episodes = TrajectoryDataset()
+    for number, own in enumerate(zip(*scores, strict=True)):
+        steps = zip(actions[number], ends, own, strict=True)
+        trajectory = played(steps, ends[-1], start, study.cfg.hpo.larger_better)
+        trajectory.info = {"episode": number, "sound": math.isfinite(own[-1])}
+        episodes.append_trajectory(trajectory)
+    return episodes

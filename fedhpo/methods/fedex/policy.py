@@ -1,0 +1,104 @@
+"""FedEx (Khodak et al. 2021): each client tries an arm, and the server learns which are good."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fedhpo.config import CN
+from fedhpo.config.sections.hpo_checks import require_arms
+from fedhpo.course.policy import Choice, Feedback, Policy
+from fedhpo.methods.fedex.arms import joined, read_factors
+from fedhpo.methods.fedex.exponentiated import ExponentiatedGradient
+from fedhpo.methods.fedex.psn import PersonalNetwork
+
+_NETWORK_STREAM = 0x9541
+_DECIMALS = 6
+
+
+class FedEx(Policy):
+    """Draws arms from shared probabilities, or with `hpo.fedex.psn` from each client's own."""
+
+    _drops_diverged = True
+
+    def __init__(self, cfg: CN, clients: Sequence[str]) -> None:
+        require_arms(cfg)
+        own = cfg.hpo.fedex
+        self._diff = own.diff
+        self._factors = read_factors(own.ss, own.flatten_ss)
+        sizes = [len(factor) for factor in self._factors]
+        self._form = [own.psn, sizes]
+        self._learner: ExponentiatedGradient | PersonalNetwork
+        if own.psn:
+            rng = np.random.default_rng([cfg.seed, _NETWORK_STREAM])
+            self._learner = PersonalNetwork(sizes, len(clients), own.pi_lr, own.cutoff, rng)
+        else:
+            self._learner = ExponentiatedGradient(sizes, own.eta0, own.sched, own.gamma, own.cutoff)
+        self._index = {name: index for index, name in enumerate(clients)}
+        self._rounds = 0
+
+    def choose(self, round: int, clients: Sequence[str], rng: np.random.Generator) -> Choice:
+        """The params of an arm for each of `clients`."""
+        if isinstance(self._learner, PersonalNetwork):
+            self._sampled = np.array([self._index[name] for name in clients])
+            self._choices = self._learner.draw(self._sampled, rng)
+        else:
+            self._choices = self._learner.draw(len(clients), rng)  # [clients, factors]
+        if len(self._factors) == 1:
+            return [self._factors[0][choice] for choice in self._choices[:, 0].tolist()]
+        return [self._params(choices) for choices in self._choices.tolist()]
+
+    def _params(self, choices: Sequence[int]) -> Mapping[str, Any]:
+        return joined([factor[k] for factor, k in zip(self._factors, choices, strict=True)])
+
+    def update(self, feedback: Feedback) -> None:
+        """Move the probabilities towards the arms whose clients reported low losses."""
+        self._rounds += 1
+        self._clients, self._scores = feedback.clients, feedback.loss_after
+        if self._diff:
+            with np.errstate(invalid="ignore"):
+                self._scores = feedback.loss_after - feedback.loss_before
+        if self._rounds == 1 and not feedback.val_size.any():
+            logging.getLogger("fedhpo").warning(
+                "FedEx learns nothing in rounds whose clients have no validation rows. "
+                "Give them some, for example with data.splits.",
+            )
+        if isinstance(self._learner, PersonalNetwork):
+            self._learner.update(self._sampled, self._choices, self._scores, feedback.val_size)
+        else:
+            self._learner.update(self._choices, self._scores, feedback.val_size)
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that was learnt."""
+        return {"form": self._form, "rounds": self._rounds, "learner": self._learner.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from `state`, unless a schedule has changed `psn` or `flatten_ss` since."""
+        if state["form"] == self._form:
+            self._rounds = state["rounds"]
+            self._learner.load_state_dict(state["learner"])
+
+    def _decision(self) -> dict[str, Any]:
+        learner = self._learner
+        decision: dict[str, Any] = {
+            "clients": list(self._clients),
+            "choices": self._choices.tolist(),
+            "scores": _rounded(self._scores),
+            "entropy": round(learner.entropy, _DECIMALS),
+        }
+        if self._rounds == 1:
+            decision["factors"] = self._factors
+        if isinstance(learner, ExponentiatedGradient):
+            return decision | {"theta": [_rounded(theta) for theta in learner.theta]}
+        if self._rounds == 1:
+            decision["all_clients"] = list(self._index)
+        return decision | {
+            "theta": [_rounded(theta.mean(0)) for theta in learner.theta],
+            "client_theta": [theta[self._sampled].round(3).tolist() for theta in learner.theta],
+            "likeliest": learner.likeliest().tolist(),
+        }
+
+
+def _rounded(values: np.ndarray) -> list[float]:
+    return values.round(_DECIMALS).tolist()

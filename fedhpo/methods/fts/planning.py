@@ -1,0 +1,71 @@
+"""What a config asks of FTS: the cube, the targets, the steps and what the cache depends on."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fedhpo.errors import ConfigError
+from fedhpo.methods import per_client as personalised
+from fedhpo.methods.fts.client import FIRST_POINTS
+from fedhpo.methods.fts.cube import Cube
+from fedhpo.search.space import Space
+from fedhpo.study.study import Study
+
+MOST_LISTED = 1024  # a finite space up to this size is searched point by point
+_SHARED_FEATURES = ("M", "ls", "v_kernel", "obs_noise")
+_OWN_SEARCH = ("M_target", "var", "g_var", "gp_opt_schedule", "local_bo_epochs", "diff")
+
+
+def cube_of(space: Space) -> Cube:
+    """The space as a unit cube, with choices in their listed order."""
+    sizes = [
+        math.inf if d.kind == "float" else len(d.choices or ()) or d.upper - d.lower + 1
+        for d in space.dimensions.values()
+    ]
+    if math.prod(sizes) <= MOST_LISTED:
+        return Cube(len(space), np.array([space.to_unit(params) for params in space.grid()]))
+    return Cube(len(space), snap=lambda point: space.to_unit(space.from_unit(point)))
+
+
+def targets_of(study: Study, clients: tuple[str, ...]) -> list[int]:
+    """The places of `hpo.fts.target_clients` among `clients`, which are those that can search."""
+    names, numbers = study._runner.clients, sorted(set(study.cfg.hpo.fts.target_clients))
+    if not clients:
+        raise ConfigError("fts needs a client with training and validation rows. See data.splits.")
+    for number in numbers:
+        if number > len(names):
+            raise ConfigError(
+                f"hpo.fts.target_clients: there is no client {number}. The clients are numbered "
+                f"from 1 ({names[0]}) to {len(names)} ({names[-1]})."
+            )
+        if names[number - 1] not in clients:
+            raise ConfigError(
+                f"hpo.fts.target_clients: client {number} ({names[number - 1]}) does not train, or "
+                "has no validation rows. Leave it out, or change data.splits."
+            )
+    return [clients.index(names[number - 1]) for number in numbers] or list(range(len(clients)))
+
+
+def affordable_steps(study: Study, clients: int, targets: int) -> tuple[int, int]:
+    """The local and the federated steps, cut in proportion so that the closing courses fit."""
+    cfg, fts = study.cfg, study.cfg.hpo.fts
+    closing = 2 * cfg.federate.total_round_num * cfg.hpo.repeat
+    left = study._rounds_left(closing) // cfg.hpo.repeat - FIRST_POINTS * clients
+    if left < 0:
+        raise ConfigError(
+            f"hpo.budget is too small for fts: the clients' first points take "
+            f"{FIRST_POINTS * clients * cfg.hpo.repeat} rounds, and the tuned and the untuned "
+            f"course {closing}. Raise it, or set it to 0 for no limit."
+        )
+    # The local share does not depend on the targets, so that a run for others can reuse it.
+    wanted = max(fts.local_bo_max_iter + fts.fed_bo_max_iter, 1) * clients
+    local = min(fts.local_bo_max_iter, fts.local_bo_max_iter * left // wanted)
+    return local, min(fts.fed_bo_max_iter, (left - local * clients) // targets)
+
+
+def depends_on(study: Study, local_steps: int, boxes: int) -> dict[str, Any]:
+    """All that decides what the clients find alone."""
+    own_keys = (f"hpo.fts.{name}" for name in (*_SHARED_FEATURES, *_OWN_SEARCH))
+    own = {"space": list(study.space.to_dict().items()), "local steps": local_steps, "boxes": boxes}
+    return personalised.score_settings(study, *own_keys) | own

@@ -1,0 +1,1 @@
+"""Successive halving and Hyperband."""

@@ -1,0 +1,97 @@
+"""Hyperband (Li et al. 2018, Algorithm 1). Survivors go on from their checkpoints."""
+
+import logging
+import math
+from dataclasses import asdict, dataclass
+from fractions import Fraction
+
+from fedhpo.config import CN
+from fedhpo.errors import ConfigError
+from fedhpo.study.study import Study
+from fedhpo.trials.group import TrialGroup
+
+logger = logging.getLogger("fedhpo")
+
+
+@dataclass(frozen=True)
+class Bracket:
+    """One successive halving: `sizes[i]` candidates are trained to round `rungs[i]`."""
+
+    sizes: list[int]
+    rungs: list[int]
+
+    @property
+    def rounds(self) -> int:
+        """What it costs for each repeat."""
+        stages = zip(self.sizes, [0, *self.rungs], self.rungs, strict=False)
+        return sum(size * (rung - start) for size, start, rung in stages)
+
+
+def plan_brackets(low: int, high: int, eta: int) -> list[Bracket]:
+    """A full cycle, widest first. It takes no logarithm, as log(243, 3) falls short of 5."""
+    deepest = 0
+    while low * eta ** (deepest + 1) <= high:
+        deepest += 1
+    brackets = []
+    for s in range(deepest, -1, -1):
+        count = math.ceil(Fraction((deepest + 1) * eta**s, s + 1))
+        sizes = [count // eta**i for i in range(s + 1)]
+        brackets.append(Bracket(sizes, [round(high / eta ** (s - i)) for i in range(s + 1)]))
+    return brackets
+
+
+def hyperband(study: Study) -> None:
+    """Run `hpo.sha.iter` brackets, or one full cycle."""
+    hpo = study.cfg.hpo
+    cycle = plan_brackets(*_round_range(study.cfg), hpo.sha.elim_rate)
+    brackets = [cycle[k % len(cycle)] for k in range(hpo.sha.iter or len(cycle))]
+    count = sum(bracket.sizes[0] for bracket in brackets)
+    # `fedhpo.run` passes on its default of 1.
+    if "init_cand_num" in hpo._places and hpo.init_cand_num not in (1, count):
+        logger.warning("hpo.init_cand_num has no effect: the brackets take %d candidates.", count)
+    added = 0
+    for bracket in brackets:
+        study.record("bracket", {"first_group": added, **asdict(bracket)})
+        groups = _first_rung(study, bracket)
+        if not groups:
+            return
+        added += len(groups)
+        for rung in bracket.rungs[1:]:
+            ranked, kept = study.rank(groups), max(len(groups) // hpo.sha.elim_rate, 1)
+            study.release(ranked[kept:])
+            groups = ranked[:kept]
+            study.advance(groups, to_round=rung)
+
+
+def _first_rung(study: Study, bracket: Bracket) -> list[TrialGroup]:
+    """The bracket's candidates, scored; in small batches if the searcher learns."""
+    groups: list[TrialGroup] = []
+    while missing := bracket.sizes[0] - len(groups):
+        batch = [study.add(params) for params in study.sample(min(study._batch, missing))]
+        if not batch:
+            break
+        study.advance(batch, to_round=bracket.rungs[0])
+        groups += batch
+    return groups
+
+
+def _round_range(cfg: CN) -> tuple[int, int]:
+    rounds = cfg.federate.total_round_num
+    budgets = list(cfg.hpo.sha.budgets) or [1, rounds]
+    low, high = budgets[0], budgets[-1]
+    if low > high:
+        raise ConfigError(
+            f"hpo.sha.budgets is {budgets}, and Hyperband reads it as the fewest and the most "
+            "rounds of a candidate. Put the smaller first."
+        )
+    if len(budgets) != 2:
+        logger.warning(
+            "Hyperband reads only the first and last of hpo.sha.budgets: %d to %d rounds.",
+            low,
+            high,
+        )
+    if high != rounds:
+        logger.warning(
+            "The last of hpo.sha.budgets replaces federate.total_round_num: %d rounds.", high
+        )
+    return low, high

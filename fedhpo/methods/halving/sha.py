@@ -1,0 +1,54 @@
+"""Successive halving (Jamieson and Talwalkar 2016). Survivors go on from their checkpoints."""
+
+import logging
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+
+from fedhpo.study.study import Study
+from fedhpo.trials.group import TrialGroup
+
+logger = logging.getLogger("fedhpo")
+
+
+def successive_halving(
+    study: Study, groups: list[TrialGroup], rungs: Sequence[int], eta: int
+) -> None:
+    """Train all groups to each rung in turn, keeping the best 1/eta after each but the last."""
+    for rung in rungs[:-1]:
+        study.advance(groups, to_round=rung)
+        ranked, kept = study.rank(groups), math.ceil(len(groups) / eta)
+        study.release(ranked[kept:])
+        groups = ranked[:kept]
+    study.advance(groups, to_round=rungs[-1])
+
+
+def plan_rungs(count: int, rounds: int, eta: int, budgets: Sequence[int]) -> list[int]:
+    """The round at which each stage ends. The last stage has one group, and ends at `rounds`."""
+    stages = 1
+    while count > 1:
+        count, stages = math.ceil(count / eta), stages + 1
+    if not budgets:
+        return [max(1, round(rounds / eta**k)) for k in reversed(range(stages))]
+    if len(budgets) == 2:
+        added = [min(budgets[0] * eta**stage, budgets[1]) for stage in range(stages)]
+    else:
+        added = [budgets[min(stage, len(budgets) - 1)] for stage in range(stages)]
+    rungs = list(accumulate(added))
+    if rungs[-1] > rounds:
+        logger.warning(
+            "hpo.sha.budgets reach round %d: the stages are clipped at "
+            "federate.total_round_num, %d.",
+            rungs[-1],
+            rounds,
+        )
+    return [*(min(rung, rounds) for rung in rungs[:-1]), rounds]
+
+
+def sha(study: Study) -> None:
+    """Halve n candidates down to one, which is trained to round R."""
+    hpo = study.cfg.hpo
+    groups = [study.add(params) for params in study.sample(hpo.init_cand_num)]
+    rounds = study.cfg.federate.total_round_num
+    rungs = plan_rungs(len(groups), rounds, hpo.sha.elim_rate, hpo.sha.budgets)
+    successive_halving(study, groups, rungs, hpo.sha.elim_rate)

@@ -1,0 +1,72 @@
+"""Population-based training (Jaderberg et al. 2017), with truncation selection.
+
+Generations are synchronous, so that a population advances as one cohort. A member that copies
+another is a new group, with the donor as its parent. FedPop (Chen et al. 2025) is this scheduler
+with the policy `fedpop` in each member.
+"""
+
+import logging
+import math
+
+from fedhpo.config import CN, global_cfg, is_round_key
+from fedhpo.errors import ConfigError
+from fedhpo.search.perturb import client_keys, mutated
+from fedhpo.study.study import Study
+from fedhpo.trials.group import TrialGroup
+from fedhpo.trials.work import Stage
+
+logger = logging.getLogger("fedhpo")
+
+
+def pbt(study: Study) -> None:
+    """Train n members; after each generation the worst quarter copy and perturb the best."""
+    cfg, rounds = study.cfg, study.cfg.federate.total_round_num
+    if cfg.hpo.trainable:  # one that cannot hand its state on is refused before it trains
+        study._runner.check((Stage(0, 0, {}), Stage(1, 1, {})))
+    members = [study.add(params) for params in study.sample(cfg.hpo.init_cand_num)]
+    generations = min(cfg.hpo.pbt.max_stage, rounds)
+    for generation in range(1, generations + 1):
+        study.advance(members, to_round=round(generation * rounds / generations))
+        ranked = study.rank(members)
+        if generation == generations or _on_target(cfg, ranked[0]):
+            return
+        copies = _exploit_and_explore(study, ranked)
+        study.release(copies)
+        members = [copies.get(member, member) for member in members]
+
+
+def fedpop(study: Study) -> None:
+    """PBT among members that each search near their own client params."""
+    if not client_keys(study.space):
+        raise ConfigError(
+            "fedpop needs a key in hpo.ss that can differ between clients, such as "
+            "train.optimizer.lr. Add one, or use the scheduler pbt."
+        )
+    pbt(study)
+
+
+def _exploit_and_explore(study: Study, ranked: list[TrialGroup]) -> dict[TrialGroup, TrialGroup]:
+    """The group that takes the place of each of the worst quarter."""
+    quarter = max(len(ranked) // 4, 1)
+    donors = [group for group in ranked[:quarter] if math.isfinite(group.score)]
+    # A key that fixes the model's shape or the data must stay with the weights.
+    keys = [key for key in study.space.keys if study.cfg.hpo.trainable or is_round_key(key)]
+    copies = {}
+    for member in ranked[-quarter:] if donors and len(ranked) > 1 else ():
+        donor = donors[study.rng.integers(len(donors))]
+        copies[member] = study.add(mutated(study.space, donor.params, keys, study.rng), donor)
+    return copies
+
+
+def _on_target(cfg: CN, best: TrialGroup) -> bool:
+    target, larger_better = cfg.hpo.pbt.perf_threshold, cfg.hpo.larger_better
+    if best.failed or (larger_better and target == global_cfg.hpo.pbt.perf_threshold):
+        return False
+    reached = best.score >= target if larger_better else best.score <= target
+    if reached:
+        logger.warning(
+            "The search ends in round %d: the best score, %.4g, has reached "
+            "hpo.pbt.perf_threshold, %g.",
+            *(best.round, best.score, target),
+        )
+    return reached

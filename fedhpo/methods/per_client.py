@@ -1,0 +1,95 @@
+"""What the methods that tune client by client have in common."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from fedhpo.config import is_client_key, is_operational
+from fedhpo.errors import ConfigError
+from fedhpo.study.probes import Probe
+from fedhpo.study.study import Study
+from fedhpo.trials.group import TrialGroup
+from fedhpo.trials.work import Params
+
+logger = logging.getLogger("fedhpo")
+
+_OF_A_SCORE = ("hpo.metric", "hpo.larger_better", "hpo.repeat", "hpo.trial_index")
+
+
+def require_client_space(study: Study) -> None:
+    """Refuse a search without clients, or over a key that no client has for itself."""
+    method = study.cfg.hpo.scheduler
+    if not study._runner.clients:
+        raise ConfigError(f"{method} tunes on clients, and a trainable has none.")
+    if others := [key for key in study.space.keys if not is_client_key(key)]:
+        raise ConfigError(
+            f"{method} searches what a client sets for itself, and cannot search "
+            f"{', '.join(others)}. Set that in the config, or use a scheduler such as sha."
+        )
+
+
+def alone(study: Study, client: str, params: Params, rounds: int = 1) -> Probe:
+    """A probe in which `client` trains by itself under `params`, from the initial weights."""
+    cfg, own = study.cfg, own_settings(study, client)
+    by_itself: Params = {"fedopt.use": False, "federate.use_diff": False, "federate.use_ss": False}
+    by_itself |= {"federate.sample_client_num": -1, "federate.sample_client_rate": -1.0}
+    by_itself |= {"hpo.fts.use": False, "hpo.fedex.use": False, "hpo.scheduler": "rs"}
+    by_itself |= {"eval.freq": 2**31 - 1, "eval.split": ["val"], "eval.metrics": []}
+    by_itself |= {"early_stop.patience": 0}
+    fixed: Params = (
+        {"clients": {}, "train.schedule": []} if cfg.clients or cfg.train.schedule else {}
+    )
+    return Probe(by_itself | fixed | own | params, (client,), rounds)
+
+
+def own_settings(study: Study, client: str) -> Params:
+    """What the config's `clients` section sets for `client`, by its name or as client_N."""
+    table, names = study.cfg.clients, study._runner.clients
+    if not table:
+        return {}
+    numbered = f"client_{names.index(client) + 1}"
+    return {**(table.get(numbered, {}) if numbered not in names else {}), **table.get(client, {})}
+
+
+def score_settings(study: Study, *own_keys: str) -> dict[str, Any]:
+    """What decides a course's score, with a method's `own_keys`: for files that runs share."""
+    settings = {
+        key: value
+        for key, value in study.cfg.flat().items()
+        if key in (*_OF_A_SCORE, *own_keys) or not (key.startswith("hpo.") or is_operational(key))
+    }
+    return settings | study._runner.header()
+
+
+def untuned_params(study: Study) -> Params:
+    """The config's own values of the searched keys."""
+    values = study.cfg.flat()
+    return {key: values[key] for key in study.space.keys if key in values}
+
+
+def with_table(study: Study, per_client: Mapping[str, Params]) -> Params:
+    """Overrides under which each client of `per_client` trains with its params."""
+    table = {name: own_settings(study, name) for name in study._runner.clients}
+    table = {name: own | per_client.get(name, {}) for name, own in table.items()}
+    return {"clients": {name: own for name, own in table.items() if own}}
+
+
+def finish_beside_untuned(
+    study: Study,
+    tuned: TrialGroup,
+    untuned: TrialGroup,
+    per_client: Mapping[str, Params] | None,
+) -> None:
+    """Name `tuned` the winner, and record the course that it is to be compared with."""
+    if study._pricing:  # scripted scores are not worth a warning
+        return
+    study.record("untuned", {"tuned": tuned.number, "untuned": untuned.number})
+    if tuned.failed > untuned.failed:
+        logger.warning("The course with the tuned params diverged, so the untuned one is kept.")
+        return
+    if study.rank([tuned, untuned])[0] is untuned and untuned.round == tuned.round:
+        logger.warning(
+            "The untuned course scored better than the tuned one: %.4g against %.4g.",
+            *(untuned.score, tuned.score),
+        )
+    study.finish(tuned, per_client)

@@ -1,0 +1,85 @@
+"""The first phase: an untuned course, whose weights and scores are kept along the way."""
+
+import shutil
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedhpo.methods import per_client as personalised
+from fedhpo.methods.pfedhpo import saved
+from fedhpo.store.atomic import write_atomically
+from fedhpo.store.checkpoints import STATE_FILE
+from fedhpo.study.study import Study
+from fedhpo.trials.group import TrialGroup
+
+MOST_ROUNDS, MOST_BYTES = 100, 2**30
+
+Scores = dict[int, float]  # the anchor's, after each round that is kept
+
+
+def kept_rounds(length: int, bytes_each: int) -> list[int]:
+    """Rounds 1 to `length` - 1, or as many evenly spaced ones as the limits allow."""
+    count = min(length - 1, MOST_ROUNDS, max(MOST_BYTES // max(bytes_each, 1), 2))
+    return np.linspace(1, length - 1, count).round().astype(int).tolist()
+
+
+def checkpoints(study: Study, folder: Path, round: int) -> tuple[Path, ...]:
+    """Where each repeat's state after `round` is kept."""
+    return tuple(folder / f"anchor_{round:06d}_{repeat}" for repeat in study._repeats)
+
+
+def train_anchor(
+    study: Study, folder: Path, length: int, depends_on: dict[str, Any]
+) -> tuple[TrialGroup, Scores]:
+    """Train the anchor for `length` rounds, in place of any that `folder` holds.
+
+    Files are touched only inside `_once`, as a replay passes rounds whose checkpoints are gone.
+    """
+    group = study.add(personalised.untuned_params(study))
+    scores: Scores = {}
+
+    def clear() -> int:
+        (folder / saved.ANCHOR).unlink(missing_ok=True)
+        for old in folder.glob(f"anchor_*/{STATE_FILE}"):
+            shutil.rmtree(old.parent)
+        states = study._advancer.checkpoints(group)
+        return sum((state / STATE_FILE).stat().st_size for state in states if state)
+
+    def keep(round: int) -> None:
+        pairs = zip(
+            study._advancer.checkpoints(group), checkpoints(study, folder, round), strict=True
+        )
+        for state, copy in pairs:
+            if state:
+                copy.mkdir(parents=True, exist_ok=True)
+                write_atomically(copy / STATE_FILE, (state / STATE_FILE).read_bytes())
+
+    study.advance([group], to_round=1)
+    for round in kept_rounds(length, study._once("anchor begun", clear, 0)):
+        study.advance([group], to_round=round)
+        if group.failed or any(trial.round < round for trial in group._trials):
+            break
+        study._once("anchor round", partial(keep, round), None)
+        scores[round] = group.score
+    study.advance([group], to_round=length)
+    notes = {"depends_on": depends_on, "length": length, "scores": list(scores.items())}
+    study._once("anchor", lambda: saved.write_notes(folder / saved.ANCHOR, notes), None)
+    return group, scores
+
+
+def finished_anchor(
+    study: Study, folder: Path, length: int, depends_on: dict[str, Any]
+) -> list[tuple[int, float]]:
+    """The (round, score) pairs of a saved anchor that can stand for this one; else none.
+
+    A longer anchor can, if it has kept every round that this one would.
+    """
+    notes = saved.read_notes(folder / saved.ANCHOR)
+    if notes is None or saved.changed(notes, depends_on):
+        return []
+    scores = [(round, score) for round, score in notes["scores"] if round < length]
+    fits = notes["length"] == length or len(scores) == length - 1
+    states = (state for round, _ in scores for state in checkpoints(study, folder, round))
+    return scores if fits and all(map(study._runner.usable, states)) else []

@@ -1,0 +1,286 @@
+"""Carrying out an advance: cut it into cohorts, run what the journal lacks, store the outcomes."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fedhpo.config import CN
+from fedhpo.errors import InputError, RunError
+from fedhpo.execution.executor import Executor, Task, cut
+from fedhpo.store import trial_files as files
+from fedhpo.store.atomic import write_atomically
+from fedhpo.store.encoding import as_stored, flattened, to_json
+from fedhpo.store.folder import Folder
+from fedhpo.store.tensorboard import write_events
+from fedhpo.study.progress import Progress
+from fedhpo.study.replay import Replay
+from fedhpo.study.retention import CheckpointKeeper
+from fedhpo.trials.group import TrialGroup, TrialState
+from fedhpo.trials.ledger import Ledger
+from fedhpo.trials.template import Template
+from fedhpo.trials.work import Job, Outcome, Runner
+
+CHECKPOINT_SECONDS = 45.0  # a kill loses at most about this much of a cohort's work
+FIRST_FEW = 5  # if so many groups all raise, the fault is not in their params
+
+Member = tuple[TrialGroup, TrialState]
+
+
+class SearchOver(BaseException):
+    """Unwinds the scheduler when a budget is spent. Its `except Exception` does not catch this."""
+
+
+def journal_entry(trial: TrialState, outcome: Outcome, target: int, metric: str) -> dict[str, Any]:
+    """What the journal keeps of an outcome. Whole histories are in the trial's folder."""
+    entry = {
+        "trial": trial.trial_id,
+        "target": target,
+        "round": outcome.round,
+        "status": outcome.status,
+        "done": outcome.status != "ok" or outcome.round >= target,
+        "rounds": outcome.round - trial.round - outcome.restored,
+    }
+    optional = {
+        "client_updates": outcome.client_updates,
+        "local_steps": outcome.local_steps,
+        "curve": [
+            (row["training_iteration"], flattened(row).get(metric)) for row in outcome.results
+        ],
+        "last": outcome.results and outcome.results[-1],
+        "client_scores": outcome.client_scores,
+        "decisions": len(outcome.decisions),
+        "checkpoints": outcome.checkpoints,
+        "error": outcome.error,
+    }
+    return entry | {name: value for name, value in optional.items() if value}
+
+
+class Advancer:
+    """Brings groups to a round, in a folder."""
+
+    def __init__(
+        self,
+        folder: Folder,
+        ledger: Ledger,
+        replay: Replay,
+        runner: Runner,
+        executor: Executor,
+        keeper: CheckpointKeeper,
+        progress: Progress,
+        hpo: CN,
+    ) -> None:
+        self.folder, self._ledger, self._replay = folder.path, ledger, replay
+        self._template = Template(**folder.header.get("template", {}))
+        self._runner, self._executor, self._keeper = runner, executor, keeper
+        self._progress, self._metric = progress, hpo.metric
+        self._tensorboard = hpo.tensorboard
+        self._deadline = time.time() + (hpo.time_budget or math.inf)
+        self._trained = False  # in this process: whatever the time budget, each start gets on
+
+    def hold(self, group: TrialGroup) -> None:
+        """The group will go on from where it is."""
+        for trial in group._trials:
+            self._keeper.hold(trial)
+
+    def release(self, group: TrialGroup) -> None:
+        """The group will not go on."""
+        for trial in group._trials:
+            self._keeper.release(trial.trial_id)
+
+    def advance(self, groups: list[TrialGroup], to_round: int) -> None:
+        """Bring every repeat of `groups` to `to_round`."""
+        members = {trial.trial_id: (group, trial) for group in groups for trial in group._trials}
+        ended = {
+            trial.trial_id: outcome
+            for group, trial in members.values()
+            if (outcome := self._without_training(group, trial))
+        }
+        # The cut comes before the journal is consulted, so that a resume forms the same cohorts.
+        cohorts = self._cut(member for name, member in members.items() if name not in ended)
+        for _, trial in members.values():
+            for entry in self._replay.entries(trial.trial_id, to_round):
+                self._absorb(trial, entry)
+
+        def unfinished(cohort: list[Member]) -> list[Member]:
+            return [member for member in cohort if member[1].arrived != to_round]
+
+        def task(cohort: list[Member]) -> Task:
+            jobs = [replace(self._job(*member), deadline=self._deadline) for member in cohort]
+            return Task(jobs, to_round, CHECKPOINT_SECONDS)
+
+        if idle := unfinished([members[name] for name in ended]):
+            self._store(idle, [ended[trial.trial_id] for _, trial in idle], to_round)
+        cohorts = [cohort for cohort in map(unfinished, cohorts) if cohort]
+        waiting = [member for cohort in cohorts for member in cohort]
+        self._progress.advancing(self._ledger, sum(to_round - trial.round for _, trial in waiting))
+        queue = deque[Task]()
+        if not self._out_of_time:
+            self.restore(waiting)
+            queue += map(task, cohorts)
+        for done, outcomes in self._executor.run(queue, self._progress.trained):
+            cohort = [members[job.trial_id] for job in done.jobs]
+            self._store(cohort, outcomes, to_round)
+            stop_if_all_raised(self._ledger, at_least=FIRST_FEW)
+            if cohort := unfinished(cohort):
+                queue.appendleft(task(cohort))
+            self._trained = True
+            if self._out_of_time:
+                queue.clear()
+        if unfinished(waiting):
+            self._score_half_way(groups, to_round)
+            raise SearchOver("time")
+
+    @property
+    def _out_of_time(self) -> bool:
+        return self._trained and time.time() >= self._deadline
+
+    def _score_half_way(self, groups: list[TrialGroup], to_round: int) -> None:
+        """Evaluate the groups that the time budget has caught with their repeats at one round."""
+        caught: dict[str, Member] = {}
+        for group in groups:
+            going = [trial for trial in group._trials if trial.arrived != to_round]
+            rounds = {trial.round for trial in group._trials if trial.status == "ok"}
+            if going and len(rounds) == 1 and going[0].round > group.round:
+                caught |= {trial.trial_id: (group, trial) for trial in going}
+        jobs = [self._job(*member) for member in caught.values()]
+        queue = deque(Task(cohort, cohort[0].round) for cohort in cut(jobs, self._runner))
+        for done, outcomes in self._executor.run(queue, self._progress.trained):
+            cohort = [caught[job.trial_id] for job in done.jobs]
+            for (_, trial), outcome in zip(cohort, outcomes, strict=True):
+                if trial.curve and trial.curve[-1][0] == trial.round:
+                    outcome.results = []  # it was evaluated in this round anyway
+            self._store(cohort, outcomes, to_round, half_way=True)
+
+    def probe(self, jobs: list[Job], rounds: int) -> list[Outcome]:
+        """Train each job `rounds` rounds on, and store nothing."""
+        if self._out_of_time:
+            raise SearchOver("time")
+        self._trained = True
+        self._progress.advancing(self._ledger, len(jobs) * rounds)
+        queue = deque(Task(cohort, cohort[0].round + rounds) for cohort in cut(jobs, self._runner))
+        outcomes = {
+            id(job): outcome
+            for done, ended in self._executor.run(queue, self._progress.trained)
+            for job, outcome in zip(done.jobs, ended, strict=True)
+        }
+        return [outcomes[id(job)] for job in jobs]
+
+    def checkpoints(self, group: TrialGroup) -> list[Path | None]:
+        """Each repeat's present state; None for one that has failed or diverged."""
+        sound = [trial for trial in group._trials if trial.status in ("ok", "stopped")]
+        self.restore([(group, trial) for trial in sound])
+        return [self._job(group, t).checkpoint if t in sound else None for t in group._trials]
+
+    def restore(self, members: list[Member]) -> None:
+        """Rebuild, by training, the checkpoints that these trials need and that are gone.
+
+        This is not counted as spent, so that what a search reports does not depend on it.
+        """
+        lost: dict[int, list[Member]] = {}
+        for group, trial in members:
+            if trial.round and not self._runner.usable(self._job(group, trial).checkpoint):
+                lost.setdefault(trial.round, []).append((group, trial))
+        queue = deque(
+            Task([self._job(*member, afresh=True) for member in cohort], round)
+            for round, there in lost.items()
+            for cohort in self._cut(there, afresh=True)
+        )
+        trials = {trial.trial_id: trial for _, trial in members}
+        for done, outcomes in self._executor.run(queue, lambda rounds: None):
+            for job, outcome in zip(done.jobs, outcomes, strict=True):
+                if done.to_round not in outcome.checkpoints:
+                    raise RunError(
+                        f"The checkpoint of trial {job.trial_id} at round {done.to_round} is gone, "
+                        f"and training it again ended '{outcome.status}' at round {outcome.round}."
+                        f"\n{outcome.error or ''}"
+                    )
+                trial = trials[job.trial_id]
+                name = outcome.checkpoints[done.to_round]
+                trial.checkpoints[trial.round] = f"{trial.trial_id}/{name}"
+                self._keeper.hold(trial)
+
+    def _without_training(self, group: TrialGroup, trial: TrialState) -> Outcome | None:
+        """The outcome of a trial that has ended, or whose params cannot be trained."""
+        if trial.status != "ok":
+            return Outcome(trial.round, trial.status)
+        try:
+            self._runner.check(group._stages)
+        except InputError as error:
+            return Outcome(trial.round, "failed", error=str(error))
+        return None
+
+    def _job(self, group: TrialGroup, trial: TrialState, afresh: bool = False) -> Job:
+        round = 0 if afresh else trial.round
+        job = Job(
+            trial.trial_id, trial.repeat, group._stages, round, None, self.folder / trial.trial_id
+        )
+        latest = max((there for there in trial.checkpoints if there <= round), default=None)
+        if latest is None or afresh:
+            return job
+        path = self.folder / trial.checkpoints[latest]
+        return (
+            replace(job, checkpoint=path)
+            if latest == round
+            else replace(job, earlier=(latest, path))
+        )
+
+    def _cut(self, members: Iterable[Member], afresh: bool = False) -> list[list[Member]]:
+        named = {trial.trial_id: (group, trial) for group, trial in members}
+        jobs = (self._job(*member, afresh=afresh) for member in named.values())
+        return [[named[job.trial_id] for job in cohort] for cohort in cut(jobs, self._runner)]
+
+    def _store(
+        self, cohort: list[Member], outcomes: list[Outcome], to_round: int, half_way: bool = False
+    ) -> None:
+        """One journal line for the cohort, so that a resume finds all of it or none."""
+        entries = []
+        for (group, trial), outcome in zip(cohort, outcomes, strict=True):
+            self._write_files(group, trial, outcome)
+            entries.append(journal_entry(trial, outcome, to_round, self._metric))
+        entries = as_stored(
+            [entry | {"half_way": True} for entry in entries] if half_way else entries
+        )
+        self._replay.write({"event": "results", "trials": entries}, sync=True)
+        for (_, trial), entry in zip(cohort, entries, strict=True):
+            self._absorb(trial, entry)
+        self._keeper.clean()
+        self._progress.journalled(self._ledger)
+
+    def _absorb(self, trial: TrialState, entry: dict[str, Any]) -> None:
+        self._ledger.absorb(entry)
+        self._keeper.hold(trial)
+
+    def _write_files(self, group: TrialGroup, trial: TrialState, outcome: Outcome) -> None:
+        logdir = self.folder / trial.trial_id
+        logdir.mkdir(exist_ok=True)
+        if not trial.begun:
+            config = self._template.fill(group.params, trial.repeat)
+            write_atomically(logdir / files.PARAMS, to_json(config, indent=True))
+        if outcome.results:
+            history = files.extend_lines(logdir / files.HISTORY, len(trial.curve), outcome.results)
+            files.write_progress(logdir / files.PROGRESS, history)
+            if self._tensorboard:
+                write_events(logdir, len(trial.curve), outcome.results)
+        if outcome.client_table:
+            write_atomically(logdir / files.CLIENTS, to_json(outcome.client_table))
+        if outcome.decisions:
+            files.extend_lines(logdir / files.DECISIONS, trial.decisions, outcome.decisions)
+        if outcome.error:
+            write_atomically(logdir / files.ERROR, outcome.error.encode(errors="replace"))
+
+
+def stop_if_all_raised(ledger: Ledger, at_least: int) -> None:
+    """Raise if the first `at_least` groups have raised, and no trial has done better."""
+    first = [trial for group in ledger.groups[:at_least] for trial in group._trials]
+    if len(ledger.groups) < at_least or any(trial.status != "failed" for trial in first):
+        return
+    begun = [trial for group in ledger.groups for trial in group._trials if trial.begun]
+    if begun and all(trial.status == "failed" and not trial.curve for trial in begun):
+        raise RunError(
+            f"The search stopped because all of its first {len(begun)} trials raised. "
+            f"Trial {begun[0].trial_id}:\n{begun[0].error}"
+        )

@@ -1,0 +1,152 @@
+"""Trial groups, and the one ranking."""
+
+import math
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fedhpo.trials.work import Params, Stage, Status
+
+
+def as_score(value: Any) -> float:
+    """A reported value as a float; NaN if it is not a number."""
+    try:
+        return math.nan if isinstance(value, str) else float(value)
+    except (TypeError, ValueError):
+        return math.nan
+
+
+def mean_and_std(values: Iterable[Any]) -> tuple[float, float]:
+    """Mean and sample deviation of the finite values: NaN for none, a deviation of 0 for one."""
+    finite = [score for score in map(as_score, values) if math.isfinite(score)]
+    if not finite:
+        return math.nan, math.nan
+    if len(finite) == 1:
+        return finite[0], 0.0
+    mean = statistics.mean(finite)
+    return mean, math.hypot(*(score - mean for score in finite)) / math.sqrt(len(finite) - 1)
+
+
+@dataclass(eq=False)
+class TrialState:
+    """How far one repeat has come. It changes only by the journal's entries."""
+
+    trial_id: str
+    repeat: int
+    round: int = 0
+    begun: bool = False
+    arrived: int = -1  # the target of the last advance that it is done with
+    status: Status = "ok"
+    score: float = math.nan
+    last_result: dict[str, Any] = field(default_factory=dict)
+    client_scores: dict[str, float | None] = field(default_factory=dict)
+    curve: list[tuple[int, float]] = field(default_factory=list)  # (round, score) of each result
+    decisions: int = 0
+    checkpoints: dict[int, str] = field(default_factory=dict)  # round -> path within the folder
+    error: str | None = None
+
+    def absorb(self, entry: dict[str, Any]) -> None:
+        """Take in one entry of a `results` event."""
+        self.round, self.status, self.begun = entry["round"], entry["status"], True
+        self.error = entry.get("error", self.error)
+        self.curve += [(round, as_score(score)) for round, score in entry.get("curve", ())]
+        self.decisions += entry.get("decisions", 0)
+        for round, name in entry.get("checkpoints", {}).items():
+            self.checkpoints[int(round)] = f"{self.trial_id}/{name}"
+        if "last" in entry:
+            self.last_result, self.score = entry["last"], self.curve[-1][1]
+            self.client_scores = entry.get("client_scores", {})
+        if self.status in ("failed", "diverged"):
+            self.score = math.nan
+        if entry["done"]:
+            self.arrived = entry["target"]
+        elif "half_way" in entry:
+            self.arrived = self.round
+
+    def offspring(self, trial_id: str, at_round: int) -> "TrialState":
+        """A trial that starts from this one's state at `at_round`, or ends as this one did."""
+        child = TrialState(trial_id, self.repeat, round=min(at_round, self.round))
+        if saved := [round for round in self.checkpoints if round <= child.round]:
+            child.checkpoints[max(saved)] = self.checkpoints[max(saved)]
+        if self.status != "ok" and self.round <= at_round:
+            child.status, child.error, child.score = self.status, self.error, self.score
+            child.last_result, child.client_scores = self.last_result, self.client_scores
+        return child
+
+
+class TrialGroup:
+    """All the repeats of one set of params, as of the last advance that they all completed.
+
+    Attributes:
+        group_id: Its name in `results.csv` and the summary.
+        number: Its place in the order of creation, from 0.
+        params: Its params, with dotted keys.
+        round: The round that it has arrived at; a repeat that stopped early counts as there.
+        score: The mean of the metric over the finite repeats; NaN if there is none.
+        std: Their sample deviation; 0 for a single one.
+        failed: How many repeats raised, or have no finite score.
+        client_scores: Each client's value of the metric, as a mean over the finite repeats.
+    """
+
+    def __init__(
+        self,
+        group_id: str,
+        number: int,
+        params: Params,
+        trials: Sequence[TrialState],
+        stages: tuple[Stage, ...] = (),
+    ) -> None:
+        self.group_id, self.number, self.params = group_id, number, params
+        self._trials, self._stages = list(trials), stages
+        self.round = min((s.after_round for s in stages if s.group == number), default=0)
+        self.score = self.std = math.nan
+        self.failed = 0
+        self._settled: list[TrialState] = []  # copies of the trials, as they were at `round`
+
+    @property
+    def client_scores(self) -> dict[str, float]:
+        """Each client's value of the metric, as a mean over the finite repeats."""
+        scores: dict[str, list[float | None]] = {}
+        for trial in self._sound():
+            for client, score in trial.client_scores.items():
+                scores.setdefault(client, []).append(score)
+        return {client: mean_and_std(values)[0] for client, values in scores.items()}
+
+    def _sound(self) -> list[TrialState]:
+        return [trial for trial in self._settled if math.isfinite(trial.score)]
+
+    def _settle(self, round: int) -> None:
+        """Score the group, if all its repeats have arrived at `round`."""
+        if all(trial.arrived >= round for trial in self._trials):
+            self._settled = [TrialState(**vars(trial)) for trial in self._trials]
+            self.round = round
+            self.score, self.std = mean_and_std(trial.score for trial in self._trials)
+            self.failed = len(self._trials) - len(self._sound())
+
+    def __repr__(self) -> str:
+        return f"TrialGroup({self.group_id}, {self.params}, round={self.round}, score={self.score})"
+
+
+def rank(
+    groups: Iterable[TrialGroup],
+    larger_better: bool,
+    steadier: Mapping[TrialGroup, float] | None = None,
+) -> list[TrialGroup]:
+    """Best first: fewer failed repeats, then trained further, then the score, then the older.
+
+    A group's entry in `steadier` takes the place of its score, if that is finite.
+    """
+
+    def standing(group: TrialGroup) -> tuple[bool, int, int, float, int]:
+        unscored = not math.isfinite(group.score)
+        score = 0.0 if unscored else (steadier or {}).get(group, group.score)
+        return (
+            unscored,
+            group.failed,
+            -group.round,
+            -score if larger_better else score,
+            group.number,
+        )
+
+    return sorted(groups, key=standing)

@@ -1,0 +1,127 @@
+"""The state of a search, as a function of its journal. A study and an analysis share it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from fedhpo.store import layout
+from fedhpo.store.journal import Event
+from fedhpo.trials.group import TrialGroup, TrialState, rank
+from fedhpo.trials.work import Stage
+
+
+@dataclass
+class Spent:
+    """What a search has cost, or will."""
+
+    trials: int = 0
+    rounds: int = 0
+    client_updates: int = 0
+    local_steps: int = 0
+
+    def add(self, entry: dict[str, Any]) -> None:
+        """Count the training that a journal entry records."""
+        self.rounds += entry["rounds"]
+        self.client_updates += entry.get("client_updates", 0)
+        self.local_steps += entry.get("local_steps", 0)
+
+
+@dataclass
+class Ledger:
+    """Groups, costs and records, built by applying events in order."""
+
+    run: int
+    larger_better: bool
+    groups: list[TrialGroup] = field(default_factory=list)
+    spent: Spent = field(default_factory=Spent)
+    records: list[tuple[str, Any]] = field(default_factory=list)
+    final: TrialGroup | None = None  # the winner again, on unused repeat indices
+    named_winner: TrialGroup | None = None
+    per_client: dict[str, Any] | None = None
+    ended: str | None = None  # why: 'done', 'budget' or 'time'
+    # (rounds spent, group number, round, score), each time that a group is scored
+    timeline: list[tuple[int, int, int, float]] = field(default_factory=list)
+    _trials: dict[str, tuple[TrialGroup, TrialState]] = field(default_factory=dict)
+
+    def apply(self, event: Event) -> None:
+        """Take in one event. Those that only a replay needs change nothing here."""
+        self.ended = event["reason"] if event["event"] == "end" else None
+        match event["event"]:
+            case "add":
+                self._add(event)
+            case "results":
+                for entry in event["trials"]:
+                    self.absorb(entry)
+            case "probes":
+                self.spent.add(event["value"])
+            case "record":
+                self.records.append((event["name"], event["value"]))
+            case "finish":
+                self.named_winner = self.groups[event["winner"]]
+                self.per_client = event["per_client"]
+            case "final":
+                self._add_final(event)
+            case "extend":
+                self.records, self.final, self.named_winner = [], None, None
+
+    def absorb(self, entry: dict[str, Any]) -> None:
+        """Take in what one trial did."""
+        group, trial = self._trials[entry["trial"]]
+        self.spent.trials += not trial.begun
+        self.spent.add(entry)
+        trial.absorb(entry)
+        if entry["done"] or "half_way" in entry:
+            group._settle(trial.arrived)
+            if group.round == trial.arrived and group._settled and group is not self.final:
+                self.timeline.append((self.spent.rounds, group.number, group.round, group.score))
+
+    def ranked(self) -> list[TrialGroup]:
+        """The groups that were scored, the winner first."""
+        ranked = rank((group for group in self.groups if group._settled), self.larger_better)
+        named = self.named_winner
+        if named is not None and math.isfinite(named.score) and named.failed <= ranked[0].failed:
+            ranked.sort(key=lambda group: group is not named)
+        return ranked
+
+    def winner(self) -> TrialGroup | None:
+        """The winner so far; none without a finite score."""
+        return next((group for group in self.ranked()[:1] if math.isfinite(group.score)), None)
+
+    def stages(self, event: Event) -> tuple[Stage, ...]:
+        """The stages of the group that an `add` event would make."""
+        at_round = event.get("at_round", 0)
+        earlier = self.groups[event["parent"]]._stages if at_round else ()
+        clients = tuple(event["clients"]) if "clients" in event else None
+        own = Stage(at_round, len(self.groups), event["params"] | event.get("extra", {}), clients)
+        later = (
+            Stage(round, own.group, params, clients) for round, params in event.get("later", ())
+        )
+        return (*(stage for stage in earlier if stage.after_round < at_round), own, *later)
+
+    def _add(self, event: Event) -> None:
+        number = len(self.groups)
+        ids = {repeat: layout.trial_id(self.run, number, repeat) for repeat in event["repeats"]}
+        if at_round := event.get("at_round"):
+            parents = self.groups[event["parent"]]._trials
+            trials = [parent.offspring(ids[parent.repeat], at_round) for parent in parents]
+        else:
+            trials = [TrialState(trial_id, repeat) for repeat, trial_id in ids.items()]
+        group_id = layout.group_id(self.run, number)
+        group = TrialGroup(group_id, number, event["params"], trials, self.stages(event))
+        self.groups.append(self._index(group))
+
+    def _add_final(self, event: Event) -> None:
+        winner = self.groups[event["group"]]
+        ids = {
+            repeat: layout.trial_id(self.run, winner.number, repeat) for repeat in event["repeats"]
+        }
+        trials = [TrialState(trial_id, repeat) for repeat, trial_id in ids.items()]
+        group = TrialGroup(winner.group_id, winner.number, winner.params, trials, winner._stages)
+        group.round = 0
+        # An extended search may keep its winner, whose final repeats are then there already.
+        known = self._trials.get(trials[0].trial_id)
+        self.final = known[0] if known else self._index(group)
+
+    def _index(self, group: TrialGroup) -> TrialGroup:
+        self._trials |= {trial.trial_id: (group, trial) for trial in group._trials}
+        return group
