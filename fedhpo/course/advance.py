@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fedhpo.course.cohort import Cohort, Round
-from fedhpo.course.plan.shared import Setting
+from fedhpo.course.cohort import Cohort, RoundReport
+from fedhpo.course.plan.shared import Shared
 from fedhpo.course.scores.evaluation import Evaluation
 from fedhpo.course.state import CourseState
 from fedhpo.engines.cuda_flags import reproducible
@@ -22,19 +22,19 @@ def advance_cohort(
 
     Each trial's outcome comes with its last state, unless it diverged.
     """
-    setting = cohort.setting
+    shared = cohort.shared
     outcomes = [Outcome(cohort.round) for _ in range(len(cohort))]
     states: dict[int, CourseState] = {}
     latest: dict[int, Evaluation] = {}
     names: list[str] = []  # of the metrics, once a diverged trial needs them
     live = np.arange(len(cohort))  # the outcome of each trial still in the cohort
     spent = np.zeros((2, len(cohort)), dtype=np.int64)  # client updates, local steps
-    with reproducible(setting.task.device):
+    with reproducible(shared.task.device):
         while len(live):
-            last: Round | None = None
+            last: RoundReport | None = None
             watched = False
             if cohort.round < to_round:
-                watched = (cohort.round + 1) % setting.freq == 0
+                watched = (cohort.round + 1) % shared.freq == 0
                 last = cohort.step(measure=watched or cohort.round + 1 == to_round)
                 spent[:, live] += last.updates, last.steps
                 for trial, decision in last.decisions.items():
@@ -43,10 +43,10 @@ def advance_cohort(
             arrived = cohort.round >= to_round
             ends: dict[int, Status] = {}
             # On a GPU, looking at the weights would make the host wait for every round.
-            if watched or arrived or setting.task.device.type == "cpu":
+            if watched or arrived or shared.task.device.type == "cpu":
                 ends = dict.fromkeys(np.flatnonzero(~cohort.finite()).tolist(), "diverged")
             if watched or arrived:
-                diffs = _diffs(setting, last)
+                diffs = _diffs(shared, last)
                 for trial, (job, now) in enumerate(
                     zip(live.tolist(), cohort.evaluate(), strict=True)
                 ):
@@ -56,7 +56,7 @@ def advance_cohort(
                     latest[job] = now
                     now.result.update({name: values[trial] for name, values in diffs.items()})
                     outcomes[job].results.append(now.result)
-                    if watched and cohort.stalls(trial, now.result[setting.target.full]):
+                    if watched and cohort.stalls(trial, now.result[shared.target.full]):
                         ends[trial] = "stopped"
             if arrived or time.monotonic() >= deadline:
                 ends = dict.fromkeys(range(len(live)), "ok") | ends  # type: ignore[assignment]
@@ -79,15 +79,15 @@ def advance_cohort(
                 dict.fromkeys(names, math.nan) | {"training_iteration": outcome.round}
             )
         elif job in latest:
-            _add_clients(outcome, latest[job], setting)
+            _add_clients(outcome, latest[job], shared)
     return [(outcome, states.get(job)) for job, outcome in enumerate(outcomes)]
 
 
-def _diffs(setting: Setting, last: Round | None) -> dict[str, list[float]]:
+def _diffs(shared: Shared, last: RoundReport | None) -> dict[str, list[float]]:
     """For each trial, the mean validation loss of a round's clients before and after training."""
-    if not setting.use_diff or last is None or last.loss_before is None or last.loss_after is None:
+    if not shared.use_diff or last is None or last.loss_before is None or last.loss_after is None:
         return {}
-    rows = setting.task.splits["val"].sizes[last.clients] * (last.clients >= 0)  # [trials, slots]
+    rows = shared.task.splits["val"].sizes[last.clients] * (last.clients >= 0)  # [trials, slots]
     with np.errstate(invalid="ignore"):
         return {
             f"{WEIGHTED_AVG}.val_avg_loss_{when}": (
@@ -97,8 +97,8 @@ def _diffs(setting: Setting, last: Round | None) -> dict[str, list[float]]:
         }
 
 
-def _add_clients(outcome: Outcome, evaluation: Evaluation, setting: Setting) -> None:
-    known, target = setting.task.data.names, setting.target
+def _add_clients(outcome: Outcome, evaluation: Evaluation, shared: Shared) -> None:
+    known, target = shared.task.data.names, shared.target
     names = [known[client] for client in evaluation.clients.tolist()]
     outcome.client_table = {"client": names, **evaluation.by_client()}
     scores = outcome.client_table[f"{target.split}_{target.metric}"]

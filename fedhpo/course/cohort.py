@@ -12,11 +12,11 @@ import torch
 from fedhpo.course.fedopt import Server, ServerState
 from fedhpo.course.local_params import Kept, on_client, train_client_by_client
 from fedhpo.course.plan.client_settings import ClientParams
-from fedhpo.course.plan.segments import Plan, Stretch
+from fedhpo.course.plan.segments import Plan, Segment
 from fedhpo.course.policy import Feedback, Policy
 from fedhpo.course.policy_calls import build_policy, in_order
-from fedhpo.course.rounds import Roster, trials_alike
-from fedhpo.course.scores.early_stop import Progress
+from fedhpo.course.rounds import Rounds, trials_alike
+from fedhpo.course.scores.early_stop import Patience
 from fedhpo.course.scores.evaluation import Evaluation, evaluate
 from fedhpo.course.scores.scoring import mean_losses, of_trials
 from fedhpo.course.state import CourseState
@@ -25,7 +25,7 @@ from fedhpo.engines.streams import Purpose, generator
 
 
 @dataclass(frozen=True, eq=False)
-class Round:
+class RoundReport:
     """What happened in one round."""
 
     clients: np.ndarray  # [trials, slots]; -1 is an empty slot
@@ -42,10 +42,10 @@ class _Course:
 
     plan: Plan
     repeat: int
-    stretch: Stretch
+    segment: Segment
     server: ServerState
     kept: Kept
-    progress: Progress
+    progress: Patience
     policy_state: Any  # until `policy` is built
     policy: Policy | None = None
 
@@ -54,7 +54,7 @@ class _Course:
 
 
 class Cohort:
-    """Trials with one setting that stand at the same round, given by their states or at round 0."""
+    """Trials that share their settings and their round, given by their states or at round 0."""
 
     def __init__(
         self,
@@ -62,8 +62,8 @@ class Cohort:
         repeats: Sequence[int],
         states: Sequence[CourseState | None] | None = None,
     ) -> None:
-        self.setting = plans[0].setting
-        self._task = task = self.setting.task
+        self.shared = plans[0].shared
+        self._task = task = self.shared.task
         starts = [
             state or CourseState(0, task.initial_weights(repeat))
             for state, repeat in zip(states or [None] * len(plans), repeats, strict=True)
@@ -91,57 +91,57 @@ class Cohort:
             self._server = None
 
     def _arrange(self, round: int) -> Server:
-        """Take up each trial's stretch for `round`."""
+        """Take up each trial's segment for `round`."""
         self._disband()
         task, courses = self._task, self._courses
         for course in courses:
-            stretch = course.plan.at(round)
-            if stretch is not course.stretch:
-                course.policy_state = None if stretch.restarts_policy else course.learnt()
-                if stretch.pool.only != course.stretch.pool.only:
-                    course.progress = Progress()  # other clients' scores are no mark to beat
-                course.stretch, course.policy = stretch, None
-            if stretch.policy and course.policy is None:
+            segment = course.plan.at(round)
+            if segment is not course.segment:
+                course.policy_state = None if segment.restarts_policy else course.learnt()
+                if segment.pool.only != course.segment.pool.only:
+                    course.progress = Patience()  # other clients' scores are no mark to beat
+                course.segment, course.policy = segment, None
+            if segment.policy and course.policy is None:
                 course.policy = build_policy(
-                    stretch.policy, stretch.cfg(), task.data.names, course.policy_state
+                    segment.policy, segment.cfg(), task.data.names, course.policy_state
                 )
-        stretches = [course.stretch for course in courses]
-        self._roster = Roster(self.setting, stretches, [course.repeat for course in courses])
+        segments = [course.segment for course in courses]
+        self._rounds = Rounds(self.shared, segments, [course.repeat for course in courses])
         self._policies = {i: c.policy for i, c in enumerate(courses) if c.policy is not None}
         drops = np.array([getattr(c.policy, "_drops_diverged", False) for c in courses])
         self._drops = drops if drops.any() else None
         self._next_change = min(
-            (s.first_round for c in courses for s in c.plan.stretches if s.first_round > round),
+            (s.first_round for c in courses for s in c.plan.segments if s.first_round > round),
             default=math.inf,
         )
         return Server(
-            [stretch.server for stretch in stretches],
+            [segment.server for segment in segments],
             [course.server for course in courses],
             self.weights,
-            [name for name in task.parameters if name not in self.setting.local],
+            [name for name in task.parameters if name not in self.shared.local],
         )
 
-    def step(self, measure: bool = False) -> Round:
+    def step(self, measure: bool = False) -> RoundReport:
         """Train one more round.
 
-        With `measure`, a setting with `use_diff` also returns the clients' validation losses.
+        With `measure`, a course with `use_diff` also returns the clients' validation losses.
         """
-        round, setting = self.round + 1, self.setting
+        round, shared = self.round + 1, self.shared
         if self._server is None or round >= self._next_change:
             self._server = self._arrange(round)
-        clients = self._roster.clients(round)
+        clients = self._rounds.clients(round)
         learners = self._policies
         picks = {trial: self._choose(trial, round, clients[trial]) for trial in learners}
-        work = self._roster.work(round, clients, {i: pick[2] for i, pick in picks.items()})
+        work = self._rounds.work(round, clients, {i: pick[2] for i, pick in picks.items()})
         # An engine may take another path to report losses, so `measure` must not decide that.
-        if setting.use_diff or learners:
+        if shared.use_diff or learners:
             work = replace(work, report_losses=True, drop_diverged=self._drops)
-        measured = bool(learners) or (measure and setting.use_diff)
+        measured = bool(learners) or (measure and shared.use_diff)
         before = self._losses(clients) if measured else None
         trained = self._train(work)
         self.weights, self.round = self._server.step(self.weights, trained.average), round
         if before is None or trained.losses is None:
-            return Round(clients, self._roster.sampled, trained.steps)
+            return RoundReport(clients, self._rounds.sampled, trained.steps)
         after = trained.losses.numpy(force=True).astype(np.float64)
         sizes, decisions = self._task.splits["val"].sizes[clients], {}
         for trial, policy in learners.items():
@@ -150,33 +150,33 @@ class Cohort:
             policy.update(Feedback(round, names, params, *reports))
             if isinstance(policy, Policy) and (decision := policy._decision()) is not None:
                 decisions[trial] = {"round": round, **decision}
-        return Round(clients, self._roster.sampled, trained.steps, before, after, decisions)
+        return RoundReport(clients, self._rounds.sampled, trained.steps, before, after, decisions)
 
     def _choose(
         self, trial: int, round: int, slots: np.ndarray
     ) -> tuple[tuple[str, ...], tuple[Mapping[str, Any], ...], list[ClientParams]]:
         """The names of a trial's clients, the params chosen for them, and their settings."""
         task, course = self._task, self._courses[trial]
-        stretch, known = course.stretch, task.data.names
-        clients = slots[: stretch.sampled].tolist()
+        segment, known = course.segment, task.data.names
+        clients = slots[: segment.sampled].tolist()
         names = tuple([known[client] for client in clients])
-        source = f"The policy '{stretch.policy}'"
-        rng = generator(task.seed, course.repeat, Purpose.POLICY, round, stretch.group)
+        source = f"The policy '{segment.policy}'"
+        rng = generator(task.seed, course.repeat, Purpose.POLICY, round, segment.group)
         choice = self._policies[trial].choose(round, list(names), rng)
         params = tuple(in_order(choice, names, task.client_index, source))
         settings = [
-            stretch.chosen(client, own, self.setting, source)
+            segment.chosen(client, own, self.shared, source)
             for client, own in zip(clients, params, strict=True)
         ]
         return names, params, settings
 
     def _train(self, work: LocalWork) -> Trained:
-        setting, engine = self.setting, self._task.engine
-        if not setting.local and not setting.secret:
+        shared, engine = self.shared, self._task.engine
+        if not shared.local and not shared.secret:
             return engine.train(self.weights, work)
         kept = [course.kept for course in self._courses]
         return train_client_by_client(
-            engine, self.weights, work, kept, setting.local, self._task.constant, setting.secret
+            engine, self.weights, work, kept, shared.local, self._task.constant, shared.secret
         )
 
     def _losses(self, clients: np.ndarray) -> np.ndarray:
@@ -185,7 +185,7 @@ class Cohort:
         for trials in trials_alike(row.tobytes() for row in clients):
             row, weights = clients[trials[0]], of_trials(self.weights, trials)
             row = row[row >= 0]
-            if not self.setting.local:
+            if not self.shared.local:
                 losses[trials, : len(row)] = mean_losses(self._task, weights, row)
                 continue
             kept = [self._courses[trial].kept for trial in trials]
@@ -196,10 +196,10 @@ class Cohort:
 
     def evaluate(self) -> list[Evaluation]:
         """Each trial's metrics as it stands."""
-        stretches, repeats, kept = zip(
-            *[(c.stretch, c.repeat, c.kept) for c in self._courses], strict=True
+        segments, repeats, kept = zip(
+            *[(c.segment, c.repeat, c.kept) for c in self._courses], strict=True
         )
-        return evaluate(self.setting, self.round, self.weights, stretches, repeats, kept)
+        return evaluate(self.shared, self.round, self.weights, segments, repeats, kept)
 
     def finite(self) -> np.ndarray:
         """Whether each trial's weights are finite: bool [trials]."""
@@ -212,10 +212,10 @@ class Cohort:
 
     def stalls(self, trial: int, score: float) -> bool:
         """Show `score` to the trial's early stopping: whether that ends the course."""
-        if self.setting.early_stop is None:
+        if self.shared.early_stop is None:
             return False
         course = self._courses[trial]
-        course.progress, stalled = self.setting.early_stop.watch(course.progress, score)
+        course.progress, stalled = self.shared.early_stop.watch(course.progress, score)
         return stalled
 
     def keep(self, trials: np.ndarray) -> None:

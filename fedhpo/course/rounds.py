@@ -1,4 +1,4 @@
-"""A cohort's rounds as arrays, built once for as long as no trial's stretch changes."""
+"""A cohort's rounds as arrays, built once for as long as no trial's segment changes."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from fedhpo.course.plan.client_settings import ClientParams, SettingsTable
-from fedhpo.course.plan.segments import Stretch
-from fedhpo.course.plan.shared import Setting
+from fedhpo.course.plan.segments import Segment
+from fedhpo.course.plan.shared import Shared
 from fedhpo.course.sampling import draw
 from fedhpo.engines.interface import ClientSettings, LocalWork
 from fedhpo.engines.streams import Purpose, key, subkeys
@@ -21,31 +21,29 @@ def trials_alike(keys: Iterable[Hashable]) -> list[np.ndarray]:
     return [np.array(trials) for trials in places.values()]
 
 
-class Roster:
+class Rounds:
     """Who trains in a round, with what share and under which settings."""
 
-    def __init__(
-        self, setting: Setting, stretches: Sequence[Stretch], repeats: Sequence[int]
-    ) -> None:
-        self._seed, self._sizes = setting.task.seed, setting.task.splits["train"].sizes
-        self._stretches, self._repeats = stretches, repeats
-        self.sampled = np.array([stretch.sampled for stretch in stretches])  # [trials]
-        self._shape = (len(stretches), int(self.sampled.max()))  # [trials, slots]
+    def __init__(self, shared: Shared, segments: Sequence[Segment], repeats: Sequence[int]) -> None:
+        self._seed, self._sizes = shared.task.seed, shared.task.splits["train"].sizes
+        self._segments, self._repeats = segments, repeats
+        self.sampled = np.array([segment.sampled for segment in segments])  # [trials]
+        self._shape = (len(segments), int(self.sampled.max()))  # [trials, slots]
         self._draws = trials_alike(
-            (s.pool, s.sampled, repeat) for s, repeat in zip(stretches, repeats, strict=True)
+            (s.pool, s.sampled, repeat) for s, repeat in zip(segments, repeats, strict=True)
         )
-        self._takes_all = all(s.sampled == len(s.pool.trainable) for s in stretches)
+        self._takes_all = all(s.sampled == len(s.pool.trainable) for s in segments)
         keys = {repeat: key(self._seed, repeat, Purpose.TRAINING) for repeat in set(repeats)}
         self._keys = np.array([keys[repeat] for repeat in repeats], dtype=np.uint64)
-        self._equal_shares = np.array([[s.equal_shares] for s in stretches])  # [trials, 1]
+        self._equal_shares = np.array([[s.equal_shares] for s in segments])  # [trials, 1]
 
         # The table holds each trial's settings, and then those of the clients that have their own.
-        self._named = np.array(sorted({client for s in stretches for client in s.own}), np.int64)
-        self._entries = [stretch.client for stretch in stretches]
+        self._named = np.array(sorted({client for s in segments for client in s.own}), np.int64)
+        self._entries = [segment.client for segment in segments]
         # [trials, named clients + 1]: the last column is for all other clients
-        self._places = np.arange(len(stretches))[:, None].repeat(len(self._named) + 1, 1)
-        for trial, stretch in enumerate(stretches):
-            for client, params in stretch.own.items():
+        self._places = np.arange(len(segments))[:, None].repeat(len(self._named) + 1, 1)
+        for trial, segment in enumerate(segments):
+            for client, params in segment.own.items():
                 self._places[trial, np.searchsorted(self._named, client)] = len(self._entries)
                 self._entries.append(params)
         self._table = SettingsTable(self._entries)
@@ -60,9 +58,9 @@ class Roster:
     def _draw(self, round: int) -> np.ndarray:
         clients = np.full(self._shape, -1)
         for trials in self._draws:
-            stretch, repeat = self._stretches[trials[0]], self._repeats[trials[0]]
-            clients[trials, : stretch.sampled] = draw(
-                stretch.pool.trainable, stretch.sampled, self._seed, repeat, Purpose.SAMPLING, round
+            segment, repeat = self._segments[trials[0]], self._repeats[trials[0]]
+            clients[trials, : segment.sampled] = draw(
+                segment.pool.trainable, segment.sampled, self._seed, repeat, Purpose.SAMPLING, round
             )
         return clients
 

@@ -19,7 +19,7 @@ from fedhpo.course.cohort import Cohort
 from fedhpo.course.plan.lineage import export_stages
 from fedhpo.course.plan.planner import Planner, Shape
 from fedhpo.course.plan.segments import Plan
-from fedhpo.course.rounds import Roster
+from fedhpo.course.rounds import Rounds
 from fedhpo.course.state import CourseState, load_course, save_course
 from fedhpo.data import load_data
 from fedhpo.data.dataset import FederatedData
@@ -68,7 +68,7 @@ class FederatedRunner:
     def tunable_clients(self) -> tuple[str, ...]:
         """The clients that take part, and have rows to train on and rows for `hpo.metric`."""
         plan = self.plan(self._base)
-        rows = plan.setting.task.splits[plan.setting.target.split].sizes
+        rows = plan.shared.task.splits[plan.shared.target.split].sizes
         return tuple(self.data.names[c] for c in plan.at(1).pool.trainable if rows[c])
 
     @property
@@ -79,7 +79,7 @@ class FederatedRunner:
     def sampled_clients(self, repeat: int, round: int) -> np.ndarray:
         """The indices of the clients that train in `round`, under the config's own sampling."""
         plan = self.plan(self._base)
-        return Roster(plan.setting, [plan.at(round)], [repeat]).clients(round)[0]
+        return Rounds(plan.shared, [plan.at(round)], [repeat]).clients(round)[0]
 
     def unscaled_inputs(self) -> np.ndarray | None:
         """A table's training inputs before they are standardised; None for other data."""
@@ -97,7 +97,7 @@ class FederatedRunner:
 
     def header(self) -> dict[str, Any]:
         """For the folder's header: a resume compares the data, and the model's layers."""
-        model = model_fingerprint(self.plan(self._base).setting.task.model)
+        model = model_fingerprint(self.plan(self._base).shared.task.model)
         data = self.data.fingerprint()
         return {"kind": "federated", "data_fingerprint": data, "model_fingerprint": model}
 
@@ -111,7 +111,7 @@ class FederatedRunner:
 
     def describe(self) -> list[str]:
         """Lines on the data, the model, the criterion and the engine."""
-        return [*self.data.describe(), *self.plan(self._base).setting.task.describe()]
+        return [*self.data.describe(), *self.plan(self._base).shared.task.describe()]
 
     def export(self, stages: tuple[Stage, ...]) -> Params:
         """Dotted overrides on the config, under which a fresh course is exactly this trial."""
@@ -128,8 +128,8 @@ class FederatedRunner:
             plan = self.plan(stages)
             return _Outline(
                 self._planner.shape(stages),
-                self._cfg.hpo.cohort_size or plan.setting.task.cohort_limit,
-                tuple((stretch.first_round - 1, stretch.sampled) for stretch in plan.stretches),
+                self._cfg.hpo.cohort_size or plan.shared.task.cohort_limit,
+                tuple((segment.first_round - 1, segment.sampled) for segment in plan.segments),
             )
 
         try:
@@ -198,7 +198,7 @@ class FederatedRunner:
 
     def _gather(self, jobs: Sequence[Job]) -> Cohort:
         plans = [self.plan(job.stages) for job in jobs]
-        device = plans[0].setting.task.device
+        device = plans[0].shared.task.device
         states = [load_course(job.checkpoint, device) if job.checkpoint else None for job in jobs]
         for job, state in zip(jobs, states, strict=True):
             if job.round != (state.round if state else 0):
@@ -214,13 +214,13 @@ class FederatedRunner:
     def weights(self, stages: tuple[Stage, ...], checkpoint: Path) -> Weights:
         """The global model in a checkpoint, as a `state_dict` on the CPU."""
         weights = load_course(checkpoint, torch.device("cpu")).weights
-        dtypes = self.plan(stages).setting.task.dtypes
+        dtypes = self.plan(stages).shared.task.dtypes
         return {name: weights[name].to(dtype) for name, dtype in dtypes.items()}
 
     def save_model(self, stages: tuple[Stage, ...], checkpoint: Path, path: Path) -> None:
         """Write the global model in a checkpoint to `path`, unless that holds it already."""
         # A trial's own data, since a searched key may change the encoding.
-        encoding = self.plan(stages).setting.task.data.encoding()
+        encoding = self.plan(stages).shared.task.data.encoding()
         content = model_bytes(self.weights(stages, checkpoint), encoding, path)
         if not path.is_file() or path.read_bytes() != content:
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,7 @@ import torch
 
 from fedhpo.course.fedopt import ServerState
 from fedhpo.course.local_params import Kept
-from fedhpo.course.scores.early_stop import Progress
+from fedhpo.course.scores.early_stop import Patience
 from fedhpo.engines.interface import Weights
 from fedhpo.errors import ConfigError
 from fedhpo.store.checkpoints import load_state, save_state
@@ -25,7 +25,7 @@ class CourseState:
     server: ServerState = field(default_factory=ServerState)
     kept: Kept = field(default_factory=dict)
     policy: Any = None  # the learning policy's `state_dict`
-    progress: Progress = field(default_factory=Progress)
+    progress: Patience = field(default_factory=Patience)
 
 
 def _pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
@@ -90,5 +90,5 @@ def load_course(checkpoint: Path, device: torch.device) -> CourseState:
         ServerState(**_unpack(notes["server"], arrays, device)),
         _unpack(notes["kept"], arrays, device),
         _unpack(notes["policy"], arrays),
-        Progress(**_unpack(notes["progress"], arrays)),
+        Patience(**_unpack(notes["progress"], arrays)),
     )

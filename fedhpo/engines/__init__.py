@@ -5,7 +5,7 @@ import math
 from torch import nn
 
 from fedhpo.engines.device import DeviceSplit
-from fedhpo.engines.fused.batchable import NotBatchable, probe
+from fedhpo.engines.fused.batchable import NotBatchable, batched_passes
 from fedhpo.engines.fused.dense import DensePasses
 from fedhpo.engines.fused.engine import FusedEngine
 from fedhpo.engines.fused.layers import dense_layers
@@ -33,7 +33,7 @@ def make_engine(
         reason = "the model is too heavy for batching to pay on a CPU"
         return TunedLoopEngine(model, criterion, data, reason)
     try:
-        passes = probe(model, criterion, train)
+        passes = batched_passes(model, criterion, train)
     except NotBatchable as cause:
         if choice == "fused":
             raise ConfigError(

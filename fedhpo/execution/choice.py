@@ -27,21 +27,21 @@ def open_executor(cfg: CN, runner: Runner) -> Iterator[Executor]:
         return
     from fedhpo.execution.pool import PoolExecutor
     from fedhpo.execution.processes import Processes
-    from fedhpo.execution.worker import Parcel
+    from fedhpo.execution.worker import WorkerSetup
 
-    with closing(Processes(Parcel.pack(cfg, runner), max(hpo.num_workers, 1))) as workers:
+    with closing(Processes(WorkerSetup.pack(cfg, runner), max(hpo.num_workers, 1))) as workers:
         yield PoolExecutor(workers, hpo.trial_timeout)
 
 
 @contextmanager
 def _on_ray(cfg: CN, runner: Runner) -> Iterator[Executor]:
     from fedhpo.execution.pool import PoolExecutor
-    from fedhpo.execution.ray.bundle import Cargo
+    from fedhpo.execution.ray.bundle import Bundle
     from fedhpo.execution.ray.cluster import connected
 
-    hpo, cargo = cfg.hpo, Cargo.pack(cfg, runner)
+    hpo, bundle = cfg.hpo, Bundle.pack(cfg, runner)
     with connected(hpo.ray.address, hpo.num_workers):
         from fedhpo.execution.ray.workers import RayWorkers
 
-        with closing(RayWorkers(cargo, hpo.num_workers, cfg.use_gpu)) as workers:
+        with closing(RayWorkers(bundle, hpo.num_workers, cfg.use_gpu)) as workers:
             yield PoolExecutor(workers, hpo.trial_timeout)

@@ -10,7 +10,7 @@ from fedhpo.trials.work import Job, Outcome, Runner
 
 
 @dataclass(frozen=True)
-class Task:
+class Assignment:
     """One call of a runner's `advance`."""
 
     jobs: list[Job]
@@ -40,8 +40,8 @@ class Executor(Protocol):
     """Runs tasks, in any order."""
 
     def run(
-        self, queue: deque[Task], on_rounds: Callable[[int], None]
-    ) -> Iterator[tuple[Task, list[Outcome]]]:
+        self, queue: deque[Assignment], on_rounds: Callable[[int], None]
+    ) -> Iterator[tuple[Assignment, list[Outcome]]]:
         """Yield each task with its outcomes. The caller may add to `queue` meanwhile."""
 
 
@@ -52,8 +52,8 @@ class InlineExecutor:
         self._runner = runner
 
     def run(
-        self, queue: deque[Task], on_rounds: Callable[[int], None]
-    ) -> Iterator[tuple[Task, list[Outcome]]]:
+        self, queue: deque[Assignment], on_rounds: Callable[[int], None]
+    ) -> Iterator[tuple[Assignment, list[Outcome]]]:
         """Yield each task with its outcomes."""
         while queue:
             task = queue.popleft()

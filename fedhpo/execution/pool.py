@@ -9,7 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from fedhpo.execution.executor import Task
+from fedhpo.execution.executor import Assignment
 from fedhpo.trials.work import Outcome
 
 logger = logging.getLogger("fedhpo")
@@ -37,7 +37,7 @@ class Workers(Protocol):
     def size(self) -> int:
         """How many tasks can run at once."""
 
-    def submit(self, task: Task) -> Future[Done]:
+    def submit(self, task: Assignment) -> Future[Done]:
         """Start a task. If its worker dies, the future raises `WorkerLostError`."""
 
     def started(self, future: Future[Done]) -> bool:
@@ -49,7 +49,7 @@ class Workers(Protocol):
 
 @dataclass
 class _Running:
-    task: Task
+    task: Assignment
     losses: int  # of workers, in this task's earlier tries
     since: float | None = None
 
@@ -67,8 +67,8 @@ class PoolExecutor:
         self._warned: set[str] = set()
 
     def run(
-        self, queue: deque[Task], on_rounds: Callable[[int], None]
-    ) -> Iterator[tuple[Task, list[Outcome]]]:
+        self, queue: deque[Assignment], on_rounds: Callable[[int], None]
+    ) -> Iterator[tuple[Assignment, list[Outcome]]]:
         """Yield each task with its outcomes, as it ends."""
         running: dict[Future[Done], _Running] = {}
         losses: dict[int, int] = {}  # by the id of a task that waits for another try
@@ -94,11 +94,11 @@ class PoolExecutor:
                     on_rounds(sum(outcome.round - job.round for outcome, job in pairs))
                     yield run.task, outcomes
 
-    def _time_left(self, task: Task) -> float:
+    def _time_left(self, task: Assignment) -> float:
         return self._timeout - max(self._seconds[job.trial_id] for job in task.jobs)
 
     def _collect(
-        self, future: Future[Done], run: _Running, queue: deque[Task], losses: dict[int, int]
+        self, future: Future[Done], run: _Running, queue: deque[Assignment], losses: dict[int, int]
     ) -> list[Outcome] | None:
         task = run.task
         try:
@@ -120,7 +120,7 @@ class PoolExecutor:
         return done.outcomes
 
 
-def _isolate(task: Task, queue: deque[Task], cause: str) -> list[Outcome] | None:
+def _isolate(task: Assignment, queue: deque[Assignment], cause: str) -> list[Outcome] | None:
     """Fail a trial that ran by itself; queue those of a cohort one by one."""
     if len(task.jobs) == 1:
         return [Outcome(task.jobs[0].round, "failed", error=cause)]

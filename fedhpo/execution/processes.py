@@ -13,9 +13,9 @@ import loky
 from loky.process_executor import TerminatedWorkerError
 
 from fedhpo.errors import RunError
-from fedhpo.execution.executor import Task
+from fedhpo.execution.executor import Assignment
 from fedhpo.execution.pool import Done, WorkerLostError
-from fedhpo.execution.worker import Parcel, run_task
+from fedhpo.execution.worker import WorkerSetup, run_task
 from fedhpo.trials.work import Runner
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -34,12 +34,12 @@ def _bind_to(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _prepare(parcel: Parcel) -> None:
+def _prepare(setup: WorkerSetup) -> None:
     global _runner
-    _runner = parcel.unpack()
+    _runner = setup.unpack()
 
 
-def _run(task: Task) -> Done:
+def _run(task: Assignment) -> Done:
     try:
         return run_task(_runner, task)
     finally:
@@ -49,16 +49,16 @@ def _run(task: Task) -> Done:
 class _Worker:
     """One process in a pool of its own, so that its death touches no other's task."""
 
-    def __init__(self, parcel: Parcel, threads: int) -> None:
+    def __init__(self, setup: WorkerSetup, threads: int) -> None:
         limits = dict.fromkeys(_THREAD_LIMITS, str(threads))
         self.pool: Any = loky.ProcessPoolExecutor(
             1, initializer=_bind_to, initargs=(os.getpid(),), env=limits
         )
-        self.ready = self.pool.submit(_prepare, parcel)
+        self.ready = self.pool.submit(_prepare, setup)
         self.future: Future[Done] | None = None
         self.dead = False
 
-    def submit(self, task: Task) -> Future[Done]:
+    def submit(self, task: Assignment) -> Future[Done]:
         self.future = future = Future[Done]()
 
         def relay(inner: Future[Done]) -> None:
@@ -91,19 +91,19 @@ class _Worker:
 class Processes:
     """Up to `size` workers, each started when it is first needed. They share the threads."""
 
-    def __init__(self, parcel: Parcel, size: int) -> None:
-        self._parcel, self.size = parcel, size
+    def __init__(self, setup: WorkerSetup, size: int) -> None:
+        self._setup, self.size = setup, size
         allowed = os.environ.get("OMP_NUM_THREADS", "")
         self._threads = max((int(allowed) if allowed.isdigit() else loky.cpu_count()) // size, 1)
         self._workers: list[_Worker] = []
 
-    def submit(self, task: Task) -> Future[Done]:
+    def submit(self, task: Assignment) -> Future[Done]:
         """Give the task to an idle worker, or to a new one."""
         for dead in [worker for worker in self._workers if worker.dead]:
             self._retire(dead)
         idle = (w for w in self._workers if not w.dead and (w.future is None or w.future.done()))
         if (worker := next(idle, None)) is None:
-            self._workers.append(worker := _Worker(self._parcel, self._threads))
+            self._workers.append(worker := _Worker(self._setup, self._threads))
         return worker.submit(task)
 
     def started(self, future: Future[Done]) -> bool:

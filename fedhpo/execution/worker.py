@@ -13,7 +13,7 @@ import cloudpickle
 from fedhpo import register
 from fedhpo.config import CN, load_plugins
 from fedhpo.errors import ConfigError
-from fedhpo.execution.executor import Task
+from fedhpo.execution.executor import Assignment
 from fedhpo.execution.pool import Done
 from fedhpo.metrics import SUPPORT_METRICS
 from fedhpo.trials.work import Runner
@@ -24,7 +24,7 @@ INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "pl
 
 
 @dataclass(frozen=True)
-class Parcel:
+class WorkerSetup:
     """All that a worker needs to build the runner. These pickles never reach the disk."""
 
     plugins: list[str]
@@ -32,7 +32,7 @@ class Parcel:
     runner: bytes
 
     @classmethod
-    def pack(cls, cfg: CN, runner: Runner) -> "Parcel":
+    def pack(cls, cfg: CN, runner: Runner) -> "WorkerSetup":
         """Plugins go by name. What a script or a notebook has registered goes by value."""
         entries = [
             (kind, name, thing)
@@ -111,7 +111,7 @@ class _Warnings(logging.Handler):
 _WARNINGS = _Warnings()
 
 
-def run_task(runner: Runner, task: Task) -> Done:
+def run_task(runner: Runner, task: Assignment) -> Done:
     """Run a task in a worker, and pass on the warnings for the parent to give."""
     outcomes = task.run(runner)
     messages, _WARNINGS.messages = _WARNINGS.messages, []

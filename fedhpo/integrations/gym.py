@@ -14,7 +14,7 @@ from fedhpo.course.state import CourseState
 from fedhpo.errors import ConfigError
 from fedhpo.methods.cem.scheduler import require_round_keys
 from fedhpo.search.space import Space
-from fedhpo.trajectories.episodes import LIMIT, Episode, stretch_ends
+from fedhpo.trajectories.episodes import LIMIT, Episode, interval_ends
 from fedhpo.trials.work import Outcome, Stage
 
 try:
@@ -39,7 +39,7 @@ class FederatedTuningEnv(gymnasium.Env):
             raise ConfigError("FederatedTuningEnv needs a space in hpo.ss, and no hpo.trainable.")
         require_round_keys(self._space, "FederatedTuningEnv")
         self._runner = FederatedRunner(cfg, data, model)
-        self._ends = stretch_ends(cfg.federate.total_round_num, cfg.hpo.cem.interval)
+        self._ends = interval_ends(cfg.federate.total_round_num, cfg.hpo.cem.interval)
         self.action_space = gymnasium.spaces.Box(0.0, 1.0, (len(self._space),), np.float32)
         low, high = np.array([[0, -LIMIT], [1, LIMIT]], dtype=np.float32)
         self.observation_space = gymnasium.spaces.Box(low, high)

@@ -17,7 +17,7 @@ _STEPS = (0.15, 0.05, 0.015)  # of the local search, in the unit cube
 _WORST = 5.0  # about 150 times the lower quartile's gap to the best
 
 
-def tamed(losses: np.ndarray) -> np.ndarray:
+def robust_losses(losses: np.ndarray) -> np.ndarray:
     """Standardised losses in which a runaway one is merely bad, and a failure a little worse.
 
     They are the capped logarithm of the gap to the best, in units of the gaps' lower quartile.
@@ -51,7 +51,7 @@ class ImprovementSearcher(ModelSearcher):
         raise NotImplementedError
 
     def _proposals(self, evidence: Evidence, rng: np.random.Generator) -> Iterator[Params]:
-        x, y = self._features(evidence.points), tamed(evidence.losses)
+        x, y = self._features(evidence.points), robust_losses(evidence.losses)
         predict, best = self._fit(x, y, self._features(evidence.pending), rng)
         keys = len(self._space)
         leads = np.nan_to_num(evidence.points[np.argsort(y, kind="stable")[:_LEADS]], nan=0.5)

@@ -10,7 +10,7 @@ from typing import Any
 
 from fedhpo.config import CN
 from fedhpo.errors import InputError, RunError
-from fedhpo.execution.executor import Executor, Task, cut
+from fedhpo.execution.executor import Assignment, Executor, cut
 from fedhpo.store import trial_files as files
 from fedhpo.store.atomic import write_atomically
 from fedhpo.store.encoding import as_stored, flattened, to_json
@@ -18,7 +18,7 @@ from fedhpo.store.folder import Folder
 from fedhpo.store.tensorboard import write_events
 from fedhpo.study.progress import Progress
 from fedhpo.study.replay import Replay
-from fedhpo.study.retention import CheckpointKeeper
+from fedhpo.study.retention import Retention
 from fedhpo.trials.group import TrialGroup, TrialState
 from fedhpo.trials.ledger import Ledger
 from fedhpo.trials.template import Template
@@ -69,13 +69,13 @@ class Advancer:
         replay: Replay,
         runner: Runner,
         executor: Executor,
-        keeper: CheckpointKeeper,
+        retention: Retention,
         progress: Progress,
         hpo: CN,
     ) -> None:
         self.folder, self._ledger, self._replay = folder.path, ledger, replay
         self._template = Template(**folder.header.get("template", {}))
-        self._runner, self._executor, self._keeper = runner, executor, keeper
+        self._runner, self._executor, self._retention = runner, executor, retention
         self._progress, self._metric = progress, hpo.metric
         self._tensorboard = hpo.tensorboard
         self._deadline = time.time() + (hpo.time_budget or math.inf)
@@ -84,12 +84,12 @@ class Advancer:
     def hold(self, group: TrialGroup) -> None:
         """The group will go on from where it is."""
         for trial in group._trials:
-            self._keeper.hold(trial)
+            self._retention.hold(trial)
 
     def release(self, group: TrialGroup) -> None:
         """The group will not go on."""
         for trial in group._trials:
-            self._keeper.release(trial.trial_id)
+            self._retention.release(trial.trial_id)
 
     def advance(self, groups: list[TrialGroup], to_round: int) -> None:
         """Bring every repeat of `groups` to `to_round`."""
@@ -108,16 +108,16 @@ class Advancer:
         def unfinished(cohort: list[Member]) -> list[Member]:
             return [member for member in cohort if member[1].arrived != to_round]
 
-        def task(cohort: list[Member]) -> Task:
+        def task(cohort: list[Member]) -> Assignment:
             jobs = [replace(self._job(*member), deadline=self._deadline) for member in cohort]
-            return Task(jobs, to_round, CHECKPOINT_SECONDS)
+            return Assignment(jobs, to_round, CHECKPOINT_SECONDS)
 
         if idle := unfinished([members[name] for name in ended]):
             self._store(idle, [ended[trial.trial_id] for _, trial in idle], to_round)
         cohorts = [cohort for cohort in map(unfinished, cohorts) if cohort]
         waiting = [member for cohort in cohorts for member in cohort]
         self._progress.advancing(self._ledger, sum(to_round - trial.round for _, trial in waiting))
-        queue = deque[Task]()
+        queue = deque[Assignment]()
         if not self._out_of_time:
             self.restore(waiting)
             queue += map(task, cohorts)
@@ -147,7 +147,7 @@ class Advancer:
             if going and len(rounds) == 1 and going[0].round > group.round:
                 caught |= {trial.trial_id: (group, trial) for trial in going}
         jobs = [self._job(*member) for member in caught.values()]
-        queue = deque(Task(cohort, cohort[0].round) for cohort in cut(jobs, self._runner))
+        queue = deque(Assignment(cohort, cohort[0].round) for cohort in cut(jobs, self._runner))
         for done, outcomes in self._executor.run(queue, self._progress.trained):
             cohort = [caught[job.trial_id] for job in done.jobs]
             for (_, trial), outcome in zip(cohort, outcomes, strict=True):
@@ -161,7 +161,9 @@ class Advancer:
             raise SearchOver("time")
         self._trained = True
         self._progress.advancing(self._ledger, len(jobs) * rounds)
-        queue = deque(Task(cohort, cohort[0].round + rounds) for cohort in cut(jobs, self._runner))
+        queue = deque(
+            Assignment(cohort, cohort[0].round + rounds) for cohort in cut(jobs, self._runner)
+        )
         outcomes = {
             id(job): outcome
             for done, ended in self._executor.run(queue, self._progress.trained)
@@ -185,7 +187,7 @@ class Advancer:
             if trial.round and not self._runner.usable(self._job(group, trial).checkpoint):
                 lost.setdefault(trial.round, []).append((group, trial))
         queue = deque(
-            Task([self._job(*member, afresh=True) for member in cohort], round)
+            Assignment([self._job(*member, afresh=True) for member in cohort], round)
             for round, there in lost.items()
             for cohort in self._cut(there, afresh=True)
         )
@@ -201,7 +203,7 @@ class Advancer:
                 trial = trials[job.trial_id]
                 name = outcome.checkpoints[done.to_round]
                 trial.checkpoints[trial.round] = f"{trial.trial_id}/{name}"
-                self._keeper.hold(trial)
+                self._retention.hold(trial)
 
     def _without_training(self, group: TrialGroup, trial: TrialState) -> Outcome | None:
         """The outcome of a trial that has ended, or whose params cannot be trained."""
@@ -247,12 +249,12 @@ class Advancer:
         self._replay.write({"event": "results", "trials": entries}, sync=True)
         for (_, trial), entry in zip(cohort, entries, strict=True):
             self._absorb(trial, entry)
-        self._keeper.clean()
+        self._retention.clean()
         self._progress.journalled(self._ledger)
 
     def _absorb(self, trial: TrialState, entry: dict[str, Any]) -> None:
         self._ledger.absorb(entry)
-        self._keeper.hold(trial)
+        self._retention.hold(trial)
 
     def _write_files(self, group: TrialGroup, trial: TrialState, outcome: Outcome) -> None:
         logdir = self.folder / trial.trial_id

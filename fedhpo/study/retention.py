@@ -8,7 +8,7 @@ from fedhpo.store import layout
 from fedhpo.trials.group import TrialState
 
 
-class CheckpointKeeper:
+class Retention:
     """Each trial holds the checkpoint that it would go on from. One that none holds can go.
 
     Deleting waits for `clean`, which follows a journal line: a replay passes through states that

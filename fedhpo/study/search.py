@@ -8,7 +8,7 @@ from fedhpo.store.folder import Folder
 from fedhpo.study.advance import Advancer, stop_if_all_raised
 from fedhpo.study.progress import Progress
 from fedhpo.study.replay import Replay
-from fedhpo.study.retention import CheckpointKeeper
+from fedhpo.study.retention import Retention
 from fedhpo.study.study import Study
 from fedhpo.trials.ledger import Ledger
 from fedhpo.trials.work import Runner
@@ -26,13 +26,13 @@ def search(
     """Run or resume the search. Afterwards the winner's checkpoints are on disk."""
     ledger = Ledger(folder.header["run"], cfg.hpo.larger_better)
     replay = Replay(folder.journal)
-    keeper = CheckpointKeeper(folder.path, cfg.hpo.keep_checkpoints)
-    advancer = Advancer(folder, ledger, replay, runner, executor, keeper, progress, cfg.hpo)
+    retention = Retention(folder.path, cfg.hpo.keep_checkpoints)
+    advancer = Advancer(folder, ledger, replay, runner, executor, retention, progress, cfg.hpo)
     Study(cfg, space, searcher, runner, ledger, replay, advancer)._search()
     stop_if_all_raised(ledger, at_least=1)
     winner = ledger.winner()
     winners = winner._sound() if winner else []
     if winner:
         advancer.restore([(winner, trial) for trial in winners])
-    keeper.close(winners, ledger.run, replay.resumed)
+    retention.close(winners, ledger.run, replay.resumed)
     return ledger

@@ -4,7 +4,7 @@ import logging
 
 from fedhpo.config import CN
 from fedhpo.errors import ConfigError
-from fedhpo.methods.auto.searcher import StandingSearcher
+from fedhpo.methods.auto.searcher import RankSearcher
 from fedhpo.register import SEARCHERS, unwrapped
 from fedhpo.search.model_based import ModelSearcher
 from fedhpo.search.searcher import Searcher
@@ -14,7 +14,7 @@ from fedhpo.search.tpe import BohbSearcher
 logger = logging.getLogger("fedhpo")
 
 _IMPLIED = {"bo_kde": "tpe", "bo_gp": "gp", "bo_rf": "rf", "bohb": "tpe"}
-_VARIANTS = {("bohb", "tpe"): BohbSearcher, ("auto", "gp"): StandingSearcher}
+_VARIANTS = {("bohb", "tpe"): BohbSearcher, ("auto", "gp"): RankSearcher}
 
 
 def searcher_name(cfg: CN) -> str:

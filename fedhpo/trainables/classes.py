@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedhpo.store.checkpoints import checkpoint_name
 from fedhpo.trainables.checkpoint_notes import read_notes, write_notes
-from fedhpo.trainables.session import Stretch
+from fedhpo.trainables.session import Session
 from fedhpo.trainables.trainable import Trainable
 
 
@@ -26,33 +26,33 @@ def saves(trainable: type[Trainable]) -> bool:
 
 
 def run_class(
-    trainable: type[Trainable], stretch: Stretch, checkpointing: Checkpointing, deadline: float
+    trainable: type[Trainable], session: Session, checkpointing: Checkpointing, deadline: float
 ) -> None:
-    """Step an instance through the stretch, or to its first checkpoint after `deadline`."""
+    """Step an instance through the session, or to its first checkpoint after `deadline`."""
     instance = trainable.__new__(trainable)
-    instance.trial_id, instance.logdir = stretch.job.trial_id, str(stretch.logdir)
-    trainable.__init__(instance, stretch.config)
+    instance.trial_id, instance.logdir = session.job.trial_id, str(session.logdir)
+    trainable.__init__(instance, session.config)
     try:
-        instance.iteration = stretch.iteration
-        if stretch.checkpoint:
-            state = read_notes(stretch.checkpoint)["state"]
-            instance.load_checkpoint(str(stretch.checkpoint) if state is None else state)
-        while not stretch.over:
-            stretch.record(instance.step())
-            instance.iteration = stretch.iteration
-            if saves(trainable) and _due(stretch, checkpointing):
-                stretch.saved(_save(instance, stretch.logdir))
-                if time.monotonic() >= deadline and stretch.iteration > stretch.job.round:
+        instance.iteration = session.iteration
+        if session.checkpoint:
+            state = read_notes(session.checkpoint)["state"]
+            instance.load_checkpoint(str(session.checkpoint) if state is None else state)
+        while not session.over:
+            session.record(instance.step())
+            instance.iteration = session.iteration
+            if saves(trainable) and _due(session, checkpointing):
+                session.saved(_save(instance, session.logdir))
+                if time.monotonic() >= deadline and session.iteration > session.job.round:
                     return
     finally:
         instance.cleanup()
 
 
-def _due(stretch: Stretch, checkpointing: Checkpointing) -> bool:
-    if checkpointing.freq and stretch.iteration % checkpointing.freq == 0:
+def _due(session: Session, checkpointing: Checkpointing) -> bool:
+    if checkpointing.freq and session.iteration % checkpointing.freq == 0:
         return True
-    ends = stretch.outcome.status != "ok" or stretch.iteration >= checkpointing.last_iteration
-    return checkpointing.at_end if ends else stretch.over
+    ends = session.outcome.status != "ok" or session.iteration >= checkpointing.last_iteration
+    return checkpointing.at_end if ends else session.over
 
 
 def _save(instance: Trainable, logdir: Path) -> Path:

@@ -10,7 +10,7 @@ from typing import Any
 
 from fedhpo.store.checkpoints import checkpoint_name
 from fedhpo.trainables.checkpoint_notes import write_notes
-from fedhpo.trainables.session import DEFAULT_METRIC, Stretch
+from fedhpo.trainables.session import DEFAULT_METRIC, Session
 
 
 class _Enough(BaseException):
@@ -19,19 +19,19 @@ class _Enough(BaseException):
 
 @dataclass
 class _Call:
-    stretch: Stretch
+    session: Session
     waiting: Path | None = None  # a checkpoint that belongs to the next report
     unwound: bool = False
 
     def unwind_if_over(self) -> None:
-        if self.stretch.over:
+        if self.session.over:
             self.unwound = True
             raise _Enough
 
     def attach(self) -> None:
         if self.waiting is not None:
-            write_notes(self.waiting, self.stretch.iteration)
-            self.stretch.saved(self.waiting)
+            write_notes(self.waiting, self.session.iteration)
+            self.session.saved(self.waiting)
             self.waiting = None
 
 
@@ -51,7 +51,7 @@ def report(metrics: Mapping[str, Any] | float | None = None, /, **more: Any) -> 
     call.unwind_if_over()
     if not isinstance(metrics, Mapping):
         metrics = {} if metrics is None else {DEFAULT_METRIC: metrics}
-    call.stretch.record({**metrics, **more})
+    call.session.record({**metrics, **more})
     call.attach()
     call.unwind_if_over()
 
@@ -60,7 +60,7 @@ def report(metrics: Mapping[str, Any] | float | None = None, /, **more: Any) -> 
 def checkpoint_dir(step: int) -> Iterator[str]:
     """A folder to save the state in. The checkpoint belongs to the next report."""
     call = _current("checkpoint_dir")
-    path = call.stretch.logdir / checkpoint_name(int(step))
+    path = call.session.logdir / checkpoint_name(int(step))
     existed = path.exists()
     path.mkdir(exist_ok=True)
     try:
@@ -77,14 +77,14 @@ def resumes(function: Callable[..., Any]) -> bool:
     return "checkpoint_dir" in inspect.signature(function).parameters
 
 
-def run_function(function: Callable[..., Any], stretch: Stretch) -> None:
+def run_function(function: Callable[..., Any], session: Session) -> None:
     """Call the function until it returns or has reported enough."""
-    start = stretch.checkpoint and str(stretch.checkpoint)
-    call = _Call(stretch)
+    start = session.checkpoint and str(session.checkpoint)
+    call = _Call(session)
     _calls.append(call)
     try:
         returned = function(
-            stretch.config, **{"checkpoint_dir": start} if resumes(function) else {}
+            session.config, **{"checkpoint_dir": start} if resumes(function) else {}
         )
     except _Enough:
         return
@@ -92,7 +92,7 @@ def run_function(function: Callable[..., Any], stretch: Stretch) -> None:
         _calls.pop()
     if call.unwound:
         return  # a thread's end or a bare `except` took `_Enough`: the trial has only paused
-    if returned is not None and not stretch.over:
-        stretch.record(returned)
+    if returned is not None and not session.over:
+        session.record(returned)
     call.attach()
-    stretch.outcome.status = "stopped"
+    session.outcome.status = "stopped"

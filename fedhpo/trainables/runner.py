@@ -15,7 +15,7 @@ from fedhpo.store.encoding import flattened
 from fedhpo.trainables.checkpoint_notes import read_notes
 from fedhpo.trainables.classes import Checkpointing, run_class, saves
 from fedhpo.trainables.functions import resumes, run_function
-from fedhpo.trainables.session import Stretch
+from fedhpo.trainables.session import Session
 from fedhpo.trainables.trainable import Trainable
 from fedhpo.trials.template import Template
 from fedhpo.trials.work import Job, Outcome, Params, Stage
@@ -157,17 +157,17 @@ class TrainableRunner:
             if iteration >= (until := min(until, to_round)):
                 continue
             config = self.template.fill(stage.params, job.repeat)
-            stretch = Stretch(
+            session = Session(
                 job, outcome, job.logdir, config, checkpoint, iteration, until, self.stop, on_rounds
             )
             if self._is_class:
-                run_class(self.trainable, stretch, self.checkpointing, deadline)
+                run_class(self.trainable, session, self.checkpointing, deadline)
             else:
-                run_function(self.trainable, stretch)
-            if outcome.status != "ok" or stretch.iteration < until:
+                run_function(self.trainable, session)
+            if outcome.status != "ok" or session.iteration < until:
                 return
-            if stretch.checkpoint is not checkpoint:
-                checkpoint = stretch.checkpoint
+            if session.checkpoint is not checkpoint:
+                checkpoint = session.checkpoint
                 iteration = max(outcome.checkpoints)
 
     def _look_for_metric(self, outcome: Outcome) -> None:

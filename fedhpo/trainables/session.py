@@ -15,7 +15,7 @@ DEFAULT_METRIC = "_metric"
 
 
 @dataclass
-class Stretch:
+class Session:
     """The iterations from `checkpoint` up to `until`.
 
     Those up to `job.round` were recorded before, and are run again only to regain the state.

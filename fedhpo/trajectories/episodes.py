@@ -11,7 +11,7 @@ from fedhpo.trajectories._records import Trajectory
 LIMIT = 1e30  # keeps the gain of a course that runs away within a float32
 
 
-def stretch_ends(rounds: int, interval: int) -> list[int]:
+def interval_ends(rounds: int, interval: int) -> list[int]:
     """The round at which each decision's stretch ends."""
     return [*range(interval, rounds, interval), rounds]
 

@@ -127,7 +127,7 @@ def test_only_shape_data_and_round_separate_cohorts(blobs):
 def test_models_of_different_shapes_share_one_copy_of_the_data_on_the_device(blobs):
     made = blobs({})
     narrow, wide = (
-        made.runner.plan(made.job({"model.hidden": n}).stages).setting.task for n in (3, 9)
+        made.runner.plan(made.job({"model.hidden": n}).stages).shared.task for n in (3, 9)
     )
     assert narrow is not wide
     assert narrow.splits["train"].x is wide.splits["train"].x

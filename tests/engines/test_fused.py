@@ -184,6 +184,6 @@ work = mixed_round(np.random.default_rng(0), [[0, 1]] * 3, report=True)
 make_engine("auto", model, absolute_error, federation([5, 9])).train(weights, work)
 print([name for name in ("torch._dynamo", "sympy") if name in sys.modules])
 """
-    root = Path(__file__).parents[3]
+    root = Path(__file__).parents[2]
     done = subprocess.run([sys.executable, "-c", script], cwd=root, capture_output=True, text=True)
     assert done.stdout.strip() == "[]", done.stderr

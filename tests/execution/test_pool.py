@@ -1,7 +1,7 @@
 from collections import deque
 from concurrent.futures import Future
 
-from fedhpo.execution.executor import Task
+from fedhpo.execution.executor import Assignment
 from fedhpo.execution.pool import Done, PoolExecutor, WorkerLostError
 from fedhpo.trials.work import Job, Outcome
 
@@ -32,10 +32,10 @@ def statuses(workers, tasks):
 
 
 def test_a_trial_fails_when_its_third_worker_dies():
-    assert statuses(Flaky("dies", "dies", "dies"), [Task([Job("a", 0, ())], 1)]) == ["failed"]
+    assert statuses(Flaky("dies", "dies", "dies"), [Assignment([Job("a", 0, ())], 1)]) == ["failed"]
 
 
 def test_the_losses_of_a_finished_task_do_not_count_against_a_later_one():
     jobs = [Job("a", 0, ())]  # as when a new job gets the address of a freed one
     workers = Flaky("dies", "dies", "works", "dies", "works")
-    assert statuses(workers, [Task(jobs, 1), Task(jobs, 2)]) == ["ok", "ok"]
+    assert statuses(workers, [Assignment(jobs, 1), Assignment(jobs, 2)]) == ["ok", "ok"]

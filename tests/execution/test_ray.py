@@ -99,7 +99,7 @@ def on_two_nodes():
     import ray
     from ray.cluster_utils import Cluster
 
-    from fedhpo.execution.ray.bundle import Cargo
+    from fedhpo.execution.ray.bundle import Bundle
 
     Path("project").mkdir()
     Path("project/plugin.py").write_text(PLUGIN)
@@ -115,19 +115,19 @@ def on_two_nodes():
     os.environ["DOOMED"] = str(holding)  # only the second node's workers inherit it
     doomed = cluster.add_node(include_dashboard=False)
     del os.environ["DOOMED"]
-    pack = Cargo.pack
+    pack = Bundle.pack
 
     def pack_and_hide(cfg, runner):
-        cargo = pack(cfg, runner)
+        bundle = pack(cfg, runner)
         Path("project").rename("hidden")
-        return cargo
+        return bundle
 
     def remove():
         while not holding.exists():
             time.sleep(0.05)
         cluster.remove_node(doomed, allow_graceful=False)
 
-    Cargo.pack = pack_and_hide
+    Bundle.pack = pack_and_hide
     threading.Thread(target=remove, daemon=True).start()
     result = cli(*words, "hpo.executor=ray", f"hpo.ray.address={cluster.address}")
     assert "A worker was lost" in result.stderr

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import fedhpo
 from fedhpo.methods.auto.scheduler import plan_brackets
-from fedhpo.methods.auto.searcher import StandingSearcher
+from fedhpo.methods.auto.searcher import RankSearcher
 from fedhpo.methods.halving import pictures as brackets
 from tests.commands import cli, cli_json, write_config
 from tests.scripted import LR, METRIC, SPACE, ScriptedRunner, run_scripted, scripted_config
@@ -64,7 +64,7 @@ def test_the_models_proposals_come_closer_than_the_design_did():
 
 @pytest.mark.parametrize("mode", ["min", "max"])
 def test_the_model_goes_by_late_scores_where_early_ones_mislead(mode):
-    searcher = StandingSearcher(fedhpo.Space({"x": {"type": "float", "lower": 0, "upper": 1}}), 0)
+    searcher = RankSearcher(fedhpo.Space({"x": {"type": "float", "lower": 0, "upper": 1}}), 0)
     searcher.metric, searcher.mode, sign = "score", mode, 1 if mode == "min" else -1
     for trial, x in {str(k): searcher.suggest(str(k))["x"] for k in range(16)}.items():
         early = {"score": math.nan if x < 0.1 else sign * (1 - x), "training_iteration": 1}
@@ -76,7 +76,7 @@ def test_the_model_goes_by_late_scores_where_early_ones_mislead(mode):
 
 
 def test_a_candidate_that_only_outlasted_weak_rivals_stands_behind_better_ones():
-    searcher = StandingSearcher(fedhpo.Space(SPACE), 0)
+    searcher = RankSearcher(fedhpo.Space(SPACE), 0)
     searcher.metric, searcher.mode = "loss", "min"
     curves = {
         "best": {1: 5, 3: 2, 9: 1},

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from benchmarks.branin import regret
 from fedhpo import Space
 from fedhpo.register import SEARCHERS
-from fedhpo.search.improvement import expected_improvement, tamed
+from fedhpo.search.improvement import expected_improvement, robust_losses
 from fedhpo.search.tpe import BohbSearcher
 
 each_searcher = pytest.mark.parametrize("name", ["tpe", "gp", "rf"])
@@ -126,7 +126,7 @@ def test_optuna_is_quiet_and_keeps_the_users_verbosity(caplog):
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=20))
 def test_taming_keeps_the_order_and_puts_a_failure_last(losses):
-    values = tamed(np.array([*sorted(losses), math.inf]))
+    values = robust_losses(np.array([*sorted(losses), math.inf]))
     assert np.isfinite(values).all() and (np.diff(values) >= 0).all() and values[-1] > values[-2]
 
 

@@ -40,7 +40,7 @@ class Decay:
 
 @dataclass(frozen=True)
 class ClientParams:
-    """The settings of one client, for as long as a stretch lasts."""
+    """The settings of one client, for as long as a segment lasts."""
 
     row: bytes = field(repr=False)  # `_COLUMNS` as doubles: rows are joined faster than stacked
     optimizer: Optimizer

@@ -1,4 +1,4 @@
-"""From a trial's stages to its plan. Data, task and setting are built once for all alike."""
+"""From a trial's stages to its plan. What trials have in common is built once for them all."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from fedhpo.course.cache import Cache
 from fedhpo.course.notices import Notices
 from fedhpo.course.plan.lineage import export_stages
 from fedhpo.course.plan.segments import Plan, read_plan
-from fedhpo.course.plan.shared import Setting, read_setting
+from fedhpo.course.plan.shared import Shared, read_shared
 from fedhpo.course.task import Task
 from fedhpo.data import load_data
 from fedhpo.data.dataset import FederatedData
@@ -38,22 +38,22 @@ class Planner:
         self._usual, self._notices = cfg.flat(), Notices()
         self._data: Cache[FederatedData] = Cache(2)
         self._tasks: Cache[Task] = Cache(8)
-        # Plans are kept beside their setting, so that none keeps discarded data alive.
-        self._settings: Cache[tuple[Setting, Cache[Plan]]] = Cache(8)
+        # Plans are kept beside their shared settings, so that none keeps discarded data alive.
+        self._settings: Cache[tuple[Shared, Cache[Plan]]] = Cache(8)
         self._configs: Cache[tuple[CN, Shape]] = Cache(_KEPT_TRIALS)
 
     def plan(self, stages: tuple[Stage, ...]) -> Plan:
         """The rounds of the trial with these stages."""
         name = repr(stages)
         cfg, shape = self._configs.get(name, lambda: self._read(stages))
-        setting, plans = self._settings.get(
+        shared, plans = self._settings.get(
             shape,
-            lambda: (read_setting(cfg, self._task(cfg, shape), self._notices), Cache(_KEPT_TRIALS)),
+            lambda: (read_shared(cfg, self._task(cfg, shape), self._notices), Cache(_KEPT_TRIALS)),
         )
-        return plans.get(name, lambda: read_plan(cfg, setting))
+        return plans.get(name, lambda: read_plan(cfg, shared))
 
     def shape(self, stages: tuple[Stage, ...]) -> Shape:
-        """Equal for trials that have one setting."""
+        """Equal for trials that share their settings."""
         return self._configs.get(repr(stages), lambda: self._read(stages))[1]
 
     def _read(self, stages: tuple[Stage, ...]) -> tuple[CN, Shape]:

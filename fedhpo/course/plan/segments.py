@@ -1,6 +1,6 @@
-"""A trial's config as stretches of rounds with fixed settings.
+"""A trial's config as segments of rounds with fixed settings.
 
-This is where the two fixed policies act: `train.schedule` cuts the course into stretches, and
+This is where the two fixed policies act: `train.schedule` cuts the course into segments, and
 `clients` gives some clients settings of their own. A learning policy's choice goes on top of both.
 """
 
@@ -13,7 +13,7 @@ from fedhpo.config import CN
 from fedhpo.config.sections.changes import client_params
 from fedhpo.course.fedopt import ServerSettings, read_server
 from fedhpo.course.plan.client_settings import ClientParams, Decay, Values, overlay, read_client
-from fedhpo.course.plan.shared import Setting
+from fedhpo.course.plan.shared import Shared
 from fedhpo.course.policy_calls import policy_name
 from fedhpo.course.sampling import Pool
 from fedhpo.errors import ConfigError
@@ -27,12 +27,12 @@ _SINGLE_KEYS = (
     "hpo.fedex.ss",
     "hpo.table.idx",
 )
-_MOST_CHOICES = 512  # that a stretch remembers
+_MOST_CHOICES = 512  # that a segment remembers
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
-    """The settings from `first_round` until the next stretch."""
+class Segment:
+    """The settings from `first_round` until the next segment."""
 
     first_round: int
     trial_cfg: CN
@@ -57,7 +57,7 @@ class Stretch:
         changes = dict(self.changes)
         return self.trial_cfg.with_params(changes, check=False) if changes else self.trial_cfg
 
-    def chosen(self, client: int, params: Any, setting: Setting, source: str) -> ClientParams:
+    def chosen(self, client: int, params: Any, shared: Shared, source: str) -> ClientParams:
         """The settings of `client` under the `params` that `source` chose for it."""
         who = client if client in self.own else -1
         try:
@@ -72,7 +72,7 @@ class Stretch:
             raise ConfigError(f"{source} gave a client {params!r:.60}, not a dict of params.")
         try:
             layers = [self.own_changes.get(client, {}), client_params(params)]
-            found = _read_own(self.values, self.decay, layers, setting)
+            found = _read_own(self.values, self.decay, layers, shared)
         except ConfigError as error:
             raise ConfigError(f"{source} chose {dict(params)}: {error}") from None
         if len(self._chosen) >= _MOST_CHOICES:
@@ -85,17 +85,17 @@ class Stretch:
 class Plan:
     """All the rounds of one trial, for any repeat."""
 
-    setting: Setting
-    stretches: tuple[Stretch, ...]
+    shared: Shared
+    segments: tuple[Segment, ...]
 
-    def at(self, round: int) -> Stretch:
-        """The stretch that holds `round`; the first for round 0."""
-        place = bisect.bisect_right(self.stretches, round, key=lambda s: s.first_round)
-        return self.stretches[max(place - 1, 0)]
+    def at(self, round: int) -> Segment:
+        """The segment that holds `round`; the first for round 0."""
+        place = bisect.bisect_right(self.segments, round, key=lambda s: s.first_round)
+        return self.segments[max(place - 1, 0)]
 
 
 def _values(cfg: CN) -> dict[str, Any]:
-    """What stretches read of `cfg`, by dotted key. `flat` takes several times as long."""
+    """What segments read of `cfg`, by dotted key. `flat` takes several times as long."""
     values = {key: cfg.lookup(key) for key in _SINGLE_KEYS}
     nodes = [(name, cfg[name]) for name in _SECTIONS]
     for prefix, node in nodes:
@@ -107,40 +107,40 @@ def _values(cfg: CN) -> dict[str, Any]:
     return values
 
 
-def read_plan(cfg: CN, setting: Setting) -> Plan:
+def read_plan(cfg: CN, shared: Shared) -> Plan:
     """The plan of the trial that `cfg` describes."""
     values = _values(cfg)
-    if setting.task.keeps_rates:
+    if shared.task.keeps_rates:
         values["model.dropout"] = None
     entries: dict[int, list[Mapping[str, Any]]] = {1: []}
     for entry in cfg.train.schedule:
         entries.setdefault(entry["round"], []).append(entry)
-    stretches: list[Stretch] = []
+    segments: list[Segment] = []
     changes: dict[str, Any] = {}
     for round in sorted(entries):
-        previous = stretches[-1] if stretches else None
+        previous = segments[-1] if segments else None
         try:
             for entry in entries[round]:
                 values = overlay(values, entry["params"])
                 changes = changes | dict(entry["params"])
             restart = any(entry.get("restart_policy") for entry in entries[round])
-            stretches.append(_stretch(round, cfg, changes, values, restart, previous, setting))
+            segments.append(_segment(round, cfg, changes, values, restart, previous, shared))
         except ConfigError as error:
             if not entries[round]:
                 raise
             raise ConfigError(f"train.schedule, round {round}: {error}") from None
-    return Plan(setting, tuple(stretches))
+    return Plan(shared, tuple(segments))
 
 
-def _stretch(
+def _segment(
     round: int,
     cfg: CN,
     changes: Values,
     values: Values,
     restart: bool,
-    previous: Stretch | None,
-    setting: Setting,
-) -> Stretch:
+    previous: Segment | None,
+    shared: Shared,
+) -> Segment:
     policy, decay = policy_name(values), Decay()
     if previous:
         rounds = round - 1 - previous.decay.round
@@ -151,26 +151,26 @@ def _stretch(
     own_changes: dict[int, Values] = {}
     own = {}
     for name, params in values["clients"].items():
-        client = setting.client(name, "clients")
+        client = shared.client(name, "clients")
         own_changes[client] = {**own_changes.get(client, {}), **params}
         try:
-            own[client] = _read_own(values, decay, [own_changes[client]], setting)
+            own[client] = _read_own(values, decay, [own_changes[client]], shared)
         except ConfigError as error:
             raise ConfigError(f"clients, '{name}': {error}") from None
-    pool = setting.pool(tuple(values["federate.only_clients"]))
+    pool = shared.pool(tuple(values["federate.only_clients"]))
     finetunes = values["finetune.before_eval"]
-    return Stretch(
+    return Segment(
         first_round=round,
         trial_cfg=cfg,
         changes=changes,
         values=values,
-        client=read_client(values, decay, setting.notices),
+        client=read_client(values, decay, shared.notices),
         own_changes=own_changes,
         own=own,
-        finetune=read_client(values, Decay(), setting.notices, "finetune") if finetunes else None,
-        server=read_server(values, setting.notices),
+        finetune=read_client(values, Decay(), shared.notices, "finetune") if finetunes else None,
+        server=read_server(values, shared.notices),
         pool=pool,
-        sampled=_sampled(values, pool, len(setting.task.data.names)),
+        sampled=_sampled(values, pool, len(shared.task.data.names)),
         equal_shares=values["federate.ignore_weight"],
         decay=decay,
         policy=policy,
@@ -179,12 +179,12 @@ def _stretch(
     )
 
 
-def _read_own(values: Values, decay: Decay, layers: list[Values], setting: Setting) -> ClientParams:
+def _read_own(values: Values, decay: Decay, layers: list[Values], shared: Shared) -> ClientParams:
     """A client's settings after each of `layers`. Its own lr_decay counts from round 1."""
     for changes in layers:
         values = overlay(values, changes)
         decay = Decay() if "train.lr_decay" in changes else decay
-    return read_client(values, decay, setting.notices)
+    return read_client(values, decay, shared.notices)
 
 
 def _sampled(values: Values, pool: Pool, clients: int) -> int:

@@ -16,7 +16,7 @@ from fedhpo.metrics.names import GLOBAL
 
 
 @dataclass(frozen=True, eq=False)
-class Setting:
+class Shared:
     """The part of a config that holds for a whole course."""
 
     task: Task
@@ -73,8 +73,8 @@ class Setting:
         return Pool(only, members, trainable, scorable)
 
 
-def read_setting(cfg: CN, task: Task, notices: Notices) -> Setting:
-    """The setting that `cfg` asks for, if it fits the task."""
+def read_shared(cfg: CN, task: Task, notices: Notices) -> Shared:
+    """The settings that `cfg` asks for, if they fit the task."""
     target = parse_metric(cfg.hpo.metric)
     metrics = tuple(dict.fromkeys(["loss", "avg_loss", "total", *cfg.eval.metrics, target.metric]))
     check_metrics(metrics, task.data.classes is not None)
@@ -102,7 +102,7 @@ def read_setting(cfg: CN, task: Task, notices: Notices) -> Setting:
                 f"personalization.local_param: '{part}' has no effect, since it is in none of "
                 f"the model's names ({', '.join(task.dtypes)})."
             )
-    return Setting(
+    return Shared(
         task,
         target,
         metrics,

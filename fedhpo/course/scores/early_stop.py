@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Progress:
+class Patience:
     """What early stopping remembers. Scores are signed so that smaller is better."""
 
     best: float = math.inf
@@ -22,7 +22,7 @@ class EarlyStop:
     by_mean: bool
     larger_better: bool
 
-    def watch(self, progress: Progress, score: float) -> tuple[Progress, bool]:
+    def watch(self, progress: Patience, score: float) -> tuple[Patience, bool]:
         """The progress after one more score, and whether to stop there."""
         if not math.isfinite(score):
             return progress, False
@@ -32,7 +32,7 @@ class EarlyStop:
             stalled = len(window) == self.patience and (
                 math.fsum(window) / self.patience >= before - self.delta
             )
-            return Progress(recent=recent), stalled
+            return Patience(recent=recent), stalled
         if signed < progress.best - self.delta:
-            return Progress(best=signed), False
-        return Progress(progress.best, progress.waited + 1), progress.waited + 1 >= self.patience
+            return Patience(best=signed), False
+        return Patience(progress.best, progress.waited + 1), progress.waited + 1 >= self.patience

@@ -9,8 +9,8 @@ import torch
 
 from fedhpo.course.local_params import Kept, on_client
 from fedhpo.course.plan.client_settings import SettingsTable
-from fedhpo.course.plan.segments import Stretch
-from fedhpo.course.plan.shared import Setting
+from fedhpo.course.plan.segments import Segment
+from fedhpo.course.plan.shared import Shared
 from fedhpo.course.rounds import trials_alike
 from fedhpo.course.sampling import draw
 from fedhpo.course.scores.scoring import Rows, blocks, of_trials, rows_of, score
@@ -36,52 +36,52 @@ class Evaluation:
 
 
 def evaluate(
-    setting: Setting,
+    shared: Shared,
     round: int,
     weights: Weights,
-    stretches: Sequence[Stretch],
+    segments: Sequence[Segment],
     repeats: Sequence[int],
     kept: Sequence[Kept],
 ) -> list[Evaluation]:
     """Evaluate each trial's weights. It changes nothing that training uses."""
-    task, samples = setting.task, setting.scored_clients > 0
+    task, samples = shared.task, shared.scored_clients > 0
     evaluations: dict[int, Evaluation] = {}
     for trials in trials_alike(
-        (stretch.pool, repeat if samples else None, stretch.finetune is None)
-        for stretch, repeat in zip(stretches, repeats, strict=True)
+        (segment.pool, repeat if samples else None, segment.finetune is None)
+        for segment, repeat in zip(segments, repeats, strict=True)
     ):
-        stretch, repeat = stretches[trials[0]], repeats[trials[0]]
-        clients = stretch.pool.members
+        segment, repeat = segments[trials[0]], repeats[trials[0]]
+        clients = segment.pool.members
         if samples:
-            count, purpose = setting.scored_clients, Purpose.EVALUATION
-            clients = draw(stretch.pool.scorable, count, task.seed, repeat, purpose, round)
-        parts = [rows_of(task, split, clients) for split in setting.splits]
+            count, purpose = shared.scored_clients, Purpose.EVALUATION
+            clients = draw(segment.pool.scorable, count, task.seed, repeat, purpose, round)
+        parts = [rows_of(task, split, clients) for split in shared.splits]
         for block in blocks(task, trials, sum(int(rows.offsets[-1]) for rows in parts)):
             own = of_trials(weights, block)
-            if setting.local or stretch.finetune:
-                trials_of_block = [(stretches[i], repeats[i], kept[i]) for i in block]
-                scored = _score_personal(setting, round, own, trials_of_block, clients)
+            if shared.local or segment.finetune:
+                trials_of_block = [(segments[i], repeats[i], kept[i]) for i in block]
+                scored = _score_personal(shared, round, own, trials_of_block, clients)
             else:
                 scored = [score(task, own, rows) for rows in parts]
-            summaries = _summaries(setting, round, clients, parts, scored)
+            summaries = _summaries(shared, round, clients, parts, scored)
             evaluations.update(zip(block.tolist(), summaries, strict=True))
-    return [evaluations[trial] for trial in range(len(stretches))]
+    return [evaluations[trial] for trial in range(len(segments))]
 
 
 def _score_personal(
-    setting: Setting,
+    shared: Shared,
     round: int,
     weights: Weights,
-    trials: Sequence[tuple[Stretch, int, Kept]],
+    trials: Sequence[tuple[Segment, int, Kept]],
     clients: np.ndarray,
 ) -> list[tuple[torch.Tensor, torch.Tensor]]:
     """As `score` for each split, with every client's own model: local parameters, fine-tuned."""
-    task = setting.task
-    stretches, repeats, kept = zip(*trials, strict=True)
+    task = shared.task
+    segments, repeats, kept = zip(*trials, strict=True)
     column = np.arange(len(trials))[:, None]
     tuning = None
-    if stretches[0].finetune:
-        tuning = SettingsTable([stretch.finetune for stretch in stretches]).at(column, round)
+    if segments[0].finetune:
+        tuning = SettingsTable([segment.finetune for segment in segments]).at(column, round)
     keys = np.array([key(task.seed, r, Purpose.FINETUNING, round) for r in repeats], np.uint64)
     scored = []  # [clients][splits]
     for client in clients.tolist():
@@ -90,7 +90,7 @@ def _score_personal(
             work = LocalWork(np.full_like(column, client), keys, np.ones(column.shape), tuning)
             own = task.engine.train(own, work).average
         alone = np.array([client])
-        scored.append([score(task, own, rows_of(task, split, alone)) for split in setting.splits])
+        scored.append([score(task, own, rows_of(task, split, alone)) for split in shared.splits])
     return [
         (torch.cat([pair[0] for pair in split], 1), torch.cat([pair[1] for pair in split], 1))
         for split in zip(*scored, strict=True)
@@ -98,7 +98,7 @@ def _score_personal(
 
 
 def _summaries(
-    setting: Setting,
+    shared: Shared,
     round: int,
     clients: np.ndarray,
     parts: Sequence[Rows],
@@ -109,20 +109,20 @@ def _summaries(
     by_client: dict[str, np.ndarray] = {}
     for rows, pair in zip(parts, scored, strict=True):
         outputs, losses = (tensor.numpy(force=True) for tensor in pair)
-        y = setting.task.data.splits[rows.split].y
+        y = shared.task.data.splits[rows.split].y
         y = y if rows.index is None else y[rows.index]
         sizes = np.diff(rows.offsets)
-        values = client_metrics(setting.metrics, outputs, losses, y, rows.offsets)
+        values = client_metrics(shared.metrics, outputs, losses, y, rows.offsets)
         sound = np.isfinite(values["loss"][:, sizes > 0]).all(1)  # [trials]
-        if rows.split == setting.target.split:
+        if rows.split == shared.target.split:
             finite = sound
         if sound.any():
-            _note_undefined(setting, rows.split, values, int(sound.argmax()))
+            _note_undefined(shared, rows.split, values, int(sound.argmax()))
         full_names, summary = summarize(rows.split, values, sizes)
         names += full_names
         columns.append(summary)
-        if setting.pooled:
-            pooled = client_metrics(setting.metrics, outputs, losses, y, rows.offsets[[0, -1]])
+        if shared.pooled:
+            pooled = client_metrics(shared.metrics, outputs, losses, y, rows.offsets[[0, -1]])
             names += [MetricName(GLOBAL, rows.split, metric).full for metric in pooled]
             columns += pooled.values()
         by_client |= {f"{rows.split}_{metric}": value for metric, value in values.items()}
@@ -135,9 +135,7 @@ def _summaries(
     ]
 
 
-def _note_undefined(
-    setting: Setting, split: str, values: dict[str, np.ndarray], trial: int
-) -> None:
+def _note_undefined(shared: Shared, split: str, values: dict[str, np.ndarray], trial: int) -> None:
     undefined = np.isnan([value[trial] for value in values.values()])  # [metrics, clients]
     if undefined.any():
         counts = ", ".join(
@@ -145,7 +143,7 @@ def _note_undefined(
             for metric, count in zip(values, undefined.sum(1), strict=True)
             if count
         )
-        setting.notices.warn(
+        shared.notices.warn(
             f"Some metrics are undefined (no rows, or only one class): {counts} of "
             f"{undefined.shape[1]} clients. Such clients are left out of that metric's summaries.",
             subject="undefined metrics",

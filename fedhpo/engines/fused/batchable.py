@@ -19,7 +19,7 @@ class NotBatchable(Exception):
     """The model cannot be batched; the message says why."""
 
 
-def probe(model: nn.Module, criterion: Criterion, train: DeviceSplit) -> FunctionalPasses:
+def batched_passes(model: nn.Module, criterion: Criterion, train: DeviceSplit) -> FunctionalPasses:
     """The passes of `model`, once they have been seen to work."""
     for name, layer in model.named_modules():
         if isinstance(layer, nn.RNNBase):

@@ -14,7 +14,7 @@ from fedhpo.engines.batches import Pairs
 from fedhpo.engines.fused.chunks import Batch, Chunk, leading
 from fedhpo.engines.fused.dense import DensePasses, by_lane, stacked_product
 from fedhpo.engines.fused.layers import Layer
-from fedhpo.engines.fused.optimizers import Column
+from fedhpo.engines.fused.optimizers import PerPair
 from fedhpo.engines.interface import ClientSettings, Weights
 
 _SMALLEST_SCALE = 1e-6
@@ -65,7 +65,7 @@ def descend(passes: DensePasses, first: FirstLayer, later: Weights, chunk: Chunk
     lr = chunk.setting("lr")
     shrink = 1 - lr * chunk.setting("weight_decay")
     decays = bool((shrink != 1).any())
-    descent, shrinking = chunk.floats(-lr), Column(chunk, shrink)
+    descent, shrinking = chunk.floats(-lr), PerPair(chunk, shrink)
     dropouts = passes.dropouts(chunk)
     # [steps + 1, pairs, 1, 1]; a pair's scale stays where its last step left it
     powers = shrink ** np.minimum(np.arange(chunk.steps + 1)[:, None], chunk.pairs.steps)

@@ -58,7 +58,7 @@ def budget_of(device: torch.device) -> Budget:
     return Budget(floats=floats, copy_free_floats=floats, narrowest=128)
 
 
-class Round(NamedTuple):
+class RoundInputs(NamedTuple):
     """What the chunks of one round share."""
 
     weights: Weights  # packed
@@ -94,7 +94,7 @@ class FusedEngine:
         """Train every pair from its trial's weights with a fresh optimiser, and average."""
         pairs, packed = list_pairs(work, self._data["train"]), self._passes.pack(weights)
         average = Average(packed, work, self._data["val"], self._frozen, self._unbounded)
-        this = Round(packed, work, pairs, average)
+        this = RoundInputs(packed, work, pairs, average)
         forms = [batched_form(optimizer) for optimizer in work.settings.optimizers]
         chosen = pairs.of(work.settings.optimizer)
         plain = np.array([form is SGD for form in forms])[chosen] & is_plain(pairs, work.settings)
@@ -110,7 +110,9 @@ class FusedEngine:
         steps = steps_taken(pairs, len(work.clients))
         return Trained({name: result[name] for name in weights}, steps, average.losses)
 
-    def _grids(self, this: Round, chosen: np.ndarray, plain: np.ndarray) -> Iterator[np.ndarray]:
+    def _grids(
+        self, this: RoundInputs, chosen: np.ndarray, plain: np.ndarray
+    ) -> Iterator[np.ndarray]:
         pairs = this.pairs
         if not len(chosen):
             return
@@ -127,18 +129,20 @@ class FusedEngine:
         own_grid_from = self._budget.floats // (4 * self._model_floats)
         yield from grids(pairs, fingerprint(*columns), own_grid_from)
 
-    def _chunks(self, this: Round, grid: np.ndarray, capacity: int) -> Iterator[Chunk]:
+    def _chunks(self, this: RoundInputs, grid: np.ndarray, capacity: int) -> Iterator[Chunk]:
         for tile in tiles(grid, capacity):
             train, padding = self._data["train"], self._passes.padding
             yield Chunk(this.pairs, tile, this.work.settings, train, padding)
 
-    def _capacity(self, this: Round, grid: np.ndarray, copies: int) -> int:
+    def _capacity(self, this: RoundInputs, grid: np.ndarray, copies: int) -> int:
         """How many of the grid's pairs fit a chunk, with `copies` tensors for each weight."""
         row = 2 * self._passes.row_floats + self._features // grid.shape[1]
         width = int(this.pairs.batch[grid[:, 0]].max())
         return self._budget.floats // (copies * self._model_floats + width * row)
 
-    def _train_with_gradients(self, this: Round, grid: np.ndarray, optimizer: Optimizer) -> None:
+    def _train_with_gradients(
+        self, this: RoundInputs, grid: np.ndarray, optimizer: Optimizer
+    ) -> None:
         form = batched_form(optimizer) or SGD
         capacity = self._capacity(this, grid, copies=3)
         if isinstance(self._passes, FunctionalPasses):
@@ -150,7 +154,7 @@ class FusedEngine:
                 stepper.step(*step, number)
             self._finish(this, chunk, weights)
 
-    def _train_plainly(self, this: Round, grid: np.ndarray, passes: DensePasses) -> None:
+    def _train_plainly(self, this: RoundInputs, grid: np.ndarray, passes: DensePasses) -> None:
         name, trials = passes.first.weight, this.pairs.trial[grid]
         width = padded_width(int(this.pairs.batch[grid[:, 0]].max()))
         rows = width * int(this.pairs.steps[grid[0, 0]])
@@ -178,7 +182,7 @@ class FusedEngine:
             this.average.add(chunk.pairs, weights)
 
     def _train_in_loop(
-        self, this: Round, grid: np.ndarray, optimizer: Optimizer, weights: Weights
+        self, this: RoundInputs, grid: np.ndarray, optimizer: Optimizer, weights: Weights
     ) -> None:
         if optimizer.type not in self._announced:
             self._announced.add(optimizer.type)
@@ -193,7 +197,7 @@ class FusedEngine:
             trained, loss = self._loop.train_pair(weights, this.work, pair)
             this.average.add(pair, self._passes.pack(trained), loss)
 
-    def _finish(self, this: Round, chunk: Chunk, weights: Weights) -> None:
+    def _finish(self, this: RoundInputs, chunk: Chunk, weights: Weights) -> None:
         losses = self._validation_losses(chunk, weights) if this.work.report_losses else None
         this.average.add(chunk.pairs, weights, losses)
 

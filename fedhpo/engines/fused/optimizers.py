@@ -12,7 +12,7 @@ from fedhpo.engines.interface import Optimizer, Weights
 _IMPLEMENTATION_ARGUMENTS = ("foreach", "fused", "capturable", "differentiable")
 
 
-class Column:
+class PerPair:
     """A number for each pair, shaped to scale that pair's part of a tensor."""
 
     def __init__(self, chunk: Chunk, values: np.ndarray) -> None:
@@ -27,8 +27,8 @@ class Column:
         return self._views[form]
 
 
-def _column_if_used(chunk: Chunk, values: np.ndarray) -> Column | None:
-    return Column(chunk, values) if values.any() else None
+def _if_used(chunk: Chunk, values: np.ndarray) -> PerPair | None:
+    return PerPair(chunk, values) if values.any() else None
 
 
 class BatchedOptimizer:
@@ -39,15 +39,15 @@ class BatchedOptimizer:
     def __init__(self, chunk: Chunk, arguments: dict[str, Any], start: Weights) -> None:
         self._arguments = self.defaults | arguments
         lr, decay, clip = (chunk.setting(name) for name in ("lr", "weight_decay", "grad_clip"))
-        self._descent = Column(chunk, -lr)
-        self._momentum = _column_if_used(chunk, chunk.setting("momentum"))
+        self._descent = PerPair(chunk, -lr)
+        self._momentum = _if_used(chunk, chunk.setting("momentum"))
         self._decay = self._shrink = None
         if not self._arguments.get("decoupled_weight_decay"):
-            self._decay = _column_if_used(chunk, decay)
+            self._decay = _if_used(chunk, decay)
         elif decay.any():
-            self._shrink = Column(chunk, 1 - lr * decay)
-        self._clip = _column_if_used(chunk, np.where(clip > 0, clip, 0))
-        self._mu = _column_if_used(chunk, chunk.setting("mu"))
+            self._shrink = PerPair(chunk, 1 - lr * decay)
+        self._clip = _if_used(chunk, np.where(clip > 0, clip, 0))
+        self._mu = _if_used(chunk, chunk.setting("mu"))
         self._anchors = {name: value.clone() for name, value in start.items()} if self._mu else {}
         self._memory: dict[tuple[str, str], torch.Tensor] = {}
 
@@ -78,7 +78,7 @@ class BatchedOptimizer:
         return leading(self._memory[name, part], like.shape[0])
 
 
-def _clip(gradients: list[torch.Tensor], bounds: Column) -> None:
+def _clip(gradients: list[torch.Tensor], bounds: PerPair) -> None:
     norms = [torch.linalg.vector_norm(g.reshape(len(g), -1), dim=1) for g in gradients]
     norm = torch.linalg.vector_norm(torch.stack(norms), dim=0)
     factor = torch.where(bounds(norm) > 0, (bounds(norm) / (norm + 1e-6)).clamp_(max=1), 1)
@@ -94,7 +94,7 @@ class SGD(BatchedOptimizer):
     def __init__(self, chunk: Chunk, arguments: dict[str, Any], start: Weights) -> None:
         super().__init__(chunk, arguments, start)
         dampening = self._arguments["dampening"] * (chunk.setting("momentum") != 0)
-        self._inflow = Column(chunk, 1 - dampening) if dampening.any() else None
+        self._inflow = PerPair(chunk, 1 - dampening) if dampening.any() else None
 
     def _direction(self, name: str, gradient: torch.Tensor, number: int) -> torch.Tensor:
         if not self._momentum:

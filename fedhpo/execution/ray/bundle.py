@@ -1,4 +1,4 @@
-"""A parcel with the files that it refers to, for a worker on another machine."""
+"""A worker's setup with the files that it refers to, for a worker on another machine."""
 
 import functools
 import importlib
@@ -13,22 +13,22 @@ from typing import Any, cast
 from fedhpo.config import CN
 from fedhpo.course.runner import FederatedRunner
 from fedhpo.execution.ray.task_files import Tree, read_tree, write_tree
-from fedhpo.execution.worker import INSTALLED, Parcel, module_name
+from fedhpo.execution.worker import INSTALLED, WorkerSetup, module_name
 from fedhpo.trainables.runner import TrainableRunner
 from fedhpo.trials.work import Runner
 
 
 @dataclass(frozen=True)
-class Cargo:
+class Bundle:
     """All that a worker needs to build the runner, without this machine's disk."""
 
-    parcel: Parcel
+    setup: WorkerSetup
     sources: dict[Path, bytes]  # the user's Python files, and that of federate.restore_from
     roots: list[Path]  # the folders from which the modules are imported
     restore: Tree | None  # the checkpoint from which a trainable's trials start
 
     @classmethod
-    def pack(cls, cfg: CN, runner: Runner) -> "Cargo":
+    def pack(cls, cfg: CN, runner: Runner) -> "Bundle":
         """Take the plugins, the trainable's file, and what they import from beside them."""
         names = [*cfg.plugins, *map(module_name, runner.user_code)]
         homes = {home for name in names if (home := _home(sys.modules.get(name)))}
@@ -47,7 +47,7 @@ class Cargo:
                 model = Path(cfg.federate.restore_from)
                 sources[model] = model.read_bytes()
             runner = cast(Runner, _Moving(runner))
-        return cls(Parcel.pack(cfg, runner), sources, roots, restore)
+        return cls(WorkerSetup.pack(cfg, runner), sources, roots, restore)
 
     def unpack(self) -> Runner:
         """Write the files, and build the runner from them."""
@@ -60,9 +60,9 @@ class Cargo:
         importlib.invalidate_caches()
         plugins = [
             str(_copy_of(Path(name))) if Path(name) in self.sources else name
-            for name in self.parcel.plugins
+            for name in self.setup.plugins
         ]
-        runner = replace(self.parcel, plugins=plugins).unpack()
+        runner = replace(self.setup, plugins=plugins).unpack()
         if isinstance(runner, TrainableRunner) and runner.restore and self.restore is not None:
             restore = Path(tempfile.mkdtemp(dir=_scratch().name), runner.restore.name)
             write_tree(restore, self.restore)

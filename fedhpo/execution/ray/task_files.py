@@ -4,7 +4,7 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fedhpo.execution.executor import Task
+from fedhpo.execution.executor import Assignment
 from fedhpo.store.atomic import PARTIAL, write_atomically
 from fedhpo.store.layout import CHECKPOINT_FOLDER
 from fedhpo.store.trial_files import TRIAL_FILES
@@ -41,14 +41,14 @@ def _is_users(name: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Shipment:
+class TaskFiles:
     """A task whose paths are relative to a folder that holds `folders`."""
 
-    task: Task
+    task: Assignment
     folders: dict[str, Entries]  # what the task may read of each trial's folder
 
     @classmethod
-    def pack(cls, task: Task) -> "Shipment":
+    def pack(cls, task: Assignment) -> "TaskFiles":
         """Read each checkpoint once, however many jobs start from it."""
         folders: dict[str, Entries] = {}
 
@@ -77,7 +77,7 @@ class Shipment:
             )
         return cls(replace(task, jobs=jobs), folders)
 
-    def unpack(self, root: Path) -> Task:
+    def unpack(self, root: Path) -> Assignment:
         """Write the files under `root`, and give the task as it runs there."""
         for name, entries in self.folders.items():
             write_tree(root / name, entries)
@@ -102,7 +102,7 @@ class Shipment:
         return [changed(job.logdir.name) if job.logdir else {} for job in self.task.jobs]
 
 
-def deliver(task: Task, written: list[Entries]) -> None:
+def deliver(task: Assignment, written: list[Entries]) -> None:
     """Put what the jobs wrote into their trials' folders. Each entry appears whole."""
     for job, entries in zip(task.jobs, written, strict=True):
         if job.logdir is None:

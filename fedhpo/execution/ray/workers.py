@@ -12,10 +12,10 @@ import ray
 from ray import exceptions
 
 from fedhpo.errors import InputError, RunError, is_disk_fault
-from fedhpo.execution.executor import Task
+from fedhpo.execution.executor import Assignment
 from fedhpo.execution.pool import Done, WorkerLostError
-from fedhpo.execution.ray.bundle import Cargo
-from fedhpo.execution.ray.task_files import Entries, Shipment, deliver
+from fedhpo.execution.ray.bundle import Bundle
+from fedhpo.execution.ray.task_files import Entries, TaskFiles, deliver
 from fedhpo.execution.worker import run_task
 from fedhpo.trials.work import Runner
 
@@ -30,22 +30,22 @@ _LOSSES = (
     exceptions.OutOfMemoryError,
     exceptions.TaskCancelledError,
 )
-_runners: dict[str, Runner] = {}  # in a worker: that of the latest search, by its cargo's id
+_runners: dict[str, Runner] = {}  # in a worker: that of the latest search, by its bundle's id
 
 
-def _run(boxed: list[Any], shipment: Shipment) -> Iterator[tuple[Done, list[Entries]] | None]:
+def _run(boxed: list[Any], task_files: TaskFiles) -> Iterator[tuple[Done, list[Entries]] | None]:
     """Yield once as the work begins, and then its result.
 
-    The cargo's reference comes in a list, or Ray would load the data for every task.
+    The bundle's reference comes in a list, or Ray would load the data for every task.
     """
-    (cargo,) = boxed
-    if cargo.hex() not in _runners:
+    (bundle,) = boxed
+    if bundle.hex() not in _runners:
         _runners.clear()
-        _runners[cargo.hex()] = ray.get(cargo).unpack()
+        _runners[bundle.hex()] = ray.get(bundle).unpack()
     with tempfile.TemporaryDirectory(prefix="fedhpo-", ignore_cleanup_errors=True) as root:
-        task = shipment.unpack(Path(root))
+        task = task_files.unpack(Path(root))
         yield None
-        result = run_task(_runners[cargo.hex()], task), shipment.written(Path(root))
+        result = run_task(_runners[bundle.hex()], task), task_files.written(Path(root))
     yield result
 
 
@@ -63,7 +63,7 @@ def _translated(error: exceptions.RayError) -> Exception:
 class _Call:
     """One Ray task, and the thread that waits for it."""
 
-    def __init__(self, task: Task, stream: Any) -> None:
+    def __init__(self, task: Assignment, stream: Any) -> None:
         self.future = Future[Done]()
         self.started = False
         self._task, self._stream, self._killed = task, stream, False
@@ -100,20 +100,20 @@ class _Call:
 class RayWorkers:
     """Up to `size` Ray tasks at once; for 0, as many as the cluster has CPUs."""
 
-    def __init__(self, cargo: Cargo, size: int, use_gpu: bool) -> None:
+    def __init__(self, bundle: Bundle, size: int, use_gpu: bool) -> None:
         resources = ray.cluster_resources()
         if not resources.get("CPU"):
             logger.warning("The Ray cluster has no CPUs. The search waits for a node to join.")
         self.size = size or max(int(resources.get("CPU", 0)), 1)
-        self._cargo = ray.put(cargo)
+        self._bundle = ray.put(bundle)
         gpus = int(use_gpu and resources.get("GPU", 0) >= 1)
         # The pool does the retrying. Without max_calls, Ray ends a GPU's worker after each task.
         self._remote: Any = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=0, max_calls=0)(_run)
         self._calls: dict[Future[Done], _Call] = {}
 
-    def submit(self, task: Task) -> Future[Done]:
+    def submit(self, task: Assignment) -> Future[Done]:
         """Send the task off with its checkpoints."""
-        call = _Call(task, self._remote.remote([self._cargo], Shipment.pack(task)))
+        call = _Call(task, self._remote.remote([self._bundle], TaskFiles.pack(task)))
         self._calls = {future: each for future, each in self._calls.items() if not future.done()}
         self._calls[call.future] = call
         return call.future

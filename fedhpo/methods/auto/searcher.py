@@ -1,4 +1,4 @@
-"""The searcher of `auto`: a Sobol design, then a Gaussian process on candidates' standings."""
+"""The searcher of `auto`: a Sobol design, then a Gaussian process on candidates' ranks."""
 
 import math
 from collections.abc import Iterator
@@ -17,16 +17,16 @@ def least_distance(keys: int) -> float:
     return min(0.15, 0.3 * 8 ** (-1 / keys))
 
 
-class StandingSearcher(GpSearcher):
-    """Fits each candidate's standing: how many others beat it at the last round that both reached.
+class RankSearcher(GpSearcher):
+    """Fits each candidate's rank: how many others beat it at the last round that both reached.
 
-    Halving leaves few scores at the last round, and early ones mislead. A standing uses them all.
+    Halving leaves few scores at the last round, and early ones mislead. A rank uses them all.
     """
 
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__(space, seed)
         self._sobol, self._design = SobolSearcher(space, seed), list[Params]()
-        self._standings: tuple[int, dict[str, float]] = (0, {})  # after so many results
+        self._ranks: tuple[int, dict[str, float]] = (0, {})  # after so many results
 
     def _unguided(self) -> Iterator[Params]:
         while len(self._design) <= self._count:  # a replay counts without asking
@@ -42,9 +42,9 @@ class StandingSearcher(GpSearcher):
                 yield params
 
     def _comparable(self) -> list[dict[str, float]]:
-        if self._standings[0] != (results := sum(map(len, self._scores.values()))):
-            self._standings = results, self._count_defeats()
-        return [self._standings[1]]
+        if self._ranks[0] != (results := sum(map(len, self._scores.values()))):
+            self._ranks = results, self._count_defeats()
+        return [self._ranks[1]]
 
     def _count_defeats(self) -> dict[str, float]:
         trials = [trial for trial in self._points if trial in self._told]

@@ -14,7 +14,7 @@ from fedhpo.search.space import Space
 from fedhpo.study.probes import Probe
 from fedhpo.study.study import Study
 from fedhpo.trajectories import TrajectoryDataset
-from fedhpo.trajectories.episodes import played, stretch_ends
+from fedhpo.trajectories.episodes import interval_ends, played
 from fedhpo.trials.group import TrialGroup
 
 FIRST_STD = 0.3
@@ -33,7 +33,7 @@ def require_round_keys(space: Space, method: str) -> None:
 def cem(study: Study) -> None:
     """Play n episodes a generation, and refit the policy to those with the best returns."""
     cfg, count = study.cfg, study.cfg.hpo.init_cand_num
-    ends = stretch_ends(cfg.federate.total_round_num, cfg.hpo.cem.interval)
+    ends = interval_ends(cfg.federate.total_round_num, cfg.hpo.cem.interval)
     start = 0.0  # a trainable has no score before its first iteration
     if not cfg.hpo.trainable:
         require_round_keys(study.space, "cem")
