@@ -18,10 +18,10 @@ import sys
 from pathlib import Path
 
 import torch
-from quality_memory import loss_on_test
-from quality_methods import METHODS, losses
-from quality_report import write_report
-from quality_tasks import TASKS
+from quality_parts.memory import loss_on_test
+from quality_parts.methods import METHODS, losses
+from quality_parts.report import write_report
+from quality_parts.tasks import TASKS
 
 BUDGETS = (3, 6, 15, 30)  # in courses
 QUICK_BUDGETS = (2, 4)

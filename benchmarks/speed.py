@@ -19,9 +19,9 @@ import time
 from pathlib import Path
 
 import torch
-from plain_loop import batches, plain_course
+from speed_parts.plain_loop import batches, plain_course
+from speed_parts.workloads import WORKLOADS
 from torch.utils.flop_counter import FlopCounterMode
-from workloads import WORKLOADS
 
 import fedhpo
 from fedhpo.analysis.experiment import Experiment
@@ -93,7 +93,7 @@ def measure(workload, data, turns):
 
 
 def other_multiples(workload, data, candidates, plain):
-    from others import rates
+    from speed_parts.others import rates
 
     found = rates(workload, data, candidates)
     return [f"{found[name] / plain:.2f}x" if found[name] else "not run" for name in OTHERS]

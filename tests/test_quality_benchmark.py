@@ -18,7 +18,7 @@ from tests.commands import ROOT, cli_json
 @pytest.fixture
 def part(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    return lambda name: importlib.import_module(f"quality_{name}")
+    return lambda name: importlib.import_module(f"quality_parts.{name}")
 
 
 def quick(*options):

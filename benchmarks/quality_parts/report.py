@@ -2,8 +2,9 @@
 
 import numpy as np
 from matplotlib.figure import Figure
-from quality_scores import budget_to_match, curves, of, scored, with_interval
-from quality_tasks import DEVELOPED_ON
+
+from quality_parts.scores import budget_to_match, curves, of, scored, with_interval
+from quality_parts.tasks import DEVELOPED_ON
 
 VALIDATIONS = {"all": "validation on all clients", "tenth": "validation on a tenth of the clients"}
 COLOURS = {

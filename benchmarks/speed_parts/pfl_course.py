@@ -5,7 +5,6 @@ import functools
 import os
 
 import torch
-from optuna_search import local_steps
 from pfl.aggregate.simulate import SimulatedBackend
 from pfl.aggregate.weighting import WeightByDatapoints
 from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
@@ -15,8 +14,10 @@ from pfl.data.sampling import get_user_sampler
 from pfl.hyperparam import NNTrainHyperParams
 from pfl.metrics import Weighted
 from pfl.model.pytorch import PyTorchModel
-from plain_loop import batches, pooled
 from torch import nn
+
+from speed_parts.optuna_search import local_steps
+from speed_parts.plain_loop import batches, pooled
 
 # This also spares pfl a search for a device at every batch.
 os.environ["PFL_PYTORCH_DEVICE"] = "cpu"

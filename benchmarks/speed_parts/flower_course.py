@@ -16,9 +16,10 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
 from flwr.simulation import run_simulation
-from optuna_search import search
-from plain_loop import local_update, pooled
 from torch import nn
+
+from speed_parts.optuna_search import search
+from speed_parts.plain_loop import local_update, pooled
 
 BACKEND = {
     "client_resources": {"num_cpus": 1, "num_gpus": 0.0},

@@ -19,10 +19,11 @@ from pathlib import Path
 
 import cloudpickle
 import torch
-from optuna_search import search
 
-HERE = Path(__file__).resolve().parent
-SEALED = runpy.run_path(str(HERE.parent / "tests" / "sealed.py"))
+from speed_parts.optuna_search import search
+
+BENCHMARKS = Path(__file__).resolve().parents[1]
+SEALED = runpy.run_path(str(BENCHMARKS.parent / "tests" / "sealed.py"))
 ROUNDS = 10  # at most, with one evaluation after the last: the share that `plain_course` has
 SECONDS = 2.5  # after which no further candidate starts
 
@@ -48,7 +49,7 @@ def search_arguments(workload, candidates):
 
 
 def pfl_rate(workload, data, candidates):
-    from pfl_course import pfl_course
+    from speed_parts.pfl_course import pfl_course
 
     course = functools.partial(pfl_course, workload.plain_model, data)
     return search(course, clock=time.process_time, **search_arguments(workload, candidates))
@@ -64,11 +65,11 @@ def flower_rate(workload, data, candidates):
         path = Path(scratch, "search.pickle")
         path.write_bytes(cloudpickle.dumps(job))
         # Run as a script, the module's code would travel with every message, without its caches.
-        code = "import sys, flower_course; flower_course.simulate(sys.argv[1])"
+        code = "import sys; from speed_parts.flower_course import simulate; simulate(sys.argv[1])"
         done = SEALED["run_sealed"](
             [sys.executable, "-c", code, str(path)],
             timeout=600,
-            cwd=HERE,
+            cwd=BENCHMARKS,
             env={"OMP_NUM_THREADS": "1", "FLWR_LOG_LEVEL": "ERROR"},
         )
         if not path.with_suffix(".rate").exists():

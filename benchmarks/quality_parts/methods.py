@@ -5,12 +5,12 @@ import math
 
 import numpy as np
 import optuna
-from optuna_search import suggest
-from quality_memory import loss_on_test, open_study
-from quality_tasks import CLIENT_SPACE, ROUNDS, SAMPLED, SPACE
+from speed_parts.optuna_search import suggest
 
 import fedhpo
 from fedhpo.study.advance import SearchOver
+from quality_parts.memory import loss_on_test, open_study
+from quality_parts.tasks import CLIENT_SPACE, ROUNDS, SAMPLED, SPACE
 
 RUNGS = (3, 9, ROUNDS)  # of every method that halves
 # FedEx's settings are those of the shipped configs.

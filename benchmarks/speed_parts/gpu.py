@@ -9,10 +9,10 @@ import tempfile
 import time
 
 import torch
-from workloads import RATE_AND_DECAY, clusters
 
 import fedhpo
 from fedhpo.analysis.experiment import Experiment
+from speed_parts.workloads import RATE_AND_DECAY, clusters
 
 COMMON = {"dataloader.batch_size": 16, "train.local_update_steps": 5, "eval.freq": 10}
 MLP = {"model.type": "mlp", "model.hidden": 64, "model.dropout": 0.0}

@@ -1,0 +1,1 @@
+"""The tasks, methods, scores and report of `quality.py`."""
