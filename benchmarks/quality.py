@@ -4,7 +4,7 @@
     python benchmarks/quality.py --quick
 
 Each search's result is appended to FOLDER/results.jsonl, so the same command goes on where it was
-stopped. The tables and plots are then made from that file. docs/choosing.md has the method.
+stopped. The tables and plots are then made from that file. docs/benchmarks.md has the method.
 """
 
 import argparse

@@ -1,137 +1,27 @@
-"""Local steps per CPU second of whole searches, as a multiple of a plain PyTorch loop.
+"""How fast fedhpo is. docs/benchmarks.md has the figures.
 
-    python benchmarks/speed.py [WORKLOAD...] [--others]
+    python benchmarks/speed.py [WORKLOAD...] [--turns N] [--others]
+    python benchmarks/speed.py COMMAND [--help]
 
-A search goes through `fedhpo.tune`, with evaluation, the journal and all result files; only
-imports are left out, by a short search beforehand. The plain loop trains the search's own
-candidates, a third of them in a turn, for at most ten rounds: both sides evaluate after the same
-share of their rounds. Both run on one thread, in turns, and each figure is a median.
-
-The share of the peak is fedhpo's steps a second, times the FLOPs of the products and convolutions
-in the plain algorithm's forward and backward passes, over the FLOP/s of a large matrix product.
-Padding, evaluation and averaging count as time, but not as FLOPs.
+The first form is the command `searches`, whose help lists the workloads.
 """
 
-import argparse
-import statistics
-import tempfile
-import time
-from pathlib import Path
+import sys
 
-import torch
-from speed_parts.plain_loop import batches, plain_course
-from speed_parts.workloads import WORKLOADS
-from torch.utils.flop_counter import FlopCounterMode
+from _commands import run
 
-import fedhpo
-from fedhpo.analysis.experiment import Experiment
-
-PLAIN_ROUNDS = 10
-OTHERS = ["pfl", "Flower"]
-
-
-def time_search(workload, data, overrides=()):
-    """The search's steps per CPU second, and its candidates."""
-    with tempfile.TemporaryDirectory() as scratch:
-        cfg = fedhpo.load_config(workload.config(Path(scratch)), overrides)
-        start = time.process_time()
-        fedhpo.tune(cfg, data=data)
-        seconds = time.process_time() - start
-        ledger = Experiment.open(scratch).ledger
-    return ledger.spent.local_steps / seconds, [g._stages[-1].params for g in ledger.groups]
-
-
-def time_plain(workload, data, candidates):
-    """The plain loop's steps per CPU second."""
-    rounds = min(PLAIN_ROUNDS, workload.rounds)
-    start = time.process_time()
-    steps = sum(
-        plain_course(workload.plain_model(params), data, params, rounds)[0] for params in candidates
-    )
-    return steps / (time.process_time() - start)
-
-
-def peak_flops(side=1536, tries=5):
-    """FLOP per CPU second of the fastest of some large float32 matrix products."""
-    left, right, product = torch.randn(3, side, side)
-    seconds = []
-    for _ in range(tries):
-        start = time.process_time()
-        torch.mm(left, right, out=product)
-        seconds.append(time.process_time() - start)
-    return 2 * side**3 / min(seconds)
-
-
-def step_flops(workload, data, candidates):
-    """The FLOPs of the plain loop's mean step; a short batch counts as short."""
-    x = next(iter(data.values()))["train"][0][:2]
-    with FlopCounterMode(display=False) as counter:
-        workload.plain_model(candidates[0])(x).sum().backward()
-    rows = [
-        len(batch)
-        for params in candidates
-        for client in data.values()
-        for batch in batches(
-            len(client["train"][1]),
-            params.get("dataloader.batch_size", 16),
-            params.get("train.local_update_steps", 5),
-        )
-    ]
-    return counter.get_total_flops() / len(x) * statistics.mean(rows)
-
-
-def measure(workload, data, turns):
-    """Steps per CPU second of the plain loop and of the search, and the search's candidates."""
-    _, few = time_search(workload, data, ["federate.total_round_num", 2, "hpo.init_cand_num", 3])
-    time_plain(workload, data, few[:1])
-    ours, plain = [], []
-    for turn in range(turns):
-        rate, candidates = time_search(workload, data)
-        ours.append(rate)
-        plain.append(time_plain(workload, data, candidates[turn % 3 :: 3]))
-    return statistics.median(plain), statistics.median(ours), candidates
-
-
-def other_multiples(workload, data, candidates, plain):
-    from speed_parts.others import rates
-
-    found = rates(workload, data, candidates)
-    return [f"{found[name] / plain:.2f}x" if found[name] else "not run" for name in OTHERS]
-
-
-def print_row(cells):
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("workloads", nargs="*", help=f"of {', '.join(WORKLOADS)}; default: all")
-    parser.add_argument("--turns", type=int, help="default: each workload's own")
-    parser.add_argument("--others", action="store_true", help=f"time {' and '.join(OTHERS)} too")
-    arguments = parser.parse_args()
-    if unknown := [name for name in arguments.workloads if name not in WORKLOADS]:
-        parser.error(f"unknown workload '{unknown[0]}'. Known: {', '.join(WORKLOADS)}.")
-    torch.set_num_threads(1)
-    peak = peak_flops()
-    print(f"Peak of a matrix product on one core: {peak / 1e9:.0f} GFLOP/s\n")
-    header = ["workload", "plain loop, steps/s", "fedhpo, steps/s", "multiple", "share of peak"]
-    header += OTHERS if arguments.others else []
-    print_row(header)
-    print_row(["---"] * len(header))
-    for name in arguments.workloads or WORKLOADS:
-        workload = WORKLOADS[name]
-        try:
-            data = workload.data()
-        except FileNotFoundError as error:
-            print_row([workload.title, f"skipped: {error}"] + [""] * (len(header) - 2))
-            continue
-        plain, ours, candidates = measure(workload, data, arguments.turns or workload.turns)
-        share = ours * step_flops(workload, data, candidates) / peak
-        cells = [f"{plain:,.0f}", f"{ours:,.0f}", f"{ours / plain:.1f}x", f"{share:.0%}"]
-        if arguments.others:
-            cells += other_multiples(workload, data, candidates, plain)
-        print_row([workload.title, *cells])
-
+COMMANDS = {
+    "searches": ("searches", "whole searches against a plain PyTorch loop (the default)"),
+    "gpu": ("gpu", "whole searches on a GPU against one CPU core"),
+    "workers": ("workers", "a CNN search with two workers against one"),
+    "scale": ("scale", "many clients, many trials and start-up"),
+    "load-csv": ("load_csv", "loading a large CSV file against pandas"),
+    "open-folder": ("open_folder", "opening the folder of a large search"),
+    "trajectories": ("trajectory_scale", "appending and sampling transitions"),
+}
 
 if __name__ == "__main__":
-    main()
+    words = sys.argv[1:]
+    if not words or words[0] not in (*COMMANDS, "-h", "--help"):
+        words = ["searches", *words]
+    sys.exit(run(__doc__, "speed_parts", COMMANDS, words))

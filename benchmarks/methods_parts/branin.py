@@ -1,6 +1,6 @@
 """How close each searcher comes to the minimum of the Branin function, and in what time.
 
-Run: python benchmarks/branin.py
+OMP_NUM_THREADS=1 python benchmarks/methods.py branin
 """
 
 import math
@@ -49,7 +49,3 @@ def main() -> None:
         low, median, high = np.quantile(regrets[name], [0.25, 0.5, 0.75])
         wins = f"{sum(regrets[name] < regrets['random'])} of {SEEDS}" if name != "random" else ""
         print(f"| `{name}` | {median:.2g} | {low:.2g} to {high:.2g} | {wins} | {each:.0f} |")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,6 @@
 """FTS against plain Thompson sampling on the 29 landmine fields, with 43 evaluations a field.
 
-    FEDHPO_FIXTURES=FOLDER python benchmarks/fts_landmine.py [SEEDS]
+    FEDHPO_FIXTURES=FOLDER python benchmarks/methods.py fts-landmine [SEEDS]
 
 FTS takes 20 local and 20 federated steps; plain Thompson sampling takes 40 local ones. A seed gives
 both the same split and first points. The figure is the mean over fields of the best validation AUC.
@@ -8,7 +8,6 @@ both the same split and first points. The figure is the mean over fields of the 
 
 import logging
 import os
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -44,8 +43,13 @@ def search(seed, local, federated):
     return np.array(list(scores.values()), dtype=float), seconds
 
 
+def add_arguments(parser):
+    parser.add_argument("seeds", nargs="?", type=int, default=4, help="default: %(default)s")
+
+
 def main(seeds):
     """Print each seed's result, then the paired difference."""
+    logging.getLogger("fedhpo").setLevel(logging.ERROR)
     differences = []
     for seed in range(seeds):
         (fts, seconds), (plain, _) = search(seed, 20, 20), search(seed, 40, 0)
@@ -55,8 +59,3 @@ def main(seeds):
     if seeds > 1:
         error = np.std(differences, ddof=1) / np.sqrt(seeds)
         print(f"FTS - plain: {np.mean(differences):+.4f}, paired standard error {error:.4f}")
-
-
-if __name__ == "__main__":
-    logging.getLogger("fedhpo").setLevel(logging.ERROR)
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 4)

@@ -1,13 +1,12 @@
 """pFedHPO against the best shared learning rate, found by grid, on hospitals and schools.
 
 Both choose on validation rows, from the same rates, and are compared on test rows, seed by seed.
-Usage: FEDHPO_FIXTURES=... python benchmarks/pfedhpo_real.py heart|school SEEDS
+Usage: FEDHPO_FIXTURES=... python benchmarks/methods.py pfedhpo-real heart|school SEEDS
 Each line covers all the seeds so far.
 """
 
 import logging
 import os
-import sys
 import tempfile
 from pathlib import Path
 
@@ -45,9 +44,14 @@ def losses(name, seed, scheduler):
         return fedhpo.train(Path(folder, "best_config.yaml"))[TEST]
 
 
-if __name__ == "__main__":
+def add_arguments(parser):
+    parser.add_argument("name", choices=TABLES)
+    parser.add_argument("seeds", type=int)
+
+
+def main(name, seeds):
     logging.getLogger("fedhpo").setLevel(logging.ERROR)
-    name, seeds, pairs = sys.argv[1], int(sys.argv[2]), []
+    pairs = []
     for seed in range(seeds):
         pairs.append([losses(name, seed, scheduler) for scheduler in ("grid", "pfedhpo")])
         shared, own = np.transpose(pairs)

@@ -1,6 +1,6 @@
 """How often FTS finds a narrow peak that its peers have seen, beside fakes that should not.
 
-    python benchmarks/planted_fts.py [SEEDS]
+    python benchmarks/methods.py fts-planted [SEEDS]
 
 The target's three first points are far from its peak. Eight peers have each seen every fourth point
 of a function whose peak is in the same place or, for the fakes, 0.4 away.
@@ -59,7 +59,10 @@ def rates(seeds):
     return {name: sum(result[name] for result in results) / seeds for name in results[0]}
 
 
-if __name__ == "__main__":
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else 200
-    for way, rate in rates(count).items():
-        print(f"{way}: {rate:.1%} of {count} seeds")
+def add_arguments(parser):
+    parser.add_argument("seeds", nargs="?", type=int, default=200, help="default: %(default)s")
+
+
+def main(seeds):
+    for way, rate in rates(seeds).items():
+        print(f"{way}: {rate:.1%} of {seeds} seeds")

@@ -1,10 +1,8 @@
 """How often pFedHPO's search finds a planted answer, for its own clients and for unseen ones.
 
 A client's data is N(0, h I), with h 1 or 4, and its best rate is 1 / h.
-Usage: python benchmarks/planted_pfedhpo.py [SEEDS]
+Usage: python benchmarks/methods.py pfedhpo-planted [SEEDS]
 """
-
-import sys
 
 import numpy as np
 
@@ -44,8 +42,11 @@ def worst_factor(seed, discrete=True, random_encodings=False):
     return float(np.exp(np.abs(np.log(rates * CURVATURES)).max()))
 
 
-if __name__ == "__main__":
-    seeds = int(sys.argv[1]) if len(sys.argv) > 1 else 40
+def add_arguments(parser):
+    parser.add_argument("seeds", nargs="?", type=int, default=40, help="default: %(default)s")
+
+
+def main(seeds):
     for name, options in {
         "discrete": {},
         "continuous": {"discrete": False},

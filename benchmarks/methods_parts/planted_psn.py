@@ -1,13 +1,12 @@
 """How often personalised FedEx finds each client's own best rate, in real courses.
 
-    python benchmarks/planted_psn.py [SEEDS]
+    python benchmarks/methods.py psn-planted [SEEDS]
 
 The model is one weight. A client's loss is h (w - c)^2 / 2, so one step at the rate 1 / h lands on
 its optimum. Four clients have h = 1 and four h = 4, so one rate for all suits at most four.
 """
 
 import math
-import sys
 import tempfile
 
 import torch
@@ -50,11 +49,14 @@ def clients_right(seed, psn):
     return sum(found[name][RATE] == 1 / h for name, (h, _) in CLIENTS.items())
 
 
-if __name__ == "__main__":
-    seeds = range(int(sys.argv[1]) if sys.argv[1:] else 20)
+def add_arguments(parser):
+    parser.add_argument("seeds", nargs="?", type=int, default=20, help="default: %(default)s")
+
+
+def main(seeds):
     for psn in (True, False):
-        right = [clients_right(seed, psn) for seed in seeds]
+        right = [clients_right(seed, psn) for seed in range(seeds)]
         print(
-            f"psn {psn}: all 8 clients right on {right.count(8)} of {len(seeds)} seeds; "
+            f"psn {psn}: all 8 clients right on {right.count(8)} of {seeds} seeds; "
             f"{sum(right) / len(right):.1f} on average"
         )

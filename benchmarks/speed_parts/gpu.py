@@ -1,6 +1,6 @@
 """Whole searches on a GPU, as a multiple of the same searches on one CPU core.
 
-    python benchmarks/gpu.py
+    python benchmarks/speed.py gpu
 
 Rates are local steps per second of wall time. Each search follows a short one on its device.
 """
@@ -49,7 +49,7 @@ def rate(data, settings, trials, rounds, gpu):
         return Experiment.open(folder).ledger.spent.local_steps / (time.perf_counter() - start)
 
 
-if __name__ == "__main__":
+def main():
     if not torch.cuda.is_available():
         raise SystemExit("torch finds no GPU.")
     torch.set_num_threads(1)

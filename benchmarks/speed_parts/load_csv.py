@@ -1,6 +1,6 @@
 """CPU time and memory of loading a large CSV, against `pandas.read_csv` on the same file.
 
-    python benchmarks/load_csv.py [--rows N] [--repeats N] [--gaps]
+    python benchmarks/speed.py load-csv [--rows N] [--repeats N] [--gaps]
 
 The file has 50 columns: a client, 48 inputs and a label. Each figure is the median over fresh
 processes, and leaves out their imports. The exit status is 1 if loading takes over twice the time
@@ -8,7 +8,6 @@ of pandas, memory rises by over four times the table as float32, or a tenth of t
 a thirteenth of the time. Memory is read from /proc, so this runs on Linux.
 """
 
-import argparse
 import subprocess
 import sys
 import tempfile
@@ -57,27 +56,24 @@ def measure(reader: str, path: Path) -> list[float]:
     return [float(word) for word in output.split()]
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def add_arguments(parser):
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--gaps", action="store_true", help="leave 5%% of the inputs empty")
-    args = parser.parse_args()
+
+
+def main(rows: int, repeats: int, gaps: bool) -> int:
     with tempfile.TemporaryDirectory() as folder:
         large, small = Path(folder, "large.csv"), Path(folder, "small.csv")
-        write(large, args.rows, args.gaps)
-        write(small, args.rows // 10, args.gaps)
+        write(large, rows, gaps)
+        write(small, rows // 10, gaps)
         runs = [
             [measure("pandas", large), measure("fedhpo", large), measure("fedhpo", small)]
-            for _ in range(args.repeats)
+            for _ in range(repeats)
         ]
     (baseline, _), (seconds, rise), (tenth, _) = np.median(runs, axis=0)
-    array = 4 * args.rows * COLUMNS
+    array = 4 * rows * COLUMNS
     print(f"load_data {seconds:.2f} s, read_csv {baseline:.2f} s: {seconds / baseline:.2f} times")
     print(f"memory rises by {rise / 1e6:.0f} MB: {rise / array:.2f} times the float32 table")
     print(f"a tenth of the rows {tenth:.2f} s: ten times the rows cost {seconds / tenth:.1f} times")
     return int(seconds > 2 * baseline or rise > 4 * array or seconds > 13 * tenth)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

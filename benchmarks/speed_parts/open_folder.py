@@ -1,13 +1,12 @@
 """Seconds that a new process takes to open a large search and name its best config.
 
-    python benchmarks/open_folder.py [--trials N] [--folder PATH]
+    python benchmarks/speed.py open-folder [--trials N] [--folder PATH]
 
 The search is a real one, of tiny courses. The time includes starting Python and all imports, and is
 also given as a multiple of a process that only parses the journal's lines. A folder that is given
 is kept, and used again. The exit status is 1 if opening takes over 3 s or imports torch.
 """
 
-import argparse
 import statistics
 import subprocess
 import sys
@@ -48,22 +47,19 @@ def timed(code: str, folder: Path) -> tuple[float, str]:
     return time.perf_counter() - start, printed
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def add_arguments(parser):
     parser.add_argument("--trials", type=int, default=10_000)
     parser.add_argument("--folder", type=Path)
-    args = parser.parse_args()
+
+
+def main(trials: int, folder: Path | None) -> int:
     with tempfile.TemporaryDirectory() as scratch:
-        folder = args.folder or Path(scratch) / "search"
-        search(folder, args.trials)
+        folder = folder or Path(scratch) / "search"
+        search(folder, trials)
         turns = [(*timed(OPEN, folder), timed(PARSE, folder)[0]) for _ in range(3)]
     opening, printed, parsing = zip(*turns, strict=True)
     seconds = statistics.median(opening)
-    trials, torch, best = printed[0].strip().split(maxsplit=2)
-    print(f"{trials} trials, best {best}, torch imported: {torch}")
+    opened, torch, best = printed[0].strip().split(maxsplit=2)
+    print(f"{opened} trials, best {best}, torch imported: {torch}")
     print(f"{seconds:.2f} s, {seconds / statistics.median(parsing):.1f} times parsing the journal")
     return int(seconds > LIMIT_SECONDS or torch == "True")
-
-
-if __name__ == "__main__":
-    sys.exit(main())

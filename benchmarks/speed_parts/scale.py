@@ -1,6 +1,6 @@
 """How a search's cost grows with the clients and with the trials, and what starting up costs.
 
-    python benchmarks/scale.py
+    python benchmarks/speed.py scale
 
 Each search runs in a new process on one thread, after a short one that does the imports.
 """
@@ -93,5 +93,5 @@ def main():
     print(f"\nimport torch: {bare:.1f} s; demo of one round: {started:.1f} s; demo: {demo:.1f} s")
 
 
-if __name__ == "__main__":
-    measure(json.loads(sys.argv[1])) if len(sys.argv) > 1 else main()
+if __name__ == "__main__":  # as `in_new_process` starts it
+    measure(json.loads(sys.argv[1]))

@@ -1,6 +1,6 @@
 """The cost of appending and of sampling a transition, in a small and in a large data set.
 
-python benchmarks/trajectory_scale.py
+python benchmarks/speed.py trajectories
 """
 
 import statistics
@@ -35,7 +35,7 @@ def costs(size):
     return (filled - start) / size * 1e6, (time.process_time() - filled) / (400 * 256) * 1e6
 
 
-if __name__ == "__main__":
+def main():
     small = [
         statistics.median(cost) for cost in zip(*(costs(SMALL) for _ in range(5)), strict=True)
     ]

@@ -1,6 +1,6 @@
 """A CNN search with two workers, as a multiple of the same search with one.
 
-    python benchmarks/workers.py
+    python benchmarks/speed.py workers
 
 Wall time of `fedhpo.tune`, the workers' start-up included. Every worker has one thread.
 """
@@ -34,7 +34,7 @@ def timed(workers):
         return time.perf_counter() - start, winner["mean"]
 
 
-if __name__ == "__main__":
+def main():
     import torch  # noqa: F401  (so that neither search pays for the import)
 
     (one, score), (two, again) = timed(1), timed(2)

@@ -1,4 +1,4 @@
-"""The searches that `speed.py` times."""
+"""The searches that `searches.py` times."""
 
 import os
 from collections.abc import Callable

@@ -1,0 +1,22 @@
+"""Whether single methods find known answers, and what they gain on real data.
+
+    python benchmarks/methods.py COMMAND [--help]
+
+docs/benchmarks.md has the figures.
+"""
+
+import sys
+
+from _commands import run
+
+COMMANDS = {
+    "branin": ("branin", "the searchers on the Branin function"),
+    "psn-planted": ("planted_psn", "personalised FedEx on known learning rates"),
+    "fts-planted": ("planted_fts", "FTS on a peak that the peers have seen"),
+    "fts-landmine": ("fts_landmine", "FTS against plain Thompson sampling on real data"),
+    "pfedhpo-planted": ("planted_pfedhpo", "pFedHPO on known learning rates"),
+    "pfedhpo-real": ("pfedhpo_real", "pFedHPO against one shared learning rate on real data"),
+}
+
+if __name__ == "__main__":
+    sys.exit(run(__doc__, "methods_parts", COMMANDS, sys.argv[1:]))
