@@ -69,7 +69,7 @@ def complete(path, searches, budgets, workers):
     return [known[search] for search in searches]
 
 
-def main():
+def main(words=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="digits, 2 seeds and small budgets")
     parser.add_argument("--out", type=Path, default=Path("runs/quality"))
@@ -77,7 +77,7 @@ def main():
     parser.add_argument("--tasks", nargs="+", choices=TASKS)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--workers", type=int, default=os.cpu_count())
-    args = parser.parse_args()
+    args = parser.parse_args(words)
     tasks = args.tasks or (["digits"] if args.quick else list(TASKS))
     for task in tasks:
         try:

@@ -5,6 +5,7 @@ import json
 import math
 import subprocess
 import sys
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import pandas as pd
@@ -21,13 +22,18 @@ def part(monkeypatch):
     return lambda name: importlib.import_module(f"quality_parts.{name}")
 
 
-def quick(*options):
-    command = [sys.executable, ROOT / "benchmarks/quality.py", "--quick", "--workers=1", *options]
-    return subprocess.run(command, capture_output=True, text=True, check=True)
+@pytest.fixture
+def script(monkeypatch):
+    """`quality.py` in this process, which spares its imports. A thread replaces its workers."""
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.setattr("multiprocessing.Pool", lambda workers, start: ThreadPool(1))
+    return importlib.import_module("quality")
 
 
-def test_the_quick_mode_reports_every_shared_model_scheduler_and_resumes():
-    whole = quick()
+def test_the_quick_mode_reports_every_shared_model_scheduler_and_resumes(script, capsys):
+    options = ["--quick", "--seeds=1", "--workers=1"]
+    command = [sys.executable, ROOT / "benchmarks/quality.py", *options]
+    whole = subprocess.run(command, capture_output=True, text=True, check=True)
     for name in {*SCHEDULERS.names(), "optuna", "wrap_sha"} - {"fts", "pfedhpo"}:
         assert whole.stdout.count(f"| `{name}` |") == 4
     for plot in ("regret", "ranks"):
@@ -36,9 +42,17 @@ def test_the_quick_mode_reports_every_shared_model_scheduler_and_resumes():
     lines = results.read_text().splitlines(keepends=True)
     assert all(r["losses"][-1] < r["constant"] for r in map(json.loads, lines))
     results.write_text("".join(lines[:-1]) + lines[-1][:30])
-    resumed = quick()
-    assert "1 of 1 run" in resumed.stderr
-    assert resumed.stdout == whole.stdout
+    script.main(options)
+    resumed = capsys.readouterr()
+    assert "1 of 1 run" in resumed.err
+    assert resumed.out == whole.stdout
+
+
+def test_each_seed_is_searched_on_its_own_data(script):
+    searches = [(seed, "digits", "all", "rs") for seed in range(2)]
+    first, second = script.complete(Path("results.jsonl"), searches, [1], workers=1)
+    assert first["constant"] != second["constant"]
+    assert first["losses"] != second["losses"]
 
 
 @pytest.mark.parametrize("method", ["auto", "pbt", "wrap_sha", "hb"])
