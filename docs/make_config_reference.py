@@ -9,6 +9,7 @@ from typing import Any
 from fedhpo.cli.options import _NAMED_BY
 from fedhpo.config import kinds
 from fedhpo.config.defaults import frozen_defaults
+from fedhpo.config.tree import leaves, meta
 from fedhpo.metrics import SUPPORT_METRICS
 
 PAGE = Path(__file__).with_name("config-reference.md")
@@ -26,8 +27,8 @@ TOP_LEVEL = "Top level"
 def reference() -> str:
     """The text of the page."""
     sections: dict[str, list[str]] = {}
-    for key, node, name in frozen_defaults()._leaves():
-        declared = node._keys[name]
+    for key, node, name in leaves(frozen_defaults()):
+        declared = meta(node).keys[name]
         takes = "[name](#registered-names)" if key in _NAMED_BY else _takes(declared.kind)
         takes = takes or ("list" if isinstance(node[name], list) else "mapping")
         cells = _row(f"`{key}`", f"`{_as_yaml(node[name])}`", takes, declared.help)

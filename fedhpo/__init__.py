@@ -11,15 +11,19 @@ __version__ = "0.1.0"
 _PUBLIC = {
     "analysis.analysis": ["ExperimentAnalysis"],
     "analysis.checkpoint": ["Checkpoint"],
+    "analysis.report.drawing": ["Picture"],
     "analysis.trial": ["Trial"],
     "api.run": ["run"],
     "api.train": ["train"],
     "api.tune": ["tune"],
     "config": ["CN", "global_cfg", "load_config"],
+    "config.declaring": ["declare"],
     "errors": ["ConfigError", "DataError"],
     "course.policy": ["Policy"],
     "metrics": ["SUPPORT_METRICS", "register_metric"],
+    "method": ["Method"],
     "register": [
+        "get_scheduler",
         "register_config",
         "register_criterion",
         "register_data",
@@ -36,6 +40,7 @@ _PUBLIC = {
     "search.searcher": ["Searcher"],
     "search.space": ["Space"],
     "trials.template": ["TRIAL_INDEX"],
+    "study.probes": ["Probe"],
     "study.study": ["Study"],
     "trainables.functions": ["checkpoint_dir", "report"],
     "trainables.trainable": ["Trainable"],
@@ -46,6 +51,8 @@ __all__ = sorted(_HOME)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("kinds", "testing"):
+        return importlib.import_module(f"fedhpo.{name}")
     if name not in _HOME:
         raise AttributeError(f"module 'fedhpo' has no attribute '{name}'")
     return getattr(importlib.import_module(f"fedhpo.{_HOME[name]}"), name)

@@ -1,14 +1,18 @@
 """The registries through which plugins and built-in parts alike are found by name."""
 
-import importlib
+import pkgutil
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from fedhpo.errors import ConfigError, did_you_mean
+from fedhpo.method import Method
 
 
 def same_definition(old: Any, new: Any) -> bool:
     """Whether `new` is `old` defined once more, as when a notebook cell is run again."""
+    old, new = (thing.run if isinstance(thing, Method) else thing for thing in (old, new))
     if old is new:
         return True
     name = getattr(old, "__qualname__", None)
@@ -28,8 +32,8 @@ class Registry:
     """
 
     def __init__(self, kind: str, built_in: dict[str, str]) -> None:
-        self.kind = kind
-        self._entries: dict[str, tuple[str, Any]] = {
+        self.kind, self.built_in = kind, built_in
+        self.entries: dict[str, tuple[str, Any]] = {
             name.lower(): (name, place) for name, place in built_in.items()
         }
 
@@ -41,21 +45,21 @@ class Registry:
             return lambda decorated: self.register(name, decorated, override=override)
         if not callable(thing):
             raise ConfigError(f"The {self.kind} '{name}' must be callable, and {thing!r} is not.")
-        taken = self._entries.get(name.lower())
+        taken = self.entries.get(name.lower())
         if taken and not override and not same_definition(taken[1], thing):
             raise ConfigError(
                 f"The {self.kind} '{name}' is already registered. "
                 "Choose another name, or pass override=True."
             )
-        self._entries[name.lower()] = (name, thing)
+        self.entries[name.lower()] = (name, thing)
         return thing
 
     def names(self) -> list[str]:
         """The registered names, oldest first."""
-        return [name for name, _ in self._entries.values()]
+        return [name for name, _ in self.entries.values()]
 
     def __contains__(self, name: str) -> bool:
-        return name.lower() in self._entries
+        return name.lower() in self.entries
 
     def spelling(self, name: str) -> str:
         """`name` as it was registered; an unknown name is an error that lists the known ones."""
@@ -63,14 +67,16 @@ class Registry:
             known = ", ".join(sorted(self.names())) or "none"
             hint = did_you_mean(name, self.names())
             raise ConfigError(f"unknown {self.kind} '{name}'.{hint} Known: {known}.")
-        return self._entries[name.lower()][0]
+        return self.entries[name.lower()][0]
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
-        _, thing = self._entries[self.spelling(name).lower()]
-        if isinstance(thing, str):
-            module, attribute = thing.split(":")
-            return getattr(importlib.import_module(f"fedhpo.{module}"), attribute)
-        return thing
+        _, thing = self.entries[self.spelling(name).lower()]
+        return _built_in(thing) if isinstance(thing, str) else thing
+
+
+@cache
+def _built_in(place: str) -> Any:
+    return pkgutil.resolve_name(f"fedhpo.{place}")
 
 
 CONFIGS = Registry(
@@ -85,6 +91,10 @@ CONFIGS = Registry(
         "personalization": "config.sections.training:extend_personalization",
         "eval": "config.sections.course:extend_eval",
         "hpo": "config.sections.hpo:extend_hpo",
+        **{
+            f"hpo.{name}": f"methods.{name}:declare_keys"
+            for name in ("halving", "pbt", "cem", "fedex", "fts", "pfedhpo")
+        },
     },
 )
 DATA = Registry(
@@ -146,23 +156,22 @@ SEARCHERS = Registry(
 SCHEDULERS = Registry(
     "scheduler",
     {
-        "auto": "methods.auto.scheduler:auto",
-        "rs": "methods.random_search:random_search",
-        "grid": "methods.grid:grid",
-        "sha": "methods.halving.sha:sha",
-        "fedex": "methods.fedex.scheduler:fedex",
-        "hb": "methods.halving.hyperband:hyperband",
-        # These four differ from hb and rs by the searcher that study/searchers.py gives them.
-        "bohb": "methods.halving.hyperband:hyperband",
-        "bo_kde": "methods.random_search:random_search",
-        "bo_gp": "methods.random_search:random_search",
-        "bo_rf": "methods.random_search:random_search",
-        "flora": "methods.flora:flora",
-        "pfedhpo": "methods.pfedhpo.scheduler:pfedhpo",
-        "fts": "methods.fts.scheduler:fts",
-        "cem": "methods.cem.scheduler:cem",
-        "pbt": "methods.pbt.scheduler:pbt",
-        "fedpop": "methods.pbt.scheduler:fedpop",
+        "auto": "methods.auto.scheduler:AUTO",
+        "rs": "methods.random_search:RS",
+        "grid": "methods.grid:GRID",
+        "sha": "methods.halving.sha:SHA",
+        "fedex": "methods.fedex.scheduler:FEDEX",
+        "hb": "methods.halving.hyperband:HB",
+        "bohb": "methods.bayesian:BOHB",
+        "bo_kde": "methods.bayesian:BO_KDE",
+        "bo_gp": "methods.bayesian:BO_GP",
+        "bo_rf": "methods.bayesian:BO_RF",
+        "flora": "methods.flora:FLORA",
+        "pfedhpo": "methods.pfedhpo.scheduler:PFEDHPO",
+        "fts": "methods.fts.scheduler:FTS",
+        "cem": "methods.cem.scheduler:CEM",
+        "pbt": "methods.pbt.scheduler:PBT",
+        "fedpop": "methods.pbt.scheduler:FEDPOP",
     },
 )
 POLICIES = Registry(
@@ -183,7 +192,44 @@ register_scheduler = SCHEDULERS.register
 register_policy = POLICIES.register
 
 
-def unwrapped(scheduler: str) -> str:
-    """The scheduler that decides: for `wrap_<name>` that is <name>, to which a study adds arms."""
-    wraps = scheduler not in SCHEDULERS and scheduler.lower().startswith("wrap_")
-    return scheduler[len("wrap_") :] if wraps else scheduler
+_WRAP, _WRAPPED = "wrap_", "methods.fedex.wrap:wrapped"
+
+
+def scheduler_spelling(name: str) -> str:
+    """A scheduler's name as it was registered, after `wrap_` if it has that."""
+    if name not in SCHEDULERS and name.lower().startswith(_WRAP):
+        return _WRAP + SCHEDULERS.spelling(name[len(_WRAP) :])
+    return SCHEDULERS.spelling(name)
+
+
+def get_scheduler(name: str) -> Method:
+    """The `Method` that `hpo.scheduler: name` would run, to reuse or to wrap.
+
+    Args:
+        name: A registered scheduler, or `wrap_` and one.
+
+    Example:
+        >>> import dataclasses
+        >>> even = dataclasses.replace(fedhpo.get_scheduler("sha"), searcher="sobol")
+        >>> _ = fedhpo.register_scheduler("sobol_sha", even)
+        >>> fedhpo.get_scheduler("sobol_sha").searcher
+        'sobol'
+    """
+    if name not in SCHEDULERS:
+        inner = scheduler_spelling(name).removeprefix(_WRAP)
+        return _built_in(_WRAPPED)(get_scheduler(inner), inner)
+    thing = SCHEDULERS[name]
+    if isinstance(thing, Method):
+        return thing
+    # A function that overrides a built-in name keeps that method's searcher, policy and pictures.
+    place = SCHEDULERS.built_in.get(name.lower())
+    base = _built_in(place) if place else Method(thing)
+    return replace(base, run=thing, check=None, needs_space=False, priced=False)
+
+
+def find_scheduler(name: str) -> Method | None:
+    """The method that a folder names; None if it is a plugin's, and that is not loaded."""
+    try:
+        return get_scheduler(name)
+    except ConfigError:
+        return None

@@ -40,10 +40,10 @@ def clean_registries():
     from fedhpo.metrics import SUPPORT_METRICS
 
     registries = [r for r in vars(register).values() if isinstance(r, register.Registry)]
-    before = [dict(registry._entries) for registry in registries]
+    before = [dict(registry.entries) for registry in registries]
     metrics = dict(SUPPORT_METRICS)
     yield
     SUPPORT_METRICS.clear()
     SUPPORT_METRICS.update(metrics)
     for registry, entries in zip(registries, before, strict=True):
-        registry._entries = entries
+        registry.entries = entries

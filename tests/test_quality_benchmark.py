@@ -67,7 +67,7 @@ def test_a_search_in_memory_has_the_winner_and_the_cost_of_tune(part, method):
     test = shown["best"]["test"]["client_summarized_weighted_avg.test_avg_loss"]
     assert loss == pytest.approx(test, rel=1e-3)
     study, memory = part("memory").open_study(config, data, known)
-    study._search()
+    study.carry_out()
     assert memory.ledger.spent.client_updates == shown["spent"]["client_updates"] <= 3 * 27 * 10
 
 

@@ -13,16 +13,15 @@ import torch
 from torch.nn.functional import cross_entropy, mse_loss
 
 import fedhpo
-from fedhpo.config import searched_space
+from fedhpo.config.loading import searched_space
 from fedhpo.course.advance import advance_cohort
 from fedhpo.course.cohort import Cohort
 from fedhpo.course.runner import FederatedRunner
 from fedhpo.execution.executor import cut
-from fedhpo.methods.fedex.checks import arranged_for_fedex
 from fedhpo.study.advance import journal_entry
 from fedhpo.study.replay import Replay
 from fedhpo.study.searchers import make_searcher
-from fedhpo.study.study import Study
+from fedhpo.study.study import DrivenStudy
 from fedhpo.trials.ledger import Ledger
 from fedhpo.trials.work import Job, Outcome
 
@@ -34,7 +33,7 @@ class InMemory:
     for it all the same.
     """
 
-    folder = Path()  # not None, which would mean that the search is only priced
+    folder = Path()  # not None, which would mean that this is a dry run
 
     def __init__(self, cfg, ledger, runner, known):
         self.ledger, self.runner, self.known = ledger, runner, known
@@ -46,7 +45,7 @@ class InMemory:
         self.winners = []
 
     def hold(self, group):
-        for trial in group._trials:
+        for trial in group.trials:
             if trial.round:  # it starts from its parent, which its inherited checkpoint names
                 self.states[trial.trial_id] = self.states.get(trial.checkpoints.get(trial.round))
 
@@ -55,17 +54,17 @@ class InMemory:
 
     def advance(self, groups, to_round):
         jobs = [
-            Job(trial.trial_id, trial.repeat, group._stages, trial.round)
+            Job(trial.trial_id, trial.repeat, group.stages, trial.round)
             for group in groups
-            for trial in group._trials
+            for trial in group.trials
             if trial.status == "ok"
         ]
         outcomes, states = self.trained(jobs, to_round)
         for group in groups:
-            for trial in group._trials:
+            for trial in group.trials:
                 outcome = outcomes.get(trial.trial_id) or Outcome(trial.round, trial.status)
                 if outcome.round > trial.round:
-                    spent = self.runner.client_updates(group._stages, trial.round, outcome.round)
+                    spent = self.runner.client_updates(group.stages, trial.round, outcome.round)
                     outcome.client_updates = spent
                 self.ledger.absorb(journal_entry(trial, outcome, to_round, self.metric))
                 if trial.trial_id in states:  # not earlier: the winner so far has its old state
@@ -103,7 +102,7 @@ class InMemory:
 
     def note_winner(self):
         winner = self.ledger.winner()
-        weights = winner and self.states[winner._sound()[0].trial_id].weights
+        weights = winner and self.states[winner.sound()[0].trial_id].weights
         self.winners.append((self.ledger.spent.client_updates, weights))
 
 
@@ -111,10 +110,9 @@ def open_study(config, data, known):
     """A study that has not begun, and what carries it out."""
     cfg = fedhpo.load_config(config)
     space = fedhpo.Space(searched_space(cfg))
-    cfg = arranged_for_fedex(cfg, space)
     runner, ledger = FederatedRunner(cfg, loaded=data), Ledger(1, cfg.hpo.larger_better)
     memory = InMemory(cfg, ledger, runner, known)
-    return Study(
+    return DrivenStudy(
         cfg, space, make_searcher(cfg, space), runner, ledger, Replay(None), memory
     ), memory
 

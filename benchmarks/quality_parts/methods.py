@@ -154,7 +154,7 @@ def losses(task, data, seed, tenth, method, budgets, known):
         if method == "optuna":
             optuna_search(study)
         else:
-            study._search()
+            study.carry_out()
             memory.note_winner()  # which the scheduler may have named
         return memory.winners
 

@@ -38,7 +38,7 @@ def time_search(workload, data, overrides=()):
         fedhpo.tune(cfg, data=data)
         seconds = time.process_time() - start
         ledger = Experiment.open(scratch).ledger
-    return ledger.spent.local_steps / seconds, [g._stages[-1].params for g in ledger.groups]
+    return ledger.spent.local_steps / seconds, [g.stages[-1].params for g in ledger.groups]
 
 
 def time_plain(workload, data, candidates):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from fedhpo.analysis import decisions, frames, group_rows
 from fedhpo.analysis.checkpoint import Checkpoint
@@ -16,7 +16,7 @@ from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.goals import Goals, best_of, check_mode
 from fedhpo.analysis.histories import FILETYPES
 from fedhpo.analysis.plotting import Plots
-from fedhpo.analysis.trial import ITERATION, Trial
+from fedhpo.analysis.trial import ITERATION, StoredTrial, Trial
 from fedhpo.errors import InputError
 from fedhpo.store.folder import read_journal
 from fedhpo.trajectories import TrajectoryDataset
@@ -39,27 +39,21 @@ class ExperimentAnalysis(Plots):
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | Experiment,
         default_metric: str | None = None,
         default_mode: str | None = None,
     ) -> None:
         check_mode(default_mode)
         self._filetype = "csv"
-        self._bind(Experiment.open(path), default_metric, default_mode)
-
-    @classmethod
-    def _of(cls, experiment: Experiment) -> Self:
-        """The analysis of an experiment that is already in memory."""
-        analysis = cls.__new__(cls)
-        analysis.__setstate__((experiment, None, None, "csv"))
-        return analysis
+        experiment = path if isinstance(path, Experiment) else Experiment.open(path)
+        self._bind(experiment, default_metric, default_mode)
 
     def _bind(self, experiment: Experiment, metric: str | None, mode: str | None) -> None:
         self._experiment = experiment
         self._trials = {
-            state.trial_id: Trial(experiment, group, state)
-            for group in experiment.ledger.groups
-            for state in group._trials
+            state.trial_id: StoredTrial(experiment, group, state)
+            for group in experiment.groups
+            for state in group.trials
             if state.begun
         }
         self._goals = Goals(experiment, self.trials, metric, mode)
@@ -87,13 +81,13 @@ class ExperimentAnalysis(Plots):
         return self._goals.known_mode(self.default_metric)
 
     @property
-    def trials(self) -> list[Trial]:
+    def trials(self) -> list[StoredTrial]:
         """The trials that have begun, in the order of creation, without the final repeats."""
         return list(self._trials.values())
 
     def get_best_trial(
         self, metric: str | None = None, mode: str | None = None, scope: str = "last"
-    ) -> Trial | None:
+    ) -> StoredTrial | None:
         """The best trial by its 'last' value, its best of 'all', or its 'avg'; None if no finite.
 
         With the experiment's own metric and mode, 'last' gives the winner's first sound repeat.
@@ -102,10 +96,10 @@ class ExperimentAnalysis(Plots):
             raise InputError(f"The scope must be 'last', 'all' or 'avg', not {scope!r}.")
         name, direction = self._goals.goal(metric, mode)
         if scope == "last" and (name, direction) == self._goals.own:
-            winner = self._experiment.ledger.winner()
-            return self._trials[winner._sound()[0].trial_id] if winner else None
+            winner = self._experiment.winner
+            return self._trials[winner.sound()[0].trial_id] if winner else None
         statistic = direction if scope == "all" else scope
-        return best_of(self.trials, lambda trial: trial._score(name, statistic), direction)
+        return best_of(self.trials, lambda trial: trial.score(name, statistic), direction)
 
     def get_best_config(
         self, metric: str | None = None, mode: str | None = None, scope: str = "last"
@@ -122,7 +116,7 @@ class ExperimentAnalysis(Plots):
         return trial.logdir if trial else None
 
     @property
-    def best_trial(self) -> Trial | None:
+    def best_trial(self) -> StoredTrial | None:
         """The best trial by the default metric and mode."""
         return self.get_best_trial()
 
@@ -196,7 +190,7 @@ class ExperimentAnalysis(Plots):
         self, trial: TrialOrLogdir, metric: str | None = ITERATION
     ) -> list[tuple[str, float]]:
         """The trial's checkpoints, oldest first, each with the metric's value there or NaN."""
-        checkpoints = self._trial(trial)._checkpoints()
+        checkpoints = self._trial(trial).checkpoints()
         if metric in (None, ITERATION):
             return [(path, iteration) for iteration, path in checkpoints.items()]
         name = self._goals.metric(metric)
@@ -204,7 +198,7 @@ class ExperimentAnalysis(Plots):
         values = {
             (logdir, row.get(ITERATION)): as_score(row.get(name))
             for logdir in {os.path.dirname(path) for path in checkpoints.values()}
-            for row in self._trial(logdir)._history(self._filetype)
+            for row in self._trial(logdir).history(self._filetype)
         }
         return [
             (path, values.get((os.path.dirname(path), iteration), math.nan))
@@ -230,12 +224,12 @@ class ExperimentAnalysis(Plots):
         experiment = self._experiment
         start = datetime.fromisoformat(experiment.header["created"]).timestamp()
         events = read_journal(experiment.locate()).events
-        statuses = Counter(trial._state.status for trial in self.trials)
+        statuses = Counter(trial.state.status for trial in self.trials)
         return {
             "status": experiment.status,
             "start_time": start,
             "timestamp": max([start, *(event["time"] for event in events[-1:])]),
-            "groups": len(experiment.ledger.groups),
+            "groups": len(experiment.groups),
             **asdict(experiment.ledger.spent),
             "failed": statuses["failed"],
             "diverged": statuses["diverged"],
@@ -256,7 +250,7 @@ class ExperimentAnalysis(Plots):
     def best_group(self) -> dict[str, Any] | None:
         """The first row of `groups_df`; None without a finite score."""
         groups = group_rows.ranked_groups(self._goals)
-        if not groups or not groups[0]._sound():
+        if not groups or not groups[0].sound():
             return None
         return group_rows.group_row(self._experiment, groups[0])
 
@@ -264,7 +258,7 @@ class ExperimentAnalysis(Plots):
         """A row a client, with its metrics at the last evaluation of a trial, or of the best."""
         chosen = self._trial_or_best(trial)
         self._experiment.locate()
-        return frames.client_frame(self._experiment.client_table(chosen._state) if chosen else {})
+        return frames.client_frame(self._experiment.client_table(chosen.state) if chosen else {})
 
     def importances(self) -> dict[str, float]:
         """Each param's share in the differences between the scores that the search ranked by."""
@@ -289,7 +283,7 @@ class ExperimentAnalysis(Plots):
         self._experiment.locate()
         return decisions.trajectories(self._experiment)
 
-    def _trial(self, trial: TrialOrLogdir) -> Trial:
+    def _trial(self, trial: TrialOrLogdir) -> StoredTrial:
         """This run's trial, given as itself, its folder or its id."""
         if isinstance(trial, Trial | str | os.PathLike):
             path = Path(trial.logdir if isinstance(trial, Trial) else trial).expanduser()
@@ -301,7 +295,7 @@ class ExperimentAnalysis(Plots):
             "Pass one of the analysis's `trials`, or its `logdir`."
         )
 
-    def _trial_or_best(self, trial: TrialOrLogdir | None) -> Trial | None:
+    def _trial_or_best(self, trial: TrialOrLogdir | None) -> StoredTrial | None:
         if trial is not None:
             return self._trial(trial)
         if self._goals.own or (self.default_metric and self.default_mode):

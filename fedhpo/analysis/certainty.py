@@ -9,7 +9,7 @@ from fedhpo.analysis.edges import edges
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.summary import rounds_trained
 from fedhpo.analysis.wording import short_names, shown
-from fedhpo.trials.group import TrialGroup, TrialState, mean_and_std
+from fedhpo.trials.group import Group, TrialState, mean_and_std
 
 OVERTRAINED = 0.05  # how much better, of the score, an earlier round must have been
 
@@ -46,7 +46,7 @@ def _t_quantile(freedom: int) -> float:
 class Lead:
     """The winner's advantage over the runner-up; positive is better, whatever the direction."""
 
-    runner_up: TrialGroup
+    runner_up: Group
     round: int
     pairs: int  # repeats that both have a score for at that round
     mean: float
@@ -73,11 +73,11 @@ def lead(experiment: Experiment) -> Lead | None:
     round = max(map(rounds_trained, ranked))  # an open-ended run's target is never reached
     if runner_up.round != winner.round:
         reached = min(winner.round, runner_up.round)
-        ours, theirs = ({r for t in g._sound() for r, _ in t.curve if r <= reached} for g in ranked)
+        ours, theirs = ({r for t in g.sound() for r, _ in t.curve if r <= reached} for g in ranked)
         round = max(ours & theirs, default=reached)
-    rivals = {trial.repeat: _score_at(trial, round) for trial in runner_up._sound()}
-    sign = 1 if experiment.ledger.larger_better else -1
-    gaps = [sign * (_score_at(t, round) - rivals.get(t.repeat, math.nan)) for t in winner._sound()]
+    rivals = {trial.repeat: _score_at(trial, round) for trial in runner_up.sound()}
+    sign = 1 if experiment.larger_better else -1
+    gaps = [sign * (_score_at(t, round) - rivals.get(t.repeat, math.nan)) for t in winner.sound()]
     pairs = sum(map(math.isfinite, gaps))
     mean, std = mean_and_std(gaps)
     return Lead(runner_up, round, pairs, mean, *interval(mean, std, pairs))
@@ -115,10 +115,10 @@ def verdict(experiment: Experiment) -> str:
 
 def overtraining(experiment: Experiment) -> str:
     """A sentence if the winner's score was clearly better before its last round; else nothing."""
-    winner, sign = experiment.ledger.winner(), -1 if experiment.ledger.larger_better else 1
+    winner, sign = experiment.winner, -1 if experiment.larger_better else 1
     if not winner or not experiment.federated:
         return ""
-    curves = [dict(trial.curve) for trial in winner._sound()]
+    curves = [dict(trial.curve) for trial in winner.sound()]
     rounds = sorted(set.intersection(*map(set, curves)))
     means = {round: sum(curve[round] for curve in curves) / len(curves) for round in rounds}
     best = min(means, key=lambda round: sign * means[round], default=None)

@@ -1,44 +1,50 @@
 """A search's decisions as trajectories."""
 
-import bisect
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from fedhpo.analysis.contributions import contributions
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.methods.fedex.summary import Learning
 from fedhpo.trajectories import Trajectory, TrajectoryDataset
 from fedhpo.trajectories.episodes import played
-from fedhpo.trials.group import TrialGroup, TrialState, as_score, mean_and_std
+from fedhpo.trials.group import Group, TrialState, mean_and_std
+from fedhpo.trials.work import Params
 
 
 def trajectories(experiment: Experiment) -> TrajectoryDataset:
-    """pFedHPO's trials; else each learning policy's rounds, and each group's way."""
-    dataset, ledger = TrajectoryDataset(), experiment.ledger
-    learners = [(g, trial) for g in ledger.groups for trial in g._trials if trial.decisions]
-    found = list(_of_probes(experiment))
-    found += [_of_policy(experiment, group, trial) for group, trial in learners]
-    if not found or any(len(group._stages) > 1 for group in ledger.groups):
-        found += _of_groups(experiment)
+    """The method's own and each policy's rounds; each group's way if that adds to them."""
+    dataset, found = TrajectoryDataset(), contributions(experiment, "trajectories")
+    learners = [(g, trial) for g in experiment.groups for trial in g.trials if trial.decisions]
+    found += filter(None, (_of_policy(experiment, group, trial) for group, trial in learners))
+    has_groups = any(trajectory.info.get("kind") == "group" for trajectory in found)
+    if not has_groups and (not found or any(len(g.stages) > 1 for g in experiment.groups)):
+        found += of_groups(experiment)
     for trajectory in found:
         dataset.append_trajectory(trajectory)
     return dataset
 
 
-def _of_groups(experiment: Experiment) -> Iterator[Trajectory]:
+def chosen(factors: list[list[Params]], choices: list[int]) -> Params:
+    """One choice of each factor, as params."""
+    parts = (factor[k] for factor, k in zip(factors, choices, strict=True))
+    return {key: value for part in parts for key, value in part.items()}
+
+
+def of_groups(experiment: Experiment, start: float = 0.0) -> Iterator[Trajectory]:
+    """Each group's way from the score `start`, with its params as the actions."""
     ledger = experiment.ledger
     scores: dict[int, dict[int, float]] = defaultdict(dict)  # group -> round -> score
     for _, number, round, score in ledger.timeline:
-        longest = max(trial.round for trial in ledger.groups[number]._trials)
+        longest = max(trial.round for trial in ledger.groups[number].trials)
         scores[number].setdefault(min(round, longest), score)  # it may have ended early
-    start = as_score(dict(ledger.records).get("cem", {}).get("start", 0.0))
     rounds = max((round for own in scores.values() for round in own), default=0) or 1
     for group in (group for group in ledger.groups if group.number in scores):
-        ends = [*(stage.after_round for stage in group._stages[1:]), math.inf]
+        ends = [*(stage.after_round for stage in group.stages[1:]), math.inf]
         steps = [
             (stage.params, round, score)
-            for stage, end in zip(group._stages, ends, strict=True)
+            for stage, end in zip(group.stages, ends, strict=True)
             for round, score in scores.get(stage.group, {}).items()
             if stage.after_round < round <= end
         ]
@@ -48,48 +54,26 @@ def _of_groups(experiment: Experiment) -> Iterator[Trajectory]:
             yield trajectory
 
 
-def _of_policy(experiment: Experiment, group: TrialGroup, trial: TrialState) -> Trajectory:
-    decisions, trajectory = experiment.decisions(trial), Trajectory()
+def _of_policy(experiment: Experiment, group: Group, trial: TrialState) -> Trajectory:
+    """A step for each record that has `clients`, `scores`, and `params` or `choices`."""
+    trajectory, factors, before = Trajectory(), list[list[Params]](), None
     trajectory.info = {"kind": "policy", "group_id": group.group_id, "trial_id": trial.trial_id}
-    listings = _listings(experiment, group, trial, decisions)
-    observation = {"round": decisions[0]["round"] - 1, "score": 0.0}
-    for row in decisions:
-        params = row.get("params")
-        if params is None:  # FedEx notes choices, among the arms that it last listed
-            place = bisect.bisect_right(listings, row["round"], key=lambda listed: listed["round"])
-            params = list(map(Learning([listings[place - 1]]).params, row["choices"]))
-        score = mean_and_std(row["scores"])[0]
-        following = {"round": row["round"], "score": score}
-        action = {"clients": row["clients"], "params": params}
-        trajectory.append(_step(observation, action, -score, following, row is decisions[-1]))
-        observation = following
+    rows = experiment.decisions(group, trial.repeat)
+    for row in rows[: -trial.decisions]:  # a child may go on with the factors of an ancestor
+        factors = row.get("factors", factors)
+    for row in rows[-trial.decisions :]:
+        factors = row.get("factors", factors)
+        if {"clients", "scores"} <= row.keys() and ("params" in row or factors):
+            params = row.get("params") or [chosen(factors, own) for own in row["choices"]]
+            before = before or {"round": row["round"] - 1, "score": 0.0}
+            after = {"round": row["round"], "score": mean_and_std(row["scores"])[0]}
+            action = {"clients": row["clients"], "params": params}
+            trajectory.append(step(before, action, -after["score"], after, row is rows[-1]))
+            before = after
     return trajectory
 
 
-def _listings(
-    experiment: Experiment, group: TrialGroup, trial: TrialState, own: list[dict[str, Any]]
-) -> list[dict[str, Any]]:
-    """The decisions that list FedEx's arms. A child may go on with those of an ancestor."""
-    rows: list[dict[str, Any]] = []
-    if "choices" in own[0] and "factors" not in own[0]:
-        for stage, child in zip(group._stages, group._stages[1:], strict=False):
-            ancestor = experiment.ledger.groups[stage.group]._trials[group._trials.index(trial)]
-            rows += [r for r in experiment.decisions(ancestor) if r["round"] <= child.after_round]
-    return [row for row in rows + own if "factors" in row]
-
-
-def _of_probes(experiment: Experiment) -> Iterator[Trajectory]:
-    for number, tried in enumerate(dict(experiment.ledger.records).get("pfedhpo trials", ())):
-        before = {"round": tried["start"], "score": as_score(tried["anchor"])}
-        after = {"round": tried["start"] + 1, "score": as_score(tried["score"])}
-        gain = (after["score"] - before["score"]) * (1 if experiment.ledger.larger_better else -1)
-        trajectory = Trajectory()
-        trajectory.info = {"kind": "probe", "number": number}
-        action = {"clients": tried["clients"], "params": tried["params"]}
-        trajectory.append(_step(before, action, gain, after, True))
-        yield trajectory
-
-
-def _step(before: Any, action: Any, reward: float, after: Any, done: bool) -> dict[str, Any]:
-    step = {"observation": before, "action": action, "reward": reward}
-    return step | {"next_observation": after, "done": done}
+def step(before: Any, action: Any, reward: float, after: Any, done: bool) -> dict[str, Any]:
+    """A transition."""
+    start = {"observation": before, "action": action, "reward": reward}
+    return start | {"next_observation": after, "done": done}

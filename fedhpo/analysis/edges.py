@@ -14,7 +14,7 @@ EDGE = 0.05  # the part of a range, on its own scale, that counts as its edge
 
 def edges(experiment: Experiment) -> dict[str, str]:
     """The winner's params that lie at a 'lower' or 'upper' edge which could be moved outwards."""
-    winner, found = experiment.ledger.winner(), {}
+    winner, found = experiment.winner, {}
     for key, value in (winner.params if winner else {}).items():
         if edge := _edge(experiment.dimension(key), value):
             side, bound = edge

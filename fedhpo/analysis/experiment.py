@@ -1,5 +1,6 @@
 """One run of an experiment, as its folder tells it."""
 
+import math
 import os
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,14 +13,17 @@ from fedhpo.store import layout
 from fedhpo.store import trial_files as files
 from fedhpo.store.folder import read_journal
 from fedhpo.store.lock import is_locked
-from fedhpo.trials.group import TrialState
+from fedhpo.trials.group import Group, TrialState
 from fedhpo.trials.ledger import Ledger
 from fedhpo.trials.template import Template
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """A snapshot of a finished, running or interrupted run."""
+    """A snapshot of a finished, running or interrupted run.
+
+    A `Method`'s summary and pictures are given one; docs/plugins.md lists the members for them.
+    """
 
     path: Path  # of the header and the journal
     header: dict[str, Any]
@@ -66,7 +70,7 @@ class Experiment:
     def __getstate__(self) -> dict[str, Any]:
         """Objects in a user's config stay behind, so that unpickling needs none of their code."""
         state = dict(vars(self))
-        if not _plain([self.template.tree, self.template._objects]):
+        if not _plain(vars(self.template)):
             state.pop("template", None)
         return state
 
@@ -75,6 +79,49 @@ class Experiment:
         """Where the trials' folders are. They stay put when a run moves to `previous/`."""
         earlier = self.path.parts[-2:] == (layout.PREVIOUS, str(self.header["run"]))
         return self.path.parent.parent if earlier else self.path
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The config, as nested JSON data."""
+        return self.header["config"]
+
+    @property
+    def larger_better(self) -> bool:
+        """The direction of `metric`."""
+        return self.ledger.larger_better
+
+    @property
+    def groups(self) -> list[Group]:
+        """All groups, oldest first."""
+        return self.ledger.groups
+
+    @property
+    def winner(self) -> Group | None:
+        """The winner so far; none without a finite score."""
+        return self.ledger.winner()
+
+    @property
+    def timeline(self) -> list[tuple[int, int, int, float]]:
+        """(rounds spent, group number, round, score), for each time that a group was scored."""
+        return self.ledger.timeline
+
+    def records(self, name: str) -> list[Any]:
+        """The values that `study.record` was given under `name`, oldest first."""
+        return [value for recorded, value in self.ledger.records if recorded == name]
+
+    def decisions(self, group: Group, repeat: int | None = None) -> list[files.Row]:
+        """A policy's record of each round of a repeat of `group`, those of its ancestors included.
+
+        Without `repeat`, that is the first one with a finite score.
+        """
+        repeat = (group.sound() or group.trials)[0].repeat if repeat is None else repeat
+        rows, last = list[files.Row](), math.inf
+        for number, after_round in {s.group: s.after_round for s in group.stages[::-1]}.items():
+            trial = next(t for t in self.groups[number].trials if t.repeat == repeat)
+            own = files.read_lines(self.root / trial.trial_id / files.DECISIONS, trial.decisions)
+            rows = [row for row in own if row and row["round"] <= last] + rows
+            last = after_round
+        return rows
 
     @property
     def hpo(self) -> dict[str, Any]:
@@ -121,10 +168,6 @@ class Experiment:
     def history(self, trial: TrialState) -> list[files.Row]:
         """Every result of a trial. A number that is not finite is None."""
         return files.read_lines(self.root / trial.trial_id / files.HISTORY, len(trial.curve))
-
-    def decisions(self, trial: TrialState) -> list[files.Row]:
-        """What a trial's learning policy did in each round."""
-        return files.read_lines(self.root / trial.trial_id / files.DECISIONS, trial.decisions)
 
     def client_table(self, trial: TrialState) -> dict[str, list[Any]]:
         """Each client's metrics at a trial's last evaluation, by column; empty if it has none."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.wording import headline_scores, with_spread
-from fedhpo.trials.group import TrialGroup
+from fedhpo.trials.group import Group
 
 
 def tally(experiment: Experiment, summary: dict[str, Any]) -> str:
@@ -20,20 +20,20 @@ def tally(experiment: Experiment, summary: dict[str, Any]) -> str:
 
 def ranked_by(experiment: Experiment) -> str:
     """A sentence that names the metric and its direction; empty without a metric."""
-    direction = "larger" if experiment.ledger.larger_better else "smaller"
+    direction = "larger" if experiment.larger_better else "smaller"
     return f"Ranked by {experiment.metric}; {direction} is better." if experiment.metric else ""
 
 
-def score_of(group: TrialGroup) -> str:
+def score_of(group: Group) -> str:
     """A group's score, with its deviation over the repeats."""
-    return with_spread(group.score, group.std, len(group._sound()))
+    return with_spread(group.score, group.std, len(group.sound()))
 
 
-def lost_repeats(group: TrialGroup) -> str:
+def lost_repeats(group: Group) -> str:
     """What became of the repeats that are not in the score: '1 diverged, 2 failed'."""
     causes = Counter(
         trial.status if trial.status in ("diverged", "failed") else "not finite"
-        for trial in group._settled
+        for trial in group.settled
         if not math.isfinite(trial.score)
     )
     return ", ".join(f"{count} {cause}" for cause, count in sorted(causes.items()))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedhpo.analysis.goals import best_of
 from fedhpo.analysis.histories import with_nan
-from fedhpo.analysis.trial import Trial
+from fedhpo.analysis.trial import StoredTrial
 from fedhpo.store.encoding import flattened
 from fedhpo.store.trial_files import Row
 from fedhpo.trials.group import as_score
@@ -27,27 +27,27 @@ def config_columns(config: dict[str, Any]) -> Row:
     return {f"config/{key}": value for key, value in flattened(config).items()}
 
 
-def history_frame(trial: Trial, filetype: str) -> "DataFrame":
+def history_frame(trial: StoredTrial, filetype: str) -> "DataFrame":
     """A row for each of the trial's results."""
-    return frame(trial._history(filetype), ["training_iteration", "trial_id"])
+    return frame(trial.history(filetype), ["training_iteration", "trial_id"])
 
 
-def results_frame(trials: Iterable[Trial]) -> "DataFrame":
+def results_frame(trials: Iterable[StoredTrial]) -> "DataFrame":
     """Each trial's last result and config, indexed by trial id."""
     rows = (_row(trial, flattened(trial.last_result)) for trial in trials)
     return frame(rows, ["trial_id"]).set_index("trial_id")
 
 
 def trials_frame(
-    trials: Iterable[Trial], goal: tuple[str, str] | None, filetype: str
+    trials: Iterable[StoredTrial], goal: tuple[str, str] | None, filetype: str
 ) -> "DataFrame":
     """Each trial's best result for `goal`, or else its last, with its config and folder."""
 
-    def result(trial: Trial) -> Row:
+    def result(trial: StoredTrial) -> Row:
         best = None
         if goal:
             metric, mode = goal
-            best = best_of(trial._history(filetype), lambda row: as_score(row.get(metric)), mode)
+            best = best_of(trial.history(filetype), lambda row: as_score(row.get(metric)), mode)
         return best or flattened(trial.last_result)
 
     rows = (_row(trial, result(trial)) | {"logdir": trial.logdir} for trial in trials)
@@ -60,5 +60,5 @@ def client_frame(table: dict[str, list[Any]]) -> "DataFrame":
     return frame(map(with_nan, rows), ["client"])
 
 
-def _row(trial: Trial, result: Row) -> Row:
+def _row(trial: StoredTrial, result: Row) -> Row:
     return result | {"trial_id": trial.trial_id} | config_columns(trial.config)

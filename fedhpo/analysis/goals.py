@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.trial import ITERATION, Trial
+from fedhpo.analysis.trial import ITERATION, StoredTrial
 from fedhpo.errors import ConfigError, InputError, did_you_mean
 from fedhpo.store.encoding import flattened
 from fedhpo.trials.group import as_score
@@ -36,14 +36,14 @@ class Goals:
     """An experiment, with the defaults that its analysis was given."""
 
     experiment: Experiment
-    trials: Sequence[Trial]
+    trials: Sequence[StoredTrial]
     given_metric: str | None
     given_mode: str | None
 
     @property
     def own(self) -> tuple[str, str] | None:
         """The metric and mode that the search ranked by."""
-        mode = "max" if self.experiment.ledger.larger_better else "min"
+        mode = "max" if self.experiment.larger_better else "min"
         return (self.experiment.metric, mode) if self.experiment.metric else None
 
     @property
@@ -100,12 +100,12 @@ class Goals:
         return name
 
     def _reported(self, name: str) -> bool:
-        in_last = any(name in flattened(trial._state.last_result) for trial in self.trials)
+        in_last = any(name in flattened(trial.state.last_result) for trial in self.trials)
         return in_last or any(name in trial.metric_analysis for trial in self.trials)
 
     def _unknown(self, name: str) -> None:
         """An error, unless nothing is finite: then no metric has a best, whatever its name."""
-        results = [flattened(trial._state.last_result) for trial in self.trials]
+        results = [flattened(trial.state.last_result) for trial in self.trials]
         known = list(dict.fromkeys(key for row in results for key in row if key != "trial_id"))
         message = f"Unknown metric '{name}': no trial reported it.{did_you_mean(name, known)}"
         scores = (row[key] for row in results for key in row if key not in _BOOKKEEPING)

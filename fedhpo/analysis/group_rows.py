@@ -8,15 +8,15 @@ from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.frames import config_columns
 from fedhpo.analysis.goals import Goals
 from fedhpo.analysis.summary import rounds_trained
-from fedhpo.analysis.trial import Trial
+from fedhpo.analysis.trial import StoredTrial
 from fedhpo.store.trial_files import Row
-from fedhpo.trials.group import TrialGroup, rank
+from fedhpo.trials.group import Group, rank
 from fedhpo.trials.template import TRIAL_INDEX
 
 COLUMNS = ("group_id", "n", "mean", "std", "ci_low", "ci_high", "failed", "rounds")
 
 
-def ranked_groups(goals: Goals) -> list[TrialGroup]:
+def ranked_groups(goals: Goals) -> list[Group]:
     """The scored groups, best first by the default metric and mode."""
     experiment, (metric, mode) = goals.experiment, goals.goal()
     if (metric, mode) == goals.own:
@@ -24,9 +24,9 @@ def ranked_groups(goals: Goals) -> list[TrialGroup]:
     return rank(_scored_by(experiment, metric), larger_better=mode == "max")
 
 
-def group_row(experiment: Experiment, group: TrialGroup) -> Row:
+def group_row(experiment: Experiment, group: Group) -> Row:
     """The `COLUMNS` of a group, and its config."""
-    n = len(group._sound())
+    n = len(group.sound())
     low, high = interval(group.score, group.std, n)
     cells = group.group_id, n, group.score, group.std, low, high, group.failed
     row = dict(zip(COLUMNS, (*cells, rounds_trained(group)), strict=True))
@@ -63,21 +63,21 @@ def undominated(costs: Sequence[tuple[float, ...]]) -> list[int]:
     return [index for equal in front.values() for index in equal]
 
 
-def _scored_by(experiment: Experiment, metric: str) -> list[TrialGroup]:
+def _scored_by(experiment: Experiment, metric: str) -> list[Group]:
     """Copies of the scored groups, as if the search had been after `metric`."""
     copies = []
-    for group in experiment.ledger.groups:
-        if group._settled:
+    for group in experiment.groups:
+        if group.settled:
             trials = [
-                replace(state, score=Trial(experiment, group, state)._score(metric, "last"))
-                for state in group._settled
+                replace(state, score=StoredTrial(experiment, group, state).score(metric, "last"))
+                for state in group.settled
             ]
-            copies.append(TrialGroup(group.group_id, group.number, group.params, trials))
-            copies[-1]._settle(group.round)
+            copies.append(Group(group.group_id, group.number, group.params, trials))
+            copies[-1].settle(group.round)
     return copies
 
 
-def _config(experiment: Experiment, group: TrialGroup) -> Row:
+def _config(experiment: Experiment, group: Group) -> Row:
     config = experiment.template.fill(group.params, 0)
     config.pop(TRIAL_INDEX, None)
     return config_columns(config)

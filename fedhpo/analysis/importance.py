@@ -33,7 +33,7 @@ def importances(experiment: Experiment) -> dict[str, float]:
         numbers = np.random.default_rng(0).choice(numbers, _MAX_GROUPS, replace=False).tolist()
     if len(numbers) < MIN_GROUPS:
         return {}
-    params = [experiment.ledger.groups[number].params for number in numbers]
+    params = [experiment.groups[number].params for number in numbers]
     fit = _Fit(np.array([standings[number] for number in numbers]))
     bases = {key: _basis(params, key) for key in experiment.searched}
     varied = {key: basis for key, basis in bases.items() if basis.shape[1]}

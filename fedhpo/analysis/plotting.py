@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.report import figures, methods
+from fedhpo.analysis.report import figures
 from fedhpo.analysis.report.drawing import Picture, label
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Plots:
 
     def plot_method(self) -> "Figure":
         """The search method's own pictures, in a panel each."""
-        return _figure(methods.pictures(self._experiment))
+        return _figure(figures.method(self._experiment))
 
 
 def _figure(pictures: Sequence[Picture]) -> "Figure":

@@ -3,27 +3,25 @@
 from dataclasses import asdict
 from typing import Any
 
+from fedhpo.analysis.contributions import contributions
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.personal import beside_untuned
-from fedhpo.methods.fedex.summary import learning
-from fedhpo.methods.fts.summary import fts_summary
 from fedhpo.store.encoding import as_stored, to_csv
-from fedhpo.trials.group import TrialGroup, mean_and_std
+from fedhpo.trials.group import Group, mean_and_std
 
 
-def rounds_trained(group: TrialGroup) -> int:
+def rounds_trained(group: Group) -> int:
     """The rounds of the group's longest repeat, which early stopping may have cut short."""
-    return max(trial.round for trial in group._settled)
+    return max(trial.round for trial in group.settled)
 
 
-def _scores(group: TrialGroup) -> dict[str, Any]:
-    results = [trial.last_result for trial in group._sound()]
+def _scores(group: Group) -> dict[str, Any]:
+    results = [trial.last_result for trial in group.sound()]
     names = [name for result in results[:1] for name in result if _is_test(name)]
     test = {name: mean_and_std(result.get(name) for result in results) for name in names}
     return {
         "performance": group.score,
         "performance_std": group.std,
-        "repeats": len(group._trials),
+        "repeats": len(group.trials),
         "failed": group.failed,
         "rounds": rounds_trained(group),
         "test": {name: mean for name, (mean, _) in test.items()},
@@ -39,7 +37,7 @@ def summarize(experiment: Experiment) -> dict[str, Any]:
     """The summary, as JSON data."""
     ledger = experiment.ledger
     winner = ledger.winner()
-    statuses = [trial.status for group in ledger.groups for trial in group._trials if trial.begun]
+    statuses = [trial.status for group in ledger.groups for trial in group.trials if trial.begun]
     summary = {
         "format_version": experiment.header["format_version"],
         "status": experiment.status,
@@ -51,20 +49,14 @@ def summarize(experiment: Experiment) -> dict[str, Any]:
         "failed": statuses.count("failed"),
         "diverged": statuses.count("diverged"),
     }
-    if learnt := learning(experiment):
-        summary["fedex"] = learnt.summary()
-        if per_client := learnt.per_client():
-            summary["per_client"] = per_client
     if ledger.per_client is not None:
         summary["per_client"] = ledger.per_client
-    if compared := beside_untuned(experiment):
-        summary["beside_untuned"] = compared
-    summary |= fts_summary(experiment)
-    if ledger.final and ledger.final._settled:
+    if ledger.final and ledger.final.settled:
         summary["final"] = _scores(ledger.final)
     if ledger.ended not in (None, "done"):
         summary["ended_by"] = {"budget": "hpo.budget", "time": "hpo.time_budget"}[ledger.ended]
-    return as_stored(summary)
+    own = contributions(experiment, "summary", read=lambda fields: as_stored(fields).items())
+    return as_stored(summary) | {name: value for name, value in own if name not in summary}
 
 
 def results_table(experiment: Experiment) -> bytes:
@@ -76,7 +68,7 @@ def results_table(experiment: Experiment) -> bytes:
             *(group.params.get(key) for key in keys),
             group.score,
             group.std,
-            len(group._trials),
+            len(group.trials),
             group.failed,
             rounds_trained(group),
             group.group_id,

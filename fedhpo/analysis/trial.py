@@ -11,7 +11,7 @@ from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.histories import read_history, with_nan
 from fedhpo.store.encoding import flattened
 from fedhpo.store.trial_files import Row
-from fedhpo.trials.group import TrialGroup, TrialState, as_score
+from fedhpo.trials.group import Group, TrialState, as_score
 
 ITERATION = "training_iteration"
 
@@ -19,7 +19,7 @@ ITERATION = "training_iteration"
 class Trial:
     """One set of params with one repeat index. An `ExperimentAnalysis` makes these."""
 
-    def __init__(self, experiment: Experiment, group: TrialGroup, state: TrialState) -> None:
+    def __init__(self, experiment: Experiment, group: Group, state: TrialState) -> None:
         self._experiment, self._group, self._state = experiment, group, state
 
     @property
@@ -69,28 +69,43 @@ class Trial:
     @property
     def checkpoint(self) -> Checkpoint | None:
         """The last of its checkpoints that is on disk."""
-        paths = list(self._checkpoints().values())
+        paths = list(_on_disk(self._experiment, self._state).values())
         return Checkpoint(paths[-1]) if paths else None
 
     @cached_property
     def metric_analysis(self) -> dict[str, dict[str, float]]:
         """For each metric its `last` value, and the `min`, `max` and `avg` of the finite ones."""
         reported: dict[str, list[float]] = {}
-        for row in self._history():
+        for row in read_history(self._experiment, self._state, "json"):
             for name, value in row.items():
                 if isinstance(value, int | float):
                     reported.setdefault(name, []).append(value)
         return _ByMetric(self._experiment, {n: _summary(v) for n, v in reported.items()})
 
-    def _history(self, filetype: str = "json") -> list[Row]:
+    def __eq__(self, other: object) -> bool:
+        return self.logdir == other.logdir if isinstance(other, Trial) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.logdir)
+
+    def __repr__(self) -> str:
+        return f"Trial({self.trial_id}, {self.status}{', diverged' if self.diverged else ''})"
+
+
+class StoredTrial(Trial):
+    """A `Trial` with what an analysis asks of it beyond the public members."""
+
+    @property
+    def state(self) -> TrialState:
+        return self._state
+
+    def history(self, filetype: str) -> list[Row]:
         return read_history(self._experiment, self._state, filetype)
 
-    def _checkpoints(self) -> dict[int, str]:
-        """Those on disk, by iteration. The journal names only finished ones."""
-        root, named = self._experiment.root, sorted(self._state.checkpoints.items())
-        return {at: str(root / path) for at, path in named if (root / path).exists()}
+    def checkpoints(self) -> dict[int, str]:
+        return _on_disk(self._experiment, self._state)
 
-    def _score(self, metric: str, statistic: str) -> float:
+    def score(self, metric: str, statistic: str) -> float:
         """An entry of `metric_analysis`, or NaN; the last value of a trial gone wrong is NaN."""
         if statistic == "last":
             if self._state.status in ("failed", "diverged"):
@@ -101,14 +116,11 @@ class Trial:
             return _summary([score for _, score in self._state.curve] or [math.nan])[statistic]
         return self.metric_analysis.get(metric, {}).get(statistic, math.nan)
 
-    def __eq__(self, other: object) -> bool:
-        return self.logdir == other.logdir if isinstance(other, Trial) else NotImplemented
 
-    def __hash__(self) -> int:
-        return hash(self.logdir)
-
-    def __repr__(self) -> str:
-        return f"Trial({self.trial_id}, {self.status}{', diverged' if self.diverged else ''})"
+def _on_disk(experiment: Experiment, state: TrialState) -> dict[int, str]:
+    """A trial's checkpoints, by iteration. The journal names only finished ones."""
+    paths = ((at, experiment.root / path) for at, path in sorted(state.checkpoints.items()))
+    return {at: str(path) for at, path in paths if path.exists()}
 
 
 class _ByMetric(dict[str, dict[str, float]]):

@@ -22,9 +22,7 @@ from fedhpo.trainables.runner import TrainableRunner
 from fedhpo.trainables.session import DEFAULT_METRIC
 from fedhpo.trainables.variants import Variants, VariantSearcher
 from fedhpo.trials.ledger import Ledger
-
-_ENDLESS = 2**31 - 1  # the last iteration of a trial that only ends by itself
-_PAUSING = ("auto", "bohb", "cem", "hb", "pbt", "sha")  # these cut the last iteration into stages
+from fedhpo.trials.work import ENDLESS
 
 
 def run(
@@ -52,7 +50,7 @@ def run(
     """Tune a function or a `Trainable` in the folder `local_dir/name`. See docs/trainables.md."""
     metric, mode = _objective(metric, mode, search_alg)
     limits = _limits(stop)
-    last = max(math.ceil(min(limits.pop("training_iteration", _ENDLESS), _ENDLESS)), 1)
+    last = max(math.ceil(min(limits.pop("training_iteration", ENDLESS), ENDLESS)), 1)
     indexed = repeat != 1
     if isinstance(search_alg, Repeater):
         if repeat != 1:
@@ -95,7 +93,7 @@ def run(
     experiment = search.run("resume" if resume else "beside", _Lines() if verbose else Progress())
     # This analysis gives configs with the user's own objects, where the folder has their labels.
     vars(experiment)["template"] = variants.template
-    return ExperimentAnalysis._of(experiment)
+    return ExperimentAnalysis(experiment)
 
 
 def _config(
@@ -113,10 +111,6 @@ def _config(
         cfg.hpo["scheduler"] = "rs"  # which takes the grid's points in order
     if cfg.hpo.scheduler != "rs" and not cfg.hpo.metric:
         raise ConfigError(f"The scheduler '{cfg.hpo.scheduler}' needs `metric` and `mode`.")
-    if cfg.hpo.scheduler in _PAUSING and last == _ENDLESS:
-        raise ConfigError(
-            f"The scheduler '{cfg.hpo.scheduler}' needs stop={{'training_iteration': ...}}."
-        )
     cfg.freeze()
     return cfg
 

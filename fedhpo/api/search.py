@@ -1,4 +1,4 @@
-"""A search whose parts have passed their checks, ready to be priced or run."""
+"""A search whose parts have passed their checks, ready to be run."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,15 +8,13 @@ from fedhpo.analysis.experiment import Experiment
 from fedhpo.api.outputs import write_outputs
 from fedhpo.config import CN
 from fedhpo.execution.choice import open_executor
-from fedhpo.register import SCHEDULERS, unwrapped
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import Space
 from fedhpo.store.atomic import writing_to
 from fedhpo.store.folder import Start, open_folder
 from fedhpo.store.tensorboard import require_tensorboard
-from fedhpo.study.dry_run import price
+from fedhpo.study.dry_run import check_methods, cost_of
 from fedhpo.study.progress import Progress
-from fedhpo.study.refusing import check_scheduler
 from fedhpo.study.search import search
 from fedhpo.trials.ledger import Spent
 from fedhpo.trials.work import Runner
@@ -38,15 +36,15 @@ class Search:
         if self.cfg.hpo.tensorboard:
             require_tensorboard()
 
-    def price(self) -> Spent:
+    def cost(self) -> Spent:
         """What the search will spend, at most."""
-        check_scheduler(self.cfg, self.space, self.runner)
-        return price(self.cfg, self.space, self.runner)
+        check_methods(self.cfg, self.space, self.runner)
+        return cost_of(self.cfg, self.space, self.runner)
 
     def run(self, start: Start = "resume", progress: Progress = _UNWATCHED) -> Experiment:
         """Carry the search out, and write its results."""
         cfg, runner = self.cfg, self.runner
-        check_scheduler(cfg, self.space, runner, overwrite=start == "overwrite")
+        check_methods(cfg, self.space, runner, overwrites=start == "overwrite")
         path = Path(cfg.hpo.working_folder).expanduser().absolute()
         described = self.described | {"config": cfg.to_dict()}
         with (
@@ -58,8 +56,3 @@ class Search:
             experiment = Experiment(path, folder.header, ledger, "finished")
             write_outputs(experiment, cfg, runner)
         return experiment
-
-
-def is_built_in(scheduler: str) -> bool:
-    """Whether the scheduler is one of fedhpo's own."""
-    return getattr(SCHEDULERS[unwrapped(scheduler)], "__module__", "").startswith("fedhpo.")

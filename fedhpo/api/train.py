@@ -9,7 +9,6 @@ from fedhpo.api.runners import make_runner
 from fedhpo.api.tune import Config
 from fedhpo.config import CN, load_config
 from fedhpo.errors import ConfigError, FolderError, RunError
-from fedhpo.methods.fedex.checks import check_arms
 from fedhpo.search.space import Space
 from fedhpo.store import trial_files as files
 from fedhpo.store.atomic import write_atomically, writing_to
@@ -45,11 +44,11 @@ class Course:
 
 def run_course(cfg: CN, data: Any, model: Any, progress: Progress) -> Course:
     """Train the repeat `hpo.trial_index` of `cfg`, and write its folder."""
-    if cfg.hpo.fedex.use:
-        check_arms(cfg)
     runner: Any = make_runner(cfg, data, model)
     stages = _own_stages(cfg) if cfg.hpo.trainable else (Stage(0, cfg.hpo.table.idx, {}),)
     runner.check(stages)
+    if not cfg.hpo.trainable:
+        runner.check_policy(stages)
     logdir = _new_folder(Path(cfg.outdir).expanduser())
     with writing_to(logdir):
         return _train_into(logdir, cfg, runner, stages, progress)

@@ -6,10 +6,12 @@ from typing import Any
 
 from fedhpo.analysis.analysis import ExperimentAnalysis
 from fedhpo.api.runners import make_runner
-from fedhpo.api.search import Search, is_built_in
-from fedhpo.config import CN, load_config, searched_space
+from fedhpo.api.search import Search
+from fedhpo.config import CN, load_config
+from fedhpo.config.active import switched_on
+from fedhpo.config.loading import searched_space
 from fedhpo.errors import ConfigError
-from fedhpo.methods.fedex.checks import arranged_for_fedex
+from fedhpo.register import get_scheduler
 from fedhpo.search.space import Space
 from fedhpo.study.searchers import make_searcher
 
@@ -24,7 +26,7 @@ def tune(cfg: Config, data: Any = None, model: Any = None) -> ExperimentAnalysis
         data: `{client: {"train" / "val" / "test": part}}`, in place of `data.type`.
         model: `fn(model_cfg, input_shape) -> torch.nn.Module`, in place of `model.type`.
     """
-    return ExperimentAnalysis._of(prepare(load_config(cfg), data, model).run())
+    return ExperimentAnalysis(prepare(load_config(cfg), data, model).run())
 
 
 def prepare(cfg: CN, data: Any = None, model: Any = None) -> Search:
@@ -32,8 +34,11 @@ def prepare(cfg: CN, data: Any = None, model: Any = None) -> Search:
     cfg = cfg.clone()
     cfg.freeze()
     space = Space(searched_space(cfg))
-    cfg = arranged_for_fedex(cfg, space)
-    if not len(space) and is_built_in(cfg.hpo.scheduler) and cfg.hpo.scheduler != "fedex":
+    if not len(space) and get_scheduler(cfg.hpo.scheduler).needs_space:
+        # A method that tunes inside a course can be the whole search.
+        alone = [name for name in switched_on(cfg) if not get_scheduler(name).needs_space]
+        if alone and not get_scheduler(cfg.hpo.scheduler).overrides:
+            return prepare(cfg.with_params({"hpo.scheduler": alone[0]}), data, model)
         raise ConfigError(
             "hpo.ss is empty, so there is nothing to search. Give a search space there, such "
             "as {train.optimizer.lr: {type: float, lower: 0.01, upper: 1.0, log: true}}, or "

@@ -55,19 +55,17 @@ def _load(words: list[str] | None, file: str | None, client_file: str | None) ->
 
 
 def _tune(cfg: "CN", overwrite: bool) -> None:
-    from fedhpo.api.search import is_built_in
     from fedhpo.api.tune import prepare
     from fedhpo.cli.progress import progress_display
     from fedhpo.cli.summary import print_summary
 
     search = prepare(cfg)
     with progress_display(cfg) as progress:
-        # A plugin's scheduler is not run an extra time just to size the progress bar.
-        if is_built_in(cfg.hpo.scheduler):
-            progress.planned(search.price().rounds)
+        if fedhpo.get_scheduler(search.cfg.hpo.scheduler).priced:
+            progress.planned(search.cost().rounds)
         experiment = search.run("overwrite" if overwrite else "resume", progress)
     print_summary(experiment)
-    if experiment.ledger.winner() is None:
+    if experiment.winner is None:
         raise typer.Exit(1)
 
 

@@ -2,7 +2,7 @@
 
 from fedhpo import register
 from fedhpo.cli.terminal import printable
-from fedhpo.config import describe_keys
+from fedhpo.config.defaults import describe_keys
 from fedhpo.errors import ConfigError, did_you_mean
 from fedhpo.metrics import SUPPORT_METRICS
 

@@ -8,7 +8,7 @@ from fedhpo.config import CN
 def print_plan(cfg: CN, as_json: bool) -> None:
     """Check the config, the space and the data, and print the plan."""
     search = prepare(cfg)
-    cost = search.price()
+    cost = search.cost()
     if as_json:
         counts = {name: getattr(cost, name) for name in ("trials", "rounds", "client_updates")}
         print_json(

@@ -4,8 +4,8 @@ import logging
 from pathlib import Path
 
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.report import render
 from fedhpo.analysis.report.comparison import mismatches
+from fedhpo.analysis.report.page import render
 from fedhpo.cli.terminal import printable
 from fedhpo.errors import InputError
 from fedhpo.store import layout

@@ -8,19 +8,18 @@ from typing import TYPE_CHECKING, Any
 from rich.table import Table
 
 from fedhpo.analysis.certainty import overtraining, verdict
+from fedhpo.analysis.contributions import contributions
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.findings import lost_repeats, ranked_by, score_of, scores_on_test, tally
 from fedhpo.analysis.summary import rounds_trained, summarize
 from fedhpo.analysis.wording import headline_scores, short_names, shown, written
 from fedhpo.cli.terminal import console, printable
-from fedhpo.methods.fedex.summary import settled_in_words
-from fedhpo.methods.fts.summary import privacy_in_words
 from fedhpo.store import layout
 
 if TYPE_CHECKING:
     from fedhpo.api.train import Course
 
-LEADERS, CLIENTS = 5, 4
+LEADERS = 5
 
 
 def print_summary(experiment: Experiment) -> None:
@@ -34,11 +33,11 @@ def print_summary(experiment: Experiment) -> None:
     if experiment.ledger.ranked():
         out.print("", _leaderboard(experiment), "", sep="\n")
     for label, text in _findings(experiment, summary):
-        out.print(printable(f"{label:<9}{text}"), soft_wrap=True)
+        out.print(printable(f"{label!s:<8} {text}"), soft_wrap=True)
 
 
 def _leaderboard(experiment: Experiment) -> Table:
-    names, winner = short_names(experiment.searched), experiment.ledger.winner()
+    names, winner = short_names(experiment.searched), experiment.winner
     metric = [experiment.metric.rpartition(".")[2]] if experiment.metric else []
     table = Table(box=None, pad_edge=False)
     for title in ["#", *names.values(), *metric, f"{experiment.unit}s", "group"]:
@@ -63,23 +62,18 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
         params = ", ".join(f"{key} {written(value)}" for key, value in best["params"].items())
         unnamed = "params for each client" if "per_client" in summary else best["group_id"]
         lines.append(("Winner" if finished else "So far", params or unnamed))
-        if "fedex" in summary:
-            lines.append(("FedEx", settled_in_words(summary)))
         lines.append(("Verdict", verdict(experiment)))
         if overtrained := overtraining(experiment):
             lines.append(("", overtrained))
         if best["test"]:
             lines.append(("Test", _test_scores(best)))
-    if compared := summary.get("beside_untuned"):
-        lines += _clients(compared, summary.get("per_client", {}))
-    if privacy := summary.get("privacy"):
-        lines.append(("Privacy", privacy_in_words(privacy)))
+    lines += contributions(experiment, "lines", summary, lambda own: [(a, b) for a, b in own])
     if "final" in summary and (final := experiment.ledger.final):
         # Without test data, what the fresh repeats tell is the score itself.
         scores = _test_scores(summary["final"]) or f"score {score_of(final)}"
         lost = f", {lost_repeats(final)}" if final.failed else ""
         lines.append(("Retest", f"{scores} ({summary['final']['repeats']} fresh repeats{lost})"))
-    raised = (t for group in experiment.ledger.groups for t in group._trials if t.error)
+    raised = (t for group in experiment.groups for t in group.trials if t.error)
     if first := next(raised, None):
         cause = str(first.error).strip().splitlines()[-1]
         lines.append(("Failed", f"{first.trial_id}: {cause} (see {first.trial_id}/error.txt)"))
@@ -90,20 +84,6 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
         lines.append(("Retrain", f"fedhpo train {shlex.quote(f'{folder}/{layout.BEST_CONFIG}')}"))
     if summary["status"] == "interrupted":
         lines.append(("Resume", "run the same command again"))
-    return lines
-
-
-def _clients(compared: dict[str, Any], per_client: dict[str, Any]) -> list[tuple[str, str]]:
-    """The first few clients' scores beside those that they get untuned, and their params."""
-    rows = [("all", compared), *compared["clients"].items()]
-    lines: list[tuple[str, str]] = []
-    for client, scores in rows[: CLIENTS + 1]:
-        own = {} if scores is compared else per_client.get(client, {})
-        params = "".join(f", {name} {written(own[key])}" for key, name in short_names(own).items())
-        text = f"{client}: {shown(scores['tuned'])} (untuned {shown(scores['untuned'])}){params}"
-        lines.append(("" if lines else "Clients", text))
-    if len(rows) > len(lines):
-        lines.append(("", f"and {len(rows) - len(lines):,} more: see the report, or show --json"))
     return lines
 
 

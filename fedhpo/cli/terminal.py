@@ -45,7 +45,7 @@ def set_verbosity(verbose: int) -> None:
 
 
 class _Notices(logging.Handler):
-    """Prints each message once: pricing a search and running it raise the same notices."""
+    """Prints each message once: a dry run and the search itself raise the same notices."""
 
     def __init__(self) -> None:
         super().__init__()

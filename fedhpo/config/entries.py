@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from fedhpo.config import federatedscope
 from fedhpo.config.kinds import plain, refusal, structure
-from fedhpo.config.node import CN
 from fedhpo.config.places import Located, at, error_at, place_of
+from fedhpo.config.tree import Node, meta
 from fedhpo.config.yaml_text import Bare
 from fedhpo.errors import ConfigError
 
@@ -21,19 +21,19 @@ class Entry(NamedTuple):
 Entries = dict[str, Entry]
 
 
-def _is_section(cfg: CN, key: str) -> bool:
+def _is_section(cfg: Node, key: str) -> bool:
     node: Any = cfg
     for name in key.split("."):
-        if not isinstance(node, CN):
+        if not isinstance(node, Node):
             return False
         if name not in node:
             return federatedscope.is_section(key)
         node = node[name]
-    return isinstance(node, CN)
+    return isinstance(node, Node)
 
 
 def _walk(
-    cfg: CN, mapping: Mapping[Any, Any], prefix: str, outer: str
+    cfg: Node, mapping: Mapping[Any, Any], prefix: str, outer: str
 ) -> Iterator[tuple[str, Entry]]:
     for name, value in mapping.items():
         key, place = f"{prefix}{name}", place_of(mapping, name, outer)
@@ -43,13 +43,13 @@ def _walk(
                 if not isinstance(section, Mapping):
                     raise refusal(value, "a section of 'key: value' lines")
             yield from _walk(cfg, section, f"{key}.", place)
-        elif isinstance(mapping, CN) and not isinstance(value, CN):
-            yield key, Entry(value, mapping._places.get(name))
+        elif isinstance(mapping, Node) and not isinstance(value, Node):
+            yield key, Entry(value, meta(mapping).places.get(name))
         else:
             yield key, Entry(value, place)
 
 
-def entries_of(cfg: CN, mapping: Mapping[Any, Any], place: str = "") -> Entries:
+def entries_of(cfg: Node, mapping: Mapping[Any, Any], place: str = "") -> Entries:
     """The entries of a mapping whose keys are nested like the sections of `cfg`, or dotted."""
     entries: Entries = {}
     spelled: dict[str, str] = {}
@@ -99,7 +99,7 @@ def _pairs(items: Any) -> Iterator[tuple[str, Any]]:
             yield item, value
 
 
-def combine(cfg: CN, mappings: list[Any]) -> Entries:
+def combine(cfg: Node, mappings: list[Any]) -> Entries:
     """The entries of all `mappings`, where a later one replaces an earlier one's."""
     entries: Entries = {}
     for mapping in mappings:

@@ -70,6 +70,10 @@ class Kind:
         """A converted `value` in its usual spelling, if it is in range."""
         return value
 
+    def with_member(self, held: Any, name: str, value: Any) -> Any:
+        """The mapping `held` after an override such as `data.splitter_args.alpha`."""
+        return self.convert({**(held or {}), name: value})
+
 
 class Flag(Kind):
     def convert(self, value: Any) -> bool:
@@ -77,6 +81,17 @@ class Flag(Kind):
         if not isinstance(found, bool):
             raise refusal(value, "true or false")
         return found
+
+
+@dataclass(frozen=True)
+class Switch(Flag):
+    """A flag that turns a method on: its policy beside the scheduler, or else in its place.
+
+    Args:
+        method: The name under which the method is registered.
+    """
+
+    method: str
 
 
 @dataclass(frozen=True)
@@ -106,6 +121,9 @@ class Number(Kind):
                 wanted += f" and {'below' if self.open_high else 'at most'} {self.high:g}"
             raise refusal(value, wanted if self.off is None else f"{wanted}, or {self.off:g}")
         return value
+
+
+POSITIVE, SHARE = Number(0, open_low=True), Number(0, 1, open_low=True)
 
 
 class Whole(Number):
@@ -203,6 +221,13 @@ class PathOrMapping(Kind):
         raise refusal(value, "the path of a YAML file, or a mapping")
 
 
+class Arms(PathOrMapping):
+    """Choices among client keys: `arm0`, `arm1`, ... or a list of values for each key.
+
+    A schedule that changes them starts the course's policy afresh.
+    """
+
+
 def kind_of(default: Any) -> Kind:
     """The kind of a key that is declared by its default alone, as a plugin's keys are."""
     if isinstance(default, bool):
@@ -220,9 +245,19 @@ def kind_of(default: Any) -> Kind:
 
 
 @dataclass(frozen=True)
+class Role:
+    """What a key may do; see `declare`. The defaults suit a key of which nothing is known."""
+
+    varies: str = "course"
+    affects: str = "data"
+    needs: str = ""
+
+
+@dataclass(frozen=True)
 class Key:
-    """The declaration of one key."""
+    """The declaration of one key. Without a role, it has its section's."""
 
     default: Any
     help: str
     kind: Kind
+    role: Role | None = None

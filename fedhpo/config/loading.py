@@ -8,16 +8,18 @@ from typing import Any
 
 from fedhpo.config.defaults import frozen_defaults, new_config
 from fedhpo.config.entries import Entries, combine, read_overrides
-from fedhpo.config.kinds import refusal
-from fedhpo.config.merging import INPUT_KEYS, SPACE_KEYS, adopt, apply, load_named_plugins, slot
+from fedhpo.config.kinds import Arms, PathOrMapping, refusal
+from fedhpo.config.merging import INPUT_KEYS, adopt, apply, load_named_plugins, slot
 from fedhpo.config.node import CN
 from fedhpo.config.paths import absolute_input, find_input, looked_in
 from fedhpo.config.places import Located, at
 from fedhpo.config.roles import without_effect
 from fedhpo.config.searched import checked_arms, checked_space
 from fedhpo.config.sections.changes import Clients
+from fedhpo.config.tree import keys_of_kind, meta, say, set_meta
 from fedhpo.config.yaml_text import read_mapping
 from fedhpo.errors import ConfigError
+from fedhpo.register import get_scheduler
 
 PathLike = str | os.PathLike[str]
 
@@ -37,10 +39,10 @@ def load_config(
     mappings = [mapping, *read_overrides(overrides)]
     plugins = load_named_plugins(mappings, folder)
     cfg = new_config()
-    cfg.__dict__["_folder"] = folder
+    set_meta(cfg, folder=folder)
     if isinstance(mapping, CN):
         adopt(cfg, mapping)
-        cfg.__dict__["_said"] = mapping._said
+        set_meta(cfg, said=meta(mapping).said)
     entries = combine(cfg, mappings)
     apply(cfg, entries)
     cfg["plugins"] = plugins
@@ -55,8 +57,7 @@ def load_config(
 
 def searched_space(cfg: CN) -> dict[str, Any]:
     """The space that the scheduler of a loaded config searches; empty if there is none."""
-    own = [method.ss for method in (cfg.hpo.fts, cfg.hpo.pfedhpo) if method.use and method.ss]
-    return (own[0] if own else cfg.hpo.ss) or {}
+    return cfg.lookup(get_scheduler(cfg.hpo.scheduler).space) or cfg.hpo.ss or {}
 
 
 def _read(source: Any) -> tuple[Mapping[str, Any], Path | None]:
@@ -104,13 +105,15 @@ def _space_mapping(cfg: CN, key: str, entries: Entries) -> Any:
 
 def _inline_spaces(cfg: CN, entries: Entries) -> None:
     outer: dict[str, list[Any]] = {}
-    for key in SPACE_KEYS:
+    # Arms come last, since they are checked together with the values that are searched.
+    arms = keys_of_kind(cfg, Arms)
+    for key in sorted(keys_of_kind(cfg, PathOrMapping), key=arms.__contains__):
         node, name = slot(cfg, key) or (cfg, key)
         if not node[name]:
             continue
-        with at(node._places.get(name), key):
+        with at(cfg.place_of(key), key):
             mapping = _space_mapping(cfg, key, entries)
-            if key == "hpo.fedex.ss":
+            if key in arms:
                 node[name] = checked_arms(cfg, mapping, outer) or ""
             else:
                 space, values = checked_space(cfg, mapping)
@@ -132,4 +135,4 @@ def _report_idle_keys(cfg: CN) -> None:
             idle = {key: reason for key, reason in idle.items() if without_effect(variant, key)}
     if idle and not cfg.hpo.trainable:
         listed = "; ".join(f"{key} ({reason})" for key, reason in idle.items())
-        cfg._say(logging.INFO, f"These keys have no effect in this config: {listed}.")
+        say(cfg, logging.INFO, f"These keys have no effect in this config: {listed}.")

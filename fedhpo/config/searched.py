@@ -1,4 +1,4 @@
-"""Check search spaces and FedEx's arms against the config in which they are to run."""
+"""Check search spaces and arms against the config in which they are to run."""
 
 import logging
 import re
@@ -13,6 +13,7 @@ from fedhpo.config.places import at, place_of
 from fedhpo.config.roles import why_not_searchable, without_effect
 from fedhpo.config.sections.changes import client_params, require_client_key
 from fedhpo.config.spaces import Dimension, convert_freely, distinct, parse_space
+from fedhpo.config.tree import say, unknown_key
 from fedhpo.errors import ConfigError
 
 # Of a long list of choices, this many are tried against the checks that span several keys.
@@ -45,7 +46,7 @@ def _warn_without_effect(cfg: CN, values: dict[str, list[Any]], others: dict[str
         reason = without_effect(cfg, key)
         variants = _variants(cfg, {key: values[key][0]}, {**others, **values})
         if reason and all(without_effect(variant, key) for variant in variants):
-            cfg._say(logging.WARNING, f"Searching {key} has no effect: {reason}.")
+            say(cfg, logging.WARNING, f"Searching {key} has no effect: {reason}.")
 
 
 def checked_space(cfg: CN, mapping: Any) -> tuple[dict[str, Any], dict[str, list[Any]]]:
@@ -54,8 +55,8 @@ def checked_space(cfg: CN, mapping: Any) -> tuple[dict[str, Any], dict[str, list
 
     def require_searchable(key: str) -> None:
         if kind_at(cfg, key) is None:
-            raise cfg._unknown(key)
-        if reason := why_not_searchable(key):
+            raise unknown_key(cfg, key)
+        if reason := why_not_searchable(cfg, key):
             raise ConfigError(f"{key} cannot be searched: {reason}. Set it in the config.")
 
     def convert(key: str, value: Any) -> Any:
@@ -81,7 +82,7 @@ def checked_space(cfg: CN, mapping: Any) -> tuple[dict[str, Any], dict[str, list
 
 
 def checked_arms(cfg: CN, mapping: Any, outer: dict[str, list[Any]]) -> dict[str, Any]:
-    """`hpo.fedex.ss` in its usual spelling: `arm0`, `arm1`, ... or a list for each key."""
+    """Arms in their usual spelling: `arm0`, `arm1`, ... or a list for each key."""
     arms = [name for name in mapping if _ARM.fullmatch(str(name))]
     if arms and len(arms) < len(mapping):
         raise ConfigError("give either arm0, arm1, ... or a list of values for each key, not both.")
@@ -106,8 +107,8 @@ def _choices(cfg: CN, key: str, choices: Any) -> list[Any]:
     if isinstance(choices, Mapping) and "choices" in choices:
         choices = structure(choices["choices"])
     if kind_at(cfg, key) is None:
-        raise cfg._unknown(key)
-    require_client_key(key)
+        raise unknown_key(cfg, key)
+    require_client_key(cfg, key)
     if not isinstance(choices, list) or not choices:
-        raise ConfigError(f"{key}: for FedEx it {refusal(choices, 'a list of values')}")
+        raise ConfigError(f"{key}: as arms it {refusal(choices, 'a list of values')}")
     return distinct([checked_value(cfg, key, choice) for choice in choices])

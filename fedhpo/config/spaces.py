@@ -3,13 +3,13 @@
 import graphlib
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fedhpo.config.federatedscope import ALIASES
 from fedhpo.config.kinds import Flag, Kind, Number, OneOf, Whole, plain, refusal, structure
-from fedhpo.config.node import copy_value
 from fedhpo.config.places import at, error_at, place_of
+from fedhpo.config.tree import copy_value
 from fedhpo.errors import ConfigError, did_you_mean
 
 _COMPARISONS = ("equal", "not_equal", "less", "greater", "in")
@@ -43,6 +43,7 @@ class Dimension:
     upper: Any = None
     log: bool = False
     choices: tuple[Any, ...] = ()
+    conditional: bool = False  # whether a condition can switch it off
 
     def to_dict(self) -> dict[str, Any]:
         if self.kind == "cate":
@@ -233,5 +234,7 @@ def parse_space(mapping: Any, convert: Convert = convert_freely) -> SpaceSpec:
     for name, spec in conditions.items():
         with at(space.places[name], name):
             space.conditions[name] = _condition(spec, space.dimensions, convert)
+    for child in {condition.child for condition in space.conditions.values()}:
+        space.dimensions[child] = replace(space.dimensions[child], conditional=True)
     space.parents_first()
     return space

@@ -108,7 +108,7 @@ class Cohort:
         segments = [course.segment for course in courses]
         self._rounds = Rounds(self.shared, segments, [course.repeat for course in courses])
         self._policies = {i: c.policy for i, c in enumerate(courses) if c.policy is not None}
-        drops = np.array([getattr(c.policy, "_drops_diverged", False) for c in courses])
+        drops = np.array([getattr(c.policy, "drops_diverged", False) for c in courses])
         self._drops = drops if drops.any() else None
         self._next_change = min(
             (s.first_round for c in courses for s in c.plan.segments if s.first_round > round),
@@ -148,7 +148,7 @@ class Cohort:
             names, params, _ = picks[trial]
             reports = (values[trial, : len(names)].copy() for values in (before, after, sizes))
             policy.update(Feedback(round, names, params, *reports))
-            if isinstance(policy, Policy) and (decision := policy._decision()) is not None:
+            if isinstance(policy, Policy) and (decision := policy.decision_record()) is not None:
                 decisions[trial] = {"round": round, **decision}
         return RoundReport(clients, self._rounds.sampled, trained.steps, before, after, decisions)
 
@@ -171,13 +171,10 @@ class Cohort:
         return names, params, settings
 
     def _train(self, work: LocalWork) -> Trained:
-        shared, engine = self.shared, self._task.engine
-        if not shared.local and not shared.secret:
-            return engine.train(self.weights, work)
+        if not self.shared.local and not self.shared.secret:
+            return self._task.engine.train(self.weights, work)
         kept = [course.kept for course in self._courses]
-        return train_client_by_client(
-            engine, self.weights, work, kept, shared.local, self._task.constant, shared.secret
-        )
+        return train_client_by_client(self.shared, self.weights, work, kept)
 
     def _losses(self, clients: np.ndarray) -> np.ndarray:
         """The validation loss of each pair under the weights that it starts from."""

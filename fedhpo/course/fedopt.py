@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from fedhpo.adam import adam_factors, adam_step
 from fedhpo.course.notices import Notices
 from fedhpo.course.plan.client_settings import Values, section_of
 from fedhpo.engines.interface import Weights
@@ -118,8 +119,6 @@ class Server:
             for key in fields(ServerSettings)[1:]
         }
         self._columns = {name: self._column(values) for name, values in self._numbers.items()}
-        for name in ("beta1", "beta2"):
-            self._columns[f"1-{name}"] = self._column(1 - self._numbers[name])
         self._steps = np.array([state.steps for state in self._states])
         self._masks = {
             kind: self._column(np.array(self._types) == kind).bool() for kind in set(self._types)
@@ -134,10 +133,9 @@ class Server:
         if not self._kinds:
             return average
         self._taken += 1
-        if "Adam" in self._kinds:
-            for name in ("beta1", "beta2"):
-                bias = 1 - self._numbers[name] ** (self._steps + self._taken)
-                self._columns[f"bias-{name}"] = self._column(bias)
+        if self._second:
+            betas = self._numbers["beta1"], self._numbers["beta2"]
+            self._factors = tuple(map(self._column, adam_factors(self._steps + self._taken, betas)))
         stepped = dict(average)
         for name in self._first:
             shape = weights[name].shape
@@ -173,13 +171,11 @@ class Server:
         if kind == "Adagrad":
             second = second + square
             return gradient / (second.sqrt() + of["eps"]), first, second
-        first = of["beta1"] * first + of["1-beta1"] * gradient
-        if kind == "Yogi":
-            second = second - of["1-beta2"] * square * (second - square).sign()
-            return first / (second.sqrt() + of["eps"]), first, second
-        second = of["beta2"] * second + of["1-beta2"] * square
-        scale = (second / of["bias-beta2"]).sqrt() + of["eps"]
-        return first / of["bias-beta1"] / scale, first, second
+        if kind == "Adam":
+            return adam_step(gradient, first, second, self._factors, 1.0, of["eps"])
+        first = of["beta1"] * first + self._factors[0] * gradient
+        second = second - self._factors[1] * square * (second - square).sign()
+        return first / (second.sqrt() + of["eps"]), first, second
 
     def state(self, trial: int) -> ServerState:
         """What the optimiser of one trial remembers."""

@@ -3,16 +3,18 @@
 That is so for parameters that stay on their client, and for secret sharing.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from fedhpo.course.plan.client_settings import part_of
-from fedhpo.course.secret_sharing import SharedSum
-from fedhpo.engines.interface import Engine, LocalWork, Trained, Weights
-from fedhpo.engines.streams import Purpose, key
+from fedhpo.course.plan.shared import Shared
+from fedhpo.course.secret_sharing import SecretAverage
+from fedhpo.engines.average import Average
+from fedhpo.engines.batches import list_pairs, steps_taken
+from fedhpo.engines.interface import LocalWork, Trained, Weights
 from fedhpo.engines.transfer import upload
 
 Kept = dict[int, Weights]  # a trial's local parameters by client, without a trial axis
@@ -27,76 +29,30 @@ def on_client(weights: Weights, kept: Sequence[Kept], client: int) -> Weights:
     }
 
 
-def _along(column: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
-    return column.view(-1, *[1] * (like.dim() - 1))
-
-
 def train_client_by_client(
-    engine: Engine,
-    weights: Weights,
-    work: LocalWork,
-    kept: Sequence[Kept],
-    local: Collection[str],
-    constant: Collection[str],
-    secret: bool,
+    shared: Shared, weights: Weights, work: LocalWork, kept: Sequence[Kept]
 ) -> Trained:
-    """As `engine.train`, but the tensors named in `local` go to `kept` and are not averaged.
-
-    Those named in `constant` are left as they are.
-    """
-    device = next(iter(weights.values())).device
-    totals = {
-        name: torch.zeros_like(w, dtype=torch.promote_types(w.dtype, torch.float32))
-        for name, w in weights.items()
-        if name not in local and name not in constant
-    }
-    sums = {}
-    if secret:
-        generator = torch.Generator(device).manual_seed(key(work.keys[0], Purpose.SHARES))
-        sums = {name: SharedSum(total, generator) for name, total in totals.items()}
-    steps = np.zeros(len(work.clients), dtype=np.int64)
-    losses = torch.full(work.clients.shape, torch.nan, device=device)
-    counted = torch.zeros(len(work.clients), device=device)  # the shares that were not dropped
-    for client in np.unique(work.clients[work.clients >= 0]).tolist():
-        trials, slots = np.nonzero(work.clients == client)
-        rows = upload(trials, device)
-        start = on_client(
-            {name: w[rows] for name, w in weights.items()},
-            [kept[i] for i in trials.tolist()],
-            client,
-        )
+    """As the engine's `train`, but the tensors that stay on a client go to `kept`."""
+    task = shared.task
+    pairs, device = list_pairs(work, task.splits["train"]), task.device
+    average = (SecretAverage if shared.secret else Average)(
+        weights, work, task.splits["val"], {*shared.local, *task.constant}, task.constant
+    )
+    for client in np.unique(pairs.client).tolist():
+        own = pairs.take(pairs.client == client)
+        rows, trials = upload(own.trial, device), [kept[trial] for trial in own.trial.tolist()]
+        start = on_client({name: w[rows] for name, w in weights.items()}, trials, client)
         alone = replace(
             work,
-            clients=np.full((len(trials), 1), client),
-            keys=work.keys[trials],
+            clients=own.client[:, None],
+            keys=work.keys[own.trial],
             shares=np.ones((len(trials), 1)),
-            settings=part_of(work.settings, trials, slots),
-            drop_diverged=None,
+            settings=part_of(work.settings, own.trial, own.slot),
+            # A client that is dropped then keeps the parameters that it had.
+            drop_diverged=None if work.drop_diverged is None else work.drop_diverged[own.trial],
         )
-        trained = engine.train(start, alone)
-        steps[trials] += trained.steps
-        share = upload(work.shares[trials, slots], device, np.float32)
-        after = trained.average
-        if trained.losses is not None:
-            losses[rows, upload(slots, device)] = trained.losses[:, 0].float()
-            if work.drop_diverged is not None:
-                dropped = upload(work.drop_diverged[trials], device) & trained.losses[:, 0].isinf()
-                share = share * ~dropped
-                after = {n: torch.where(_along(dropped, w), start[n], w) for n, w in after.items()}
-        counted.index_add_(0, rows, share)
-        for name, total in totals.items():
-            weighted = after[name] * _along(share, total)
-            if secret:
-                sums[name].add(rows, weighted)
-            else:
-                total.index_add_(0, rows, weighted)
-        if local:
-            for row, trial in enumerate(trials.tolist()):
-                kept[trial][client] = {name: after[name][row].clone() for name in local}
-    totals |= {name: shared.total() for name, shared in sums.items()}
-    for name, total in totals.items():
-        part = _along(counted, total)
-        mean, old = total / part, weights[name]
-        mean = mean if old.is_floating_point() else mean.round()
-        totals[name] = torch.where(part > 0, mean.to(old.dtype), old)
-    return Trained(weights | totals, steps, losses if work.report_losses else None)
+        trained = task.engine.train(start, alone)
+        average.add(own, trained.average, None if trained.losses is None else trained.losses[:, 0])
+        for row, trial in enumerate(trials if shared.local else ()):
+            trial[client] = {name: trained.average[name][row].clone() for name in shared.local}
+    return Trained(average.result(), steps_taken(pairs, len(work.clients)), average.losses)

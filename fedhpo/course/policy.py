@@ -26,10 +26,27 @@ class Feedback:
 
 
 class Policy:
-    """Picks hyperparameters for each sampled client, and may learn from what they report."""
+    """Picks hyperparameters for each sampled client, and may learn from what they report.
 
-    # Whether a diverged client is left out of the average, instead of ending the trial.
-    _drops_diverged = False
+    Register a `fn(cfg, client_names)` that makes one with `register_policy`.
+
+    Attributes:
+        drops_diverged: Whether a client that diverges is left out of the round's average.
+            Otherwise it ends the trial.
+
+    Example:
+        >>> @fedhpo.register_policy("cooling")
+        ... class Cooling(fedhpo.Policy):
+        ...     def __init__(self, cfg, client_names):
+        ...         self.rate = cfg.train.optimizer.lr
+        ...     def choose(self, round, clients, rng):
+        ...         return [{"train.optimizer.lr": self.rate / round} for _ in clients]
+        >>> scores = fedhpo.train({"data.type": "wine", "train.policy": "cooling"})
+        >>> scores["client_summarized_weighted_avg.val_avg_loss"] < 0.8
+        True
+    """
+
+    drops_diverged = False
 
     def choose(self, round: int, clients: Sequence[str], rng: np.random.Generator) -> Choice:
         """Params with dotted keys for each of `clients`: a list in their order, or by name.
@@ -39,15 +56,15 @@ class Policy:
         raise NotImplementedError(f"{type(self).__name__} must define choose().")
 
     def update(self, feedback: Feedback) -> None:
-        """Learn from the round that has just ended."""
+        """Learn from the `feedback` of the round that has just ended."""
 
     def state_dict(self) -> dict[str, Any]:
         """All that was learnt: JSON data, NumPy arrays and tensors, nested in any way."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Take up what `state_dict` gave."""
+        """Take up the `state` that `state_dict` gave."""
 
-    def _decision(self) -> dict[str, Any] | None:
-        """A JSON record of the round that has just ended, for the analysis."""
+    def decision_record(self) -> dict[str, Any] | None:
+        """JSON data on the round that has just ended, for the trial's `policy.jsonl`."""
         return None

@@ -1,29 +1,15 @@
-"""A trial's learning policy: which one its config asks for, and how a course drives it."""
+"""How a course builds its policy, and reads the policy's choice."""
 
 import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fedhpo.course.plan.client_settings import Values
 from fedhpo.course.policy import Policy
 from fedhpo.errors import ConfigError
 from fedhpo.register import POLICIES
 
 _METHODS = ("choose", "update", "state_dict", "load_state_dict")
 _NO_CHANGE: Mapping[str, Any] = {}
-
-
-def policy_name(values: Values) -> str:
-    """The registered name of the learning policy that a config asks for; empty for none."""
-    name = values["train.policy"] or ("fedex" if values["hpo.fedex.use"] else "")
-    if not name and values["hpo.scheduler"] == "fedpop":
-        name = "fedpop"
-    if not name:
-        return ""
-    try:
-        return POLICIES.spelling(name)
-    except ConfigError as error:
-        raise ConfigError(f"train.policy: {error}") from None
 
 
 def build_policy(name: str, cfg: Any, clients: Sequence[str], state: Any) -> Policy:

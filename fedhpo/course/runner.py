@@ -5,10 +5,10 @@ import time
 import traceback
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from fedhpo.config import CN
@@ -16,10 +16,11 @@ from fedhpo.course.advance import advance_cohort
 from fedhpo.course.cache import Cache
 from fedhpo.course.checkpoint_checks import CheckpointChecks
 from fedhpo.course.cohort import Cohort
+from fedhpo.course.federation import Federation
 from fedhpo.course.plan.lineage import export_stages
 from fedhpo.course.plan.planner import Planner, Shape
 from fedhpo.course.plan.segments import Plan
-from fedhpo.course.rounds import Rounds
+from fedhpo.course.policy_calls import build_policy
 from fedhpo.course.state import CourseState, load_course, save_course
 from fedhpo.data import load_data
 from fedhpo.data.dataset import FederatedData
@@ -64,31 +65,15 @@ class FederatedRunner:
         """The names of the clients."""
         return self.data.names
 
-    @property
-    def tunable_clients(self) -> tuple[str, ...]:
-        """The clients that take part, and have rows to train on and rows for `hpo.metric`."""
-        plan = self.plan(self._base)
-        rows = plan.shared.task.splits[plan.shared.target.split].sizes
-        return tuple(self.data.names[c] for c in plan.at(1).pool.trainable if rows[c])
+    @cached_property
+    def federation(self) -> Federation:
+        """What a method may know of the clients."""
+        return Federation(self.plan(self._base), self.header(), self._unscaled)
 
-    @property
-    def trainable_clients(self) -> np.ndarray:
-        """The sorted indices of the clients that take part and have rows to train on."""
-        return self.plan(self._base).at(1).pool.trainable
-
-    def sampled_clients(self, repeat: int, round: int) -> np.ndarray:
-        """The indices of the clients that train in `round`, under the config's own sampling."""
-        plan = self.plan(self._base)
-        return Rounds(plan.shared, [plan.at(round)], [repeat]).clients(round)[0]
-
-    def unscaled_inputs(self) -> np.ndarray | None:
-        """A table's training inputs before they are standardised; None for other data."""
-        if not self.data.number_columns:
-            return None
-        data = self.data
-        if self._cfg.data.standardize:
-            data = load_data(self._cfg.with_params({"data.standardize": False}), self._given_data)
-        return data.splits["train"].x
+    def _unscaled(self) -> FederatedData:
+        if not self._cfg.data.standardize:
+            return self.data
+        return load_data(self._cfg.with_params({"data.standardize": False}), self._given_data)
 
     @property
     def samples(self) -> int:
@@ -142,6 +127,11 @@ class FederatedRunner:
     def check(self, stages: tuple[Stage, ...]) -> None:
         """Raise an `InputError` if a trial with these stages cannot be trained."""
         self._outline(stages)
+
+    def check_policy(self, stages: tuple[Stage, ...]) -> None:
+        """Let the policy of the first round refuse its config."""
+        if (first := self.plan(stages).at(1)).policy:
+            build_policy(first.policy, first.cfg(), self.clients, None)
 
     def cohort(self, job: Job) -> tuple[Hashable, int]:
         """A key, equal for jobs that can advance together, and the most that should."""

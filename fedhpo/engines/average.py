@@ -59,7 +59,10 @@ class Average:
             if self._may_drop.any():
                 dropped = (diverged & upload(self._may_drop[pairs.trial], self._device))[:, None]
                 flat = {name: value.masked_fill(dropped, 0) for name, value in flat.items()}
-        if count == 1:
+        self._accumulate(pairs, flat)
+
+    def _accumulate(self, pairs: Pairs, flat: Weights) -> None:
+        if len(pairs.trial) == 1:
             share = float(pairs.of(self._work.shares)[0])
             for name, value in flat.items():
                 self._sums[name][int(pairs.trial[0])].view(1, -1).add_(value, alpha=share)
@@ -84,7 +87,7 @@ class Average:
     def _record_losses(self, pairs: Pairs, flat: Weights, losses: torch.Tensor) -> torch.Tensor:
         """Note the losses, and tell which pairs diverged."""
         has_loss = upload(self._val.sizes[pairs.client] > 0, self._device)
-        diverged = has_loss & ~losses.isfinite()
+        diverged = losses.isinf() | (has_loss & losses.isnan())
         for name, value in flat.items():
             if value.is_floating_point() and name not in self._unbounded:
                 diverged |= (value * 0).sum(1).isnan()

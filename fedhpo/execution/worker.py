@@ -11,14 +11,16 @@ from typing import Any
 import cloudpickle
 
 from fedhpo import register
-from fedhpo.config import CN, load_plugins
+from fedhpo.config import CN
+from fedhpo.config.plugins import load_plugins
 from fedhpo.errors import ConfigError
 from fedhpo.execution.executor import Assignment
 from fedhpo.execution.pool import Done
+from fedhpo.method import Method
 from fedhpo.metrics import SUPPORT_METRICS
 from fedhpo.trials.work import Runner
 
-# A worker only trains, so schedulers and searchers stay behind.
+# A worker only trains, so searchers stay behind, and of a method all but what a course reads.
 _REGISTRIES = ("CONFIGS", "DATA", "SPLITTERS", "MODELS", "CRITERIA", "POLICIES")
 INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
@@ -37,14 +39,21 @@ class WorkerSetup:
         entries = [
             (kind, name, thing)
             for kind in _REGISTRIES
-            for name, thing in getattr(register, kind)._entries.values()
+            for name, thing in getattr(register, kind).entries.values()
             if not isinstance(thing, str)
         ]
         entries += [("metric", name, entry) for name, entry in SUPPORT_METRICS.items()]
+        for name, thing in register.SCHEDULERS.entries.values():
+            if not isinstance(thing, str):
+                own = register.get_scheduler(name)
+                read = Method(
+                    _stays_behind, space=own.space, implies=own.implies, policy=own.policy
+                )
+                entries.append(("SCHEDULERS", name, read))
         registered = []
         for kind, name, thing in entries:
             code = thing[0] if kind == "metric" else thing
-            if not module_name(code).startswith("fedhpo."):
+            if kind == "SCHEDULERS" or not module_name(code).startswith("fedhpo."):
                 with suppress(Exception):
                     registered.append(_pickled((kind, name, thing), [code], cfg.plugins))
         try:
@@ -71,6 +80,10 @@ class WorkerSetup:
         runner = pickle.loads(self.runner)
         _WARNINGS.messages.clear()  # the parent gave these as it built its own runner
         return runner
+
+
+def _stays_behind(study: object) -> None:
+    raise RuntimeError("A scheduler runs where the search was started, not on a worker.")
 
 
 def module_name(code: Any) -> str:

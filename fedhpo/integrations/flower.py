@@ -9,7 +9,7 @@ import numpy as np
 
 from fedhpo.config import load_config
 from fedhpo.errors import ConfigError
-from fedhpo.methods.fedex.arms import Factor, joined, read_factors
+from fedhpo.methods.fedex.arms import Factor, chosen, read_factors
 from fedhpo.methods.fedex.exponentiated import ExponentiatedGradient
 
 try:
@@ -68,10 +68,7 @@ class FedEx(FedAvg):
     @property
     def likeliest_arm(self) -> dict[str, Any]:
         """The params of the most likely choice of each factor."""
-        return self._params(self._learner.likeliest())
-
-    def _params(self, choices: list[int]) -> dict[str, Any]:
-        return joined([factor[k] for factor, k in zip(self._factors, choices, strict=True)])
+        return chosen(self._factors, self._learner.likeliest())
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -83,7 +80,7 @@ class FedEx(FedAvg):
         # Flower shuffles the nodes with a generator that `seed` does not reach.
         self._choices, self._arrays = dict(zip(sorted(messages), drawn, strict=True)), arrays
         for node, choices in self._choices.items():
-            own = ConfigRecord({**config, **self._params(choices)})
+            own = ConfigRecord({**config, **chosen(self._factors, choices)})
             content = {self.arrayrecord_key: arrays, self.configrecord_key: own}
             messages[node].content = RecordDict(content)  # type: ignore[arg-type]
         return [messages[node] for node in self._choices]

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from fedhpo.api.tune import Config
-from fedhpo.config import load_config, searched_space
+from fedhpo.config import load_config
+from fedhpo.config.loading import searched_space
 from fedhpo.course.advance import advance_cohort
 from fedhpo.course.cohort import Cohort
 from fedhpo.course.runner import FederatedRunner
 from fedhpo.course.state import CourseState
 from fedhpo.errors import ConfigError
-from fedhpo.methods.cem.scheduler import require_round_keys
+from fedhpo.methods.common import require_round_keys
 from fedhpo.search.space import Space
 from fedhpo.trajectories.episodes import LIMIT, Episode, interval_ends
 from fedhpo.trials.work import Outcome, Stage
@@ -37,7 +38,7 @@ class FederatedTuningEnv(gymnasium.Env):
         self._space = Space(searched_space(cfg))
         if not len(self._space) or cfg.hpo.trainable:
             raise ConfigError("FederatedTuningEnv needs a space in hpo.ss, and no hpo.trainable.")
-        require_round_keys(self._space, "FederatedTuningEnv")
+        require_round_keys(cfg, self._space, "FederatedTuningEnv")
         self._runner = FederatedRunner(cfg, data, model)
         self._ends = interval_ends(cfg.federate.total_round_num, cfg.hpo.cem.interval)
         self.action_space = gymnasium.spaces.Box(0.0, 1.0, (len(self._space),), np.float32)

@@ -1,1 +1,1 @@
-"""The search methods, one a file. Each is a function over a `Study`."""
+"""The search methods. Each holds its keys, checks, summary and pictures, as a plugin would."""

@@ -8,41 +8,56 @@ import math
 
 import numpy as np
 
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.report import drawing
+from fedhpo.analysis.report.drawing import GREY, WINNER, Picture, dots, figure, label, thinned
+from fedhpo.analysis.wording import is_number, shown
 from fedhpo.errors import ConfigError, RunError
-from fedhpo.methods import per_client as personalised
+from fedhpo.methods import per_client, untuned
+from fedhpo.methods.common import over_a_space
 from fedhpo.search.space import Space
 from fedhpo.study.study import Study
 from fedhpo.trials.work import Params
 
 TREES, TRIED = 32, 2000
+MAX_LINES = 30
+
+
+def _affordable(study: Study) -> int:
+    """How many candidates the budget pays for, beside the tuned and the untuned course."""
+    per_client.require_client_space(study)
+    course = study.cfg.federate.total_round_num * study.cfg.hpo.repeat
+    each = course * len(study.federation.tunable)
+    if not each:
+        raise ConfigError(
+            "flora needs a client with training and validation rows. See data.splits."
+        )
+    if study.rounds_left < each + 2 * course:
+        raise ConfigError(
+            f"hpo.budget is too small for flora: one candidate on all clients takes {each} rounds, "
+            f"and the tuned and the untuned course {2 * course}."
+        )
+    return (study.rounds_left - 2 * course) // each
 
 
 def flora(study: Study) -> None:
     """Clients score n candidates alone; one federated course takes the best of their mean."""
-    personalised.require_client_space(study)
-    cfg, clients = study.cfg, study._runner.tunable_clients
-    rounds, count = cfg.federate.total_round_num, cfg.hpo.init_cand_num
-    each = rounds * len(clients) * cfg.hpo.repeat
-    count = min(count, study._rounds_left(closing=2 * rounds * cfg.hpo.repeat) // each)
-    if count < 1:
-        raise ConfigError(
-            f"hpo.budget is too small for flora: one candidate on all clients takes {each} rounds, "
-            f"and the tuned and the untuned course {2 * rounds * cfg.hpo.repeat}."
-        )
+    cfg, clients = study.cfg, study.federation.tunable
+    rounds, count = cfg.federate.total_round_num, min(cfg.hpo.init_cand_num, _affordable(study))
     candidates = study.sample(count)
     scores = np.array(
-        study._probe(
-            [personalised.alone(study, c, params, rounds) for params in candidates for c in clients]
+        study.probe(
+            [per_client.alone(study, c, params, rounds) for params in candidates for c in clients]
         )
     ).reshape(len(candidates), len(clients))
     losses = -scores if cfg.hpo.larger_better else scores
-    best = study._once(
+    best = study.once(
         "flora", lambda: best_of_surfaces(study.space, candidates, losses, cfg.seed), candidates[0]
     )
     study.record("flora", {"candidates": candidates, "clients": clients, "scores": scores})
-    tuned, untuned = study.add(best), study.add(personalised.untuned_params(study))
-    study.advance([tuned, untuned], to_round=rounds)
-    personalised.finish_beside_untuned(study, tuned, untuned, None)
+    tuned, plain = study.add(best), study.add(per_client.untuned_params(study))
+    study.advance([tuned, plain], to_round=rounds)
+    per_client.finish_beside_untuned(study, tuned, plain, None)
 
 
 def best_of_surfaces(
@@ -67,3 +82,38 @@ def best_of_surfaces(
         for client in np.flatnonzero(finite.any(axis=0))
     )
     return points[int(np.argmin(surface))]
+
+
+def pictures(experiment: Experiment) -> list[Picture]:
+    """The comparison with the untuned course, then what the clients found alone."""
+    found, drawn = (experiment.records("flora") or [{}])[-1], untuned.pictures(experiment)
+    for key in experiment.searched if found and experiment.groups else ():
+        chosen = experiment.groups[0].params
+        tried = [
+            (c[key], row)
+            for c, row in zip(found["candidates"], found["scores"], strict=True)
+            if key in c
+        ]
+        if not tried or key not in chosen:
+            continue
+        x, (choice, *places) = drawing.param_axis(
+            experiment, key, [chosen[key], *(v for v, _ in tried)]
+        )
+        points = [
+            (place, row[column], f"{label(client)}: {shown(row[column])}")
+            for column, client in thinned(list(enumerate(found["clients"])), MAX_LINES)
+            for place, (_, row) in zip(places, tried, strict=True)
+            if is_number(row[column])
+        ]
+        line = {"type": "line", "x0": choice, "x1": choice, "yref": "paper", "y0": 0, "y1": 1}
+        trace = dots("", points, marker={"color": GREY, "size": 6}, showlegend=False)
+        y = drawing.score_axis(experiment, [point[1] for point in points])
+        plot = figure([trace], x, y, 280, shapes=[line | {"line": {"color": WINNER}}])
+        note = "A dot is one client alone. The line is FLoRA's choice."
+        drawn.append(Picture(f"Local scores against {key}", plot, note, small=True))
+    return drawn
+
+
+FLORA = over_a_space(
+    flora, check=_affordable, summary=untuned.summary, lines=untuned.lines, pictures=pictures
+)

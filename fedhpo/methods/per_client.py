@@ -4,8 +4,8 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from fedhpo.config import is_client_key, is_operational
 from fedhpo.errors import ConfigError
+from fedhpo.search.perturb import client_keys
 from fedhpo.study.probes import Probe
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup
@@ -18,10 +18,8 @@ _OF_A_SCORE = ("hpo.metric", "hpo.larger_better", "hpo.repeat", "hpo.trial_index
 
 def require_client_space(study: Study) -> None:
     """Refuse a search without clients, or over a key that no client has for itself."""
-    method = study.cfg.hpo.scheduler
-    if not study._runner.clients:
-        raise ConfigError(f"{method} tunes on clients, and a trainable has none.")
-    if others := [key for key in study.space.keys if not is_client_key(key)]:
+    method, own = study.cfg.hpo.scheduler, client_keys(study.cfg, study.space)
+    if study.federation and (others := [key for key in study.space.keys if key not in own]):
         raise ConfigError(
             f"{method} searches what a client sets for itself, and cannot search "
             f"{', '.join(others)}. Set that in the config, or use a scheduler such as sha."
@@ -31,6 +29,7 @@ def require_client_space(study: Study) -> None:
 def alone(study: Study, client: str, params: Params, rounds: int = 1) -> Probe:
     """A probe in which `client` trains by itself under `params`, from the initial weights."""
     cfg, own = study.cfg, own_settings(study, client)
+    # The journal holds a checksum of these keys, in this order.
     by_itself: Params = {"fedopt.use": False, "federate.use_diff": False, "federate.use_ss": False}
     by_itself |= {"federate.sample_client_num": -1, "federate.sample_client_rate": -1.0}
     by_itself |= {"hpo.fts.use": False, "hpo.fedex.use": False, "hpo.scheduler": "rs"}
@@ -44,7 +43,7 @@ def alone(study: Study, client: str, params: Params, rounds: int = 1) -> Probe:
 
 def own_settings(study: Study, client: str) -> Params:
     """What the config's `clients` section sets for `client`, by its name or as client_N."""
-    table, names = study.cfg.clients, study._runner.clients
+    table, names = study.cfg.clients, study.clients
     if not table:
         return {}
     numbered = f"client_{names.index(client) + 1}"
@@ -56,9 +55,10 @@ def score_settings(study: Study, *own_keys: str) -> dict[str, Any]:
     settings = {
         key: value
         for key, value in study.cfg.flat().items()
-        if key in (*_OF_A_SCORE, *own_keys) or not (key.startswith("hpo.") or is_operational(key))
+        if key in (*_OF_A_SCORE, *own_keys)
+        or not (key.startswith("hpo.") or study.cfg.role_of(key).affects == "nothing")
     }
-    return settings | study._runner.header()
+    return settings | study.federation.fingerprint
 
 
 def untuned_params(study: Study) -> Params:
@@ -69,7 +69,7 @@ def untuned_params(study: Study) -> Params:
 
 def with_table(study: Study, per_client: Mapping[str, Params]) -> Params:
     """Overrides under which each client of `per_client` trains with its params."""
-    table = {name: own_settings(study, name) for name in study._runner.clients}
+    table = {name: own_settings(study, name) for name in study.clients}
     table = {name: own | per_client.get(name, {}) for name, own in table.items()}
     return {"clients": {name: own for name, own in table.items() if own}}
 
@@ -81,7 +81,7 @@ def finish_beside_untuned(
     per_client: Mapping[str, Params] | None,
 ) -> None:
     """Name `tuned` the winner, and record the course that it is to be compared with."""
-    if study._pricing:  # scripted scores are not worth a warning
+    if study.dry_run:  # scripted scores are not worth a warning
         return
     study.record("untuned", {"tuned": tuned.number, "untuned": untuned.number})
     if tuned.failed > untuned.failed:

@@ -1,8 +1,11 @@
 """Random search (Bergstra and Bengio 2012)."""
 
 import logging
+from typing import Any
 
 from fedhpo.config import CN
+from fedhpo.methods import proposals
+from fedhpo.methods.common import over_a_space
 from fedhpo.study.study import Study
 
 logger = logging.getLogger("fedhpo")
@@ -25,8 +28,19 @@ def candidates_and_rounds(cfg: CN) -> tuple[int, int]:
 def random_search(study: Study) -> None:
     """Train n candidates for R rounds each; in small batches if the searcher learns."""
     count, rounds = candidates_and_rounds(study.cfg)
-    for done in range(0, count, study._batch):
-        groups = [study.add(params) for params in study.sample(min(study._batch, count - done))]
+    for done in range(0, count, study.suggestions_at_once):
+        groups = [
+            study.add(params)
+            for params in study.sample(min(study.suggestions_at_once, count - done))
+        ]
         if not groups:
             return
         study.advance(groups, to_round=rounds)
+
+
+def _with_more_candidates(changed: dict[str, tuple[Any, Any]]) -> str | None:
+    had, wanted = changed.get("hpo.init_cand_num", (0, 0))
+    return "extend" if len(changed) == 1 and wanted > had else None
+
+
+RS = over_a_space(random_search, on_change=_with_more_candidates, pictures=proposals.if_learning)

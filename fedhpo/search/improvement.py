@@ -53,7 +53,7 @@ class ImprovementSearcher(ModelSearcher):
     def _proposals(self, evidence: Evidence, rng: np.random.Generator) -> Iterator[Params]:
         x, y = self._features(evidence.points), robust_losses(evidence.losses)
         predict, best = self._fit(x, y, self._features(evidence.pending), rng)
-        keys = len(self._space)
+        keys = len(self.space)
         leads = np.nan_to_num(evidence.points[np.argsort(y, kind="stable")[:_LEADS]], nan=0.5)
         units, gains = np.empty((0, keys)), np.empty(0)  # [candidates, keys], [candidates]
         for step in _STEPS:
@@ -63,23 +63,23 @@ class ImprovementSearcher(ModelSearcher):
             new = np.where(rng.random(near.shape) < 0.2 / keys, rng.random(near.shape), near)
             if not len(units):
                 new = np.vstack([new, rng.random((_SPREAD, keys))])
-            points = np.array([self._point(self._space.from_unit(unit)) for unit in new])
+            points = np.array([self._point(self.space.from_unit(unit)) for unit in new])
             gains = np.r_[gains, expected_improvement(*predict(self._features(points)), best)]
             units = np.vstack([units, new.clip(0.0, 1.0)])
             order = np.argsort(-gains, kind="stable")
             leads = units[order[:_LEADS]]
-        return map(self._space.from_unit, units[order])
+        return map(self.space.from_unit, units[order])
 
     def _features(self, points: np.ndarray) -> np.ndarray:
         """[points, features]: a column for a range or for rising numbers, else one a choice."""
         columns = []
-        for (key, dimension), units in zip(self._space.dimensions.items(), points.T, strict=True):
+        for dimension, units in zip(self.space.dimensions.values(), points.T, strict=True):
             choices = list(dimension.choices or ())
             if all(type(c) in (int, float) for c in choices) and choices == sorted(choices):
                 columns.append(np.nan_to_num(units, nan=0.5))
             else:
                 columns += [np.floor(units * len(choices)) == k for k in range(len(choices))]
-            if self._space._conditions[key]:
+            if dimension.conditional:
                 columns.append(np.isnan(units))
         return np.column_stack(columns).astype(float)
 

@@ -38,11 +38,11 @@ class ModelSearcher(Searcher):
     """
 
     _random_share = 0.0
-    _wide_start = False  # the scheduler asks for many at first, and lets it learn later
+    wide_start = False  # the scheduler asks for many at first, and lets it learn later
 
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__()
-        self._space, self._seed = space, seed
+        self.space, self._seed = space, seed
         self._count = 0
         self._points: dict[str, np.ndarray] = {}
         self._told: set[str] = set()
@@ -52,8 +52,8 @@ class ModelSearcher(Searcher):
         rng = np.random.default_rng([self._seed, _STREAM, self._count])
         evidence = None if rng.random() < self._random_share else self._evidence()
         proposals = self._unguided() if evidence is None else self._proposals(evidence, rng)
-        params = self._freshest(chain(proposals, (self._space.sample(rng) for _ in range(_DRAWS))))
-        self._take_recorded(trial_id, params)
+        params = self._freshest(chain(proposals, (self.space.sample(rng) for _ in range(_DRAWS))))
+        self.on_trial_replayed(trial_id, params)
         return params
 
     def on_trial_complete(
@@ -66,7 +66,7 @@ class ModelSearcher(Searcher):
         round = result.get("training_iteration", max(self._scores, default=0))
         self._scores[round][trial_id] = as_score(result.get(str(self.metric)))
 
-    def _take_recorded(self, trial_id: str, params: Params) -> None:
+    def on_trial_replayed(self, trial_id: str, params: Params) -> None:
         self._points[trial_id] = self._point(params)
         self._count += 1
 
@@ -76,7 +76,7 @@ class ModelSearcher(Searcher):
 
     def _unguided(self) -> Iterator[Params]:
         """What is tried before random draws, where no model proposes."""
-        if self._count == self._batch and not self._told and not self._wide_start:
+        if self._count == self.suggestions_at_once and not self._told and not self.wide_start:
             logger.warning(
                 "The scheduler asks for its candidates before any result, so the searcher has "
                 "nothing to learn from and draws them at random. rs and hb let it learn."
@@ -84,15 +84,15 @@ class ModelSearcher(Searcher):
         return iter(())
 
     def _point(self, params: Params) -> np.ndarray:
-        active = [key in params for key in self._space.keys]
-        return np.where(active, self._space.to_unit(params), math.nan)
+        active = [key in params for key in self.space.keys]
+        return np.where(active, self.space.to_unit(params), math.nan)
 
     def _comparable(self) -> list[dict[str, float]]:
         """Sets of scores that compare, the most telling first: those of each round."""
         return [self._scores[round] for round in sorted(self._scores, reverse=True)]
 
     def _evidence(self) -> Evidence | None:
-        keys = len(self._space)
+        keys = len(self.space)
         enough = [
             scores
             for scores in self._comparable()

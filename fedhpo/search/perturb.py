@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fedhpo.config import is_client_key
+from fedhpo.config import CN
 from fedhpo.config.spaces import Dimension
-from fedhpo.search.scales import ChoiceScale, RangeScale
+from fedhpo.search.scales import ChoiceScale, RangeScale, scale_of
 from fedhpo.search.space import Space
 from fedhpo.trials.work import Params
 
@@ -16,9 +16,9 @@ FACTORS = (0.8, 1.2)
 REDRAW = 0.25
 
 
-def client_keys(space: Space) -> list[str]:
+def client_keys(cfg: CN, space: Space) -> list[str]:
     """The keys of the space that can differ between clients."""
-    return [key for key in space.keys if is_client_key(key)]
+    return [key for key in space.keys if cfg.role_of(key).varies == "client"]
 
 
 def nearby(
@@ -36,7 +36,7 @@ def nearby(
     """
     moved = dict(params)
     for key in (key for key in keys if key in params):
-        scale = space._scales[key]
+        scale = scale_of(key, space.dimensions[key])
         if isinstance(scale, RangeScale):
             unit = scale.to_unit(params[key]) + rng.uniform(-radius, radius)
             moved[key] = scale.from_unit(min(max(unit, 0.0), 1.0))
@@ -50,7 +50,7 @@ def within(space: Space, params: Params, centre: Params, radius: float) -> Param
     """`params` with each number at most `radius` of its range from that of `centre`."""
     bounded = dict(params)
     for key in params.keys() & centre.keys():
-        scale = space._scales[key]
+        scale = scale_of(key, space.dimensions[key])
         if isinstance(scale, RangeScale):
             middle = scale.to_unit(centre[key])
             offset = scale.to_unit(params[key]) - middle
@@ -63,7 +63,7 @@ def mutated(space: Space, params: Params, keys: Iterable[str], rng: np.random.Ge
     """`params` with each of `keys` explored as in population-based training."""
     moved, fresh = dict(params), _draw(space, rng)
     for key in (key for key in keys if key in params):
-        scale = space._scales[key]
+        scale = scale_of(key, space.dimensions[key])
         if rng.random() < REDRAW:
             moved[key] = fresh[key]
         elif isinstance(scale, ChoiceScale):
@@ -87,12 +87,13 @@ def _scaled(dimension: Dimension, value: Any, factor: float) -> Any:
 
 def _draw(space: Space, rng: np.random.Generator) -> Params:
     """A value for every key, active or not."""
-    return {key: scale.from_unit(rng.random()) for key, scale in space._scales.items()}
+    return {key: scale_of(key, d).from_unit(rng.random()) for key, d in space.dimensions.items()}
 
 
 def _consistent(space: Space, params: Params, rng: np.random.Generator) -> Params:
     """A moved parent may switch a key off, or on; one that comes on is drawn."""
-    if not space._spec.conditions:
+    conditional = [key for key, dimension in space.dimensions.items() if dimension.conditional]
+    if not conditional:
         return params
-    drawn = {key: value for key, value in _draw(space, rng).items() if space._conditions[key]}
+    drawn = {key: value for key, value in _draw(space, rng).items() if key in conditional}
     return space.active(params | {key: drawn[key] for key in drawn if key not in params})

@@ -5,7 +5,7 @@ from typing import Any
 
 from fedhpo.errors import ConfigError
 from fedhpo.search.searcher import Searcher
-from fedhpo.trials.group import TrialGroup, TrialState, as_score
+from fedhpo.trials.group import Group, TrialState, as_score
 from fedhpo.trials.template import TRIAL_INDEX
 
 _REPORTED = 1  # the round that a member has arrived at once it has reported
@@ -21,8 +21,8 @@ class Repeater(Searcher):
         if isinstance(repeat, bool) or not isinstance(repeat, int) or repeat < 1:
             raise ConfigError(f"Repeater: repeat must be a whole number from 1, not {repeat!r}.")
         self.searcher, self.repeat, self.set_index = search_alg, repeat, set_index
-        self._filling: TrialGroup | None = None
-        self._members: dict[str, tuple[TrialGroup, TrialState]] = {}
+        self._filling: Group | None = None
+        self._members: dict[str, tuple[Group, TrialState]] = {}
 
     @property
     def metric(self) -> str | None:
@@ -45,13 +45,13 @@ class Repeater(Searcher):
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
         """The next copy of the present suggestion, or the first of a new one."""
         group = self._filling
-        if group is None or len(group._trials) == self.repeat:
+        if group is None or len(group.trials) == self.repeat:
             params = self.searcher.suggest(trial_id)
             if params is None:
                 return None
-            group = self._filling = TrialGroup(trial_id, 0, copy.deepcopy(params), [])
-        trial = TrialState(trial_id, repeat=len(group._trials))
-        group._trials.append(trial)
+            group = self._filling = Group(trial_id, 0, copy.deepcopy(params), [])
+        trial = TrialState(trial_id, repeat=len(group.trials))
+        group.trials.append(trial)
         self._members[trial_id] = group, trial
         index = {TRIAL_INDEX: trial.repeat} if self.set_index else {}
         return copy.deepcopy(group.params) | index
@@ -66,8 +66,8 @@ class Repeater(Searcher):
         if group.round == _REPORTED:
             return
         trial.score, trial.arrived = as_score((result or {}).get(str(self.metric))), _REPORTED
-        if len(group._trials) == self.repeat:
-            group._settle(_REPORTED)
+        if len(group.trials) == self.repeat:
+            group.settle(_REPORTED)
         if group.round == _REPORTED:
             mean: dict[Any, float] = {self.metric: group.score}
             self.searcher.on_trial_complete(group.group_id, result=mean, **kwargs)

@@ -7,8 +7,8 @@ importing it takes longer than a small search, and its ranges round to 13 decima
 import math
 from typing import Any
 
-from fedhpo.config.node import copy_value
 from fedhpo.config.spaces import Dimension, same
+from fedhpo.config.tree import copy_value
 from fedhpo.errors import ConfigError
 
 
@@ -35,7 +35,7 @@ class ChoiceScale:
 class RangeScale:
     """A linear or logarithmic range. Each whole number owns the stretch that rounds to it."""
 
-    def __init__(self, key: str, dimension: Dimension) -> None:
+    def __init__(self, dimension: Dimension) -> None:
         self.lower, self.upper, self.log = dimension.lower, dimension.upper, dimension.log
         self.whole = dimension.kind == "int"
         margin = 0.5 if self.whole else 0.0
@@ -57,3 +57,7 @@ class RangeScale:
 
     def _bounded(self, value: Any) -> Any:
         return min(max(value, self.lower), self.upper)
+
+
+def scale_of(key: str, dimension: Dimension) -> ChoiceScale | RangeScale:
+    return ChoiceScale(key, dimension) if dimension.kind == "cate" else RangeScale(dimension)

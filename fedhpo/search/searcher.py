@@ -6,16 +6,34 @@ from fedhpo.errors import ConfigError
 
 
 class Searcher:
-    """Proposes params, and may learn from their results.
+    """Proposes params, and may learn from their results. Register one with `register_searcher`.
 
-    `metric` names the entry of a result that is optimised, and `mode` is 'min' or 'max'.
+    A resume asks for each suggestion again. A searcher for which that is slow can define
+    `on_trial_replayed(trial_id, params)`, which is then told the recorded params instead.
+
+    Args:
+        metric: The entry of a result that is optimised. The search sets it.
+        mode: 'min' or 'max'. The search sets it.
+
+    Attributes:
+        suggestions_at_once: How many candidates `rs` and `hb` ask for before they tell results.
+
+    Example:
+        >>> @fedhpo.register_searcher("middle")
+        ... class Middle(fedhpo.Searcher):
+        ...     def __init__(self, space, seed):
+        ...         self.space = space
+        ...     def suggest(self, trial_id):
+        ...         return self.space.from_unit([0.5])
+        >>> config = {"x": fedhpo.uniform(0, 4)}
+        >>> fedhpo.run(lambda config: 0.0, config, search_alg="middle").trials[0].config
+        {'x': 2.0}
     """
 
     # For subclasses that do not call `__init__`.
     metric: str | None = None
     mode: str | None = None
-    # How many candidates random search asks for before it tells their results.
-    _batch = 4
+    suggestions_at_once = 4
 
     def __init__(self, metric: str | None = None, mode: str | None = None) -> None:
         if mode not in (None, "min", "max"):
@@ -34,8 +52,8 @@ class Searcher:
 
 
 def batch_of(searcher: Searcher) -> int:
-    """Its `_batch`. A user's searcher need not be a subclass."""
-    return getattr(searcher, "_batch", Searcher._batch)
+    """Its `suggestions_at_once`. A user's searcher need not be a subclass."""
+    return getattr(searcher, "suggestions_at_once", Searcher.suggestions_at_once)
 
 
 def tell_recorded(searcher: Searcher, trial_id: str, params: dict[str, Any]) -> None:
@@ -43,7 +61,7 @@ def tell_recorded(searcher: Searcher, trial_id: str, params: dict[str, Any]) -> 
 
     One that fits models takes the record in their place. Any other is asked again.
     """
-    if take := getattr(searcher, "_take_recorded", None):
+    if take := getattr(searcher, "on_trial_replayed", None):
         take(trial_id, params)
     else:
         searcher.suggest(trial_id)

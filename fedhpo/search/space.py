@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedhpo.config.node import copy_value
 from fedhpo.config.spaces import Condition, Dimension, SpaceSpec, parse_space
+from fedhpo.config.tree import copy_value
 from fedhpo.errors import ConfigError
-from fedhpo.search.scales import ChoiceScale, RangeScale
+from fedhpo.search.scales import scale_of
 
 MAX_GRID_SIZE = 100_000
 
@@ -23,18 +22,9 @@ class Space:
     each key's `kind` ('float', 'int' or 'cate'), `lower`, `upper`, `log` and `choices`.
     """
 
-    def __init__(self, mapping: Mapping[str, Any] | None = None) -> None:
-        self._take(parse_space(mapping or {}))
-
-    @classmethod
-    def _exactly(cls, mapping: Mapping[str, Any]) -> "Space":
-        """A space written in Python, where the choice '1e-3' is text on purpose."""
-        space = cls()
-        space._take(parse_space(mapping, lambda key, value: value))
-        return space
-
-    def _take(self, spec: SpaceSpec) -> None:
-        self._spec = spec
+    def __init__(self, mapping: Mapping[str, Any] | SpaceSpec | None = None) -> None:
+        self._spec = mapping if isinstance(mapping, SpaceSpec) else parse_space(mapping or {})
+        self._scales = {key: scale_of(key, each) for key, each in self._spec.dimensions.items()}
         self.dimensions: dict[str, Dimension] = self._spec.dimensions
         self.keys: tuple[str, ...] = tuple(self.dimensions)
         conditions = self._spec.conditions.values()
@@ -51,14 +41,11 @@ class Space:
         return f"Space({self.to_dict()!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Space._exactly, (self.to_dict(),)
+        return exact_space, (self.to_dict(),)
 
-    @cached_property
-    def _scales(self) -> dict[str, ChoiceScale | RangeScale]:
-        return {
-            key: (ChoiceScale if dimension.kind == "cate" else RangeScale)(key, dimension)
-            for key, dimension in self.dimensions.items()
-        }
+    @staticmethod
+    def _exactly(mapping: Mapping[str, Any]) -> "Space":  # named in pickles of 0.1.0
+        return exact_space(mapping)
 
     def sample(self, rng: np.random.Generator) -> dict[str, Any]:
         """Params drawn uniformly on each key's own scale, without the inactive keys."""
@@ -122,6 +109,11 @@ class Space:
                 "List its values, or use another scheduler."
             )
         return dimension.choices or range(dimension.lower, dimension.upper + 1)
+
+
+def exact_space(mapping: Mapping[str, Any]) -> Space:
+    """A space written in Python, where the choice '1e-3' is text on purpose."""
+    return Space(parse_space(mapping, lambda key, value: value))
 
 
 def _holds(condition: Condition, params: Mapping[str, Any]) -> bool:

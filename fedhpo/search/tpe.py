@@ -21,7 +21,7 @@ class TpeSearcher(ModelSearcher):
     def _proposals(self, evidence: Evidence, rng: np.random.Generator) -> Iterator[Params]:
         from optuna.distributions import CategoricalDistribution, FloatDistribution
 
-        sizes = {key: len(d.choices or ()) for key, d in self._space.dimensions.items()}
+        sizes = {key: len(d.choices or ()) for key, d in self.space.dimensions.items()}
         # Ranges are searched on the unit interval, and choices by their index.
         distributions = {
             key: CategoricalDistribution(range(size)) if size else FloatDistribution(0.0, 1.0)
@@ -32,15 +32,9 @@ class TpeSearcher(ModelSearcher):
         for _ in range(_ASKS):
             with _quiet():
                 asked = study.ask(distributions).params
-            yield self._space.from_unit(
+            yield self.space.from_unit(
                 [(asked[key] + 0.5) / size if size else asked[key] for key, size in sizes.items()]
             )
-
-
-class BohbSearcher(TpeSearcher):
-    """TPE with the share of random candidates of BOHB (Falkner, Klein and Hutter 2018)."""
-
-    _random_share = 1 / 3
 
 
 def _study(

@@ -1,30 +1,15 @@
 """What a changed config or data set means for the run that is in a folder."""
 
-from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
 from fedhpo.config.defaults import frozen_defaults
-from fedhpo.config.roles import is_operational
 from fedhpo.errors import FolderError
+from fedhpo.register import get_scheduler
 from fedhpo.store.encoding import loosely_stored
 
 _ABSENT = "(not set)"
-_PHASES = ("hpo.pfedhpo.train_fl", "hpo.pfedhpo.train_anchor")
-_WITH_PHASES = (*_PHASES, "federate.total_round_num", "hpo.pfedhpo.target_fl_total_round")
-# A key whose change starts a new run, and all the keys that may then change.
-_NEW_RUN = {
-    "hpo.fts.target_clients": ("hpo.fts.target_clients",),
-    **dict.fromkeys(_PHASES, _WITH_PHASES),
-}
-
-
-class Change(Enum):
-    """The changes that a folder accepts."""
-
-    NONE = auto()  # or operational keys only
-    EXTENDED = auto()
-    NEW_RUN = auto()
+_WAYS = ("extend", "beside")
 
 
 def _flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -60,7 +45,7 @@ def changed_keys(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[An
     pairs = {
         key: (before.get(key, defaults.get(key, _ABSENT)), after.get(key, _ABSENT))
         for key in before | after
-        if not is_operational(key)
+        if frozen_defaults().role_of(key).affects != "nothing"
     }
     return {key: (was, now) for key, (was, now) in pairs.items() if was != now}
 
@@ -70,8 +55,8 @@ def _in_use(arguments: dict[str, Any] | None) -> dict[str, Any]:
     return {name: value for name, value in (arguments or {}).items() if value}
 
 
-def compare(folder: Path, header: dict[str, Any], experiment: dict[str, Any]) -> Change:
-    """How `experiment` differs from the one in `header`; any other difference is refused."""
+def compare(folder: Path, header: dict[str, Any], experiment: dict[str, Any]) -> str | None:
+    """None for the same search; else the way in which its method goes on, or a refusal."""
     changed = changed_keys(header["config"], experiment["config"])
     lines = [f"  {key}: {_shown(was)} -> {_shown(now)}" for key, (was, now) in changed.items()]
     for part in ("data", "model"):
@@ -81,17 +66,10 @@ def compare(folder: Path, header: dict[str, Any], experiment: dict[str, Any]) ->
         if _in_use(header.get(part)) != _in_use(experiment.get(part)):
             lines.append(f"  {name}: {header.get(part)} -> {experiment.get(part)}")
     if not lines:
-        return Change.NONE
-    scheduler = experiment["config"]["hpo"]["scheduler"]
-    if len(lines) == 1 and "hpo.init_cand_num" in changed and scheduler in ("rs", "wrap_rs"):
-        had, wanted = changed["hpo.init_cand_num"]
-        if wanted > had:
-            return Change.EXTENDED
-    # The methods keep what a new run can reuse in files of their own, and check that it fits.
-    method = f"hpo.{scheduler}."
-    freed = {other for key in changed for other in _NEW_RUN.get(key, ()) if key.startswith(method)}
-    if len(lines) == len(changed) and freed.issuperset(changed):
-        return Change.NEW_RUN
+        return None
+    on_change = get_scheduler(experiment["config"]["hpo"]["scheduler"]).on_change
+    if len(lines) == len(changed) and on_change and (way := on_change(changed)) in _WAYS:
+        return way
     raise FolderError(
         "\n".join(
             [

@@ -14,9 +14,10 @@ from typing import Any, Literal
 
 import fedhpo
 from fedhpo.errors import FolderError
+from fedhpo.register import find_scheduler
 from fedhpo.store import layout
 from fedhpo.store.atomic import PARTIAL, write_atomically
-from fedhpo.store.changes import Change, compare
+from fedhpo.store.changes import compare
 from fedhpo.store.encoding import as_stored, to_json
 from fedhpo.store.journal import LINE_START, Journal
 from fedhpo.store.lock import locked
@@ -98,17 +99,17 @@ def _half_made(path: Path) -> bool:
 
 def _start(path: Path, experiment: dict[str, Any], start: Start) -> Folder:
     if start == "overwrite":
-        _delete_all_runs(path)
+        _delete_all_runs(path, experiment["config"]["hpo"]["scheduler"])
     elif (path / layout.HEADER).exists():
         header = layout.read_header(path)
         if start == "beside" or (_previous(path, header["run"]) / layout.HEADER).exists():
             _move_to_previous(path, header["run"])
         elif not _has_results(journal := read_journal(path)):
             _delete_run(path, header["run"])
-        elif (change := compare(path, header, experiment)) is Change.NEW_RUN:
+        elif (change := compare(path, header, experiment)) == "beside":
             _move_to_previous(path, header["run"])
         else:
-            if change is Change.EXTENDED:
+            if change == "extend":
                 journal.append(extension := {"event": "extend"}, sync=True)
                 journal.events.append(extension)
             # The section of a plugin that is not loaded stays on record, for when it is again.
@@ -158,16 +159,29 @@ def _move_to_previous(path: Path, run: int) -> None:
             os.replace(path / name, target / name)
 
 
-def _delete_all_runs(path: Path) -> None:
-    for run in path.glob(f"{layout.PREVIOUS}/*/{layout.HEADER}"):
+def _delete_all_runs(path: Path, scheduler: str) -> None:
+    """With them go the files of their methods, and of the `scheduler` that is about to start."""
+    earlier = list(path.glob(f"{layout.PREVIOUS}/*/{layout.HEADER}"))
+    headers = b"".join(_head(header, size=None) for header in [path / layout.HEADER, *earlier])
+    named = re.findall(r'"scheduler":\s*"(.+?)"', headers.decode(errors="replace"))
+    for run in earlier:
         _delete_files(run.parent, layout.RUN_FILES)
         _delete_if_empty(run.parent)
     _delete_if_empty(path / layout.PREVIOUS)
     _delete_run(path, None)
-    for pattern, names in layout.METHOD_FILES.items():
-        for kept in filter(Path.is_dir, path.glob(pattern)):
-            _delete_files(kept, names)
-            _delete_if_empty(kept)
+    for method in filter(None, map(find_scheduler, {scheduler, *named})):
+        for pattern in method.files:
+            for kept in [*path.glob(pattern), *path.glob(f"{pattern}{PARTIAL}")]:
+                _delete_with_empty_folders(kept, path)
+
+
+def _delete_with_empty_folders(kept: Path, root: Path) -> None:
+    if kept.is_dir() and not kept.is_symlink():
+        shutil.rmtree(kept)
+    else:
+        kept.unlink(missing_ok=True)
+    for folder in kept.relative_to(root).parents[:-1]:
+        _delete_if_empty(root / folder)
 
 
 def _delete_run(path: Path, run: int | None) -> None:

@@ -20,13 +20,6 @@ LOCK = ".lock"
 PREVIOUS = "previous"
 OUTPUTS = (RESULTS, BEST_CONFIG, BEST_MODEL, REPORT)
 RUN_FILES = (*OUTPUTS, JOURNAL, HEADER)
-# What methods keep for later runs: patterns of folders, inner ones first, and the files in them.
-METHOD_FILES = {
-    "fts": ("manifest.json", "omegas.safetensors", "clients_own.safetensors"),
-    "pfedhpo/anchor_[0-9]*_[0-9]*": ("state.safetensors",),
-    "pfedhpo": ("anchor.json", "policy.json", "policy.safetensors"),
-}
-
 TRIAL_FOLDER = re.compile(r"r(\d+)_g\d{4,}_\d+")
 CHECKPOINT_FOLDER = re.compile(r"checkpoint_(\d+)")
 _HEADER_FIELDS = {"run": int, "kind": str, "config": dict, "created": str}

@@ -19,7 +19,7 @@ from fedhpo.store.tensorboard import write_events
 from fedhpo.study.progress import Progress
 from fedhpo.study.replay import Replay
 from fedhpo.study.retention import Retention
-from fedhpo.trials.group import TrialGroup, TrialState
+from fedhpo.trials.group import Group, TrialState
 from fedhpo.trials.ledger import Ledger
 from fedhpo.trials.template import Template
 from fedhpo.trials.work import Job, Outcome, Runner
@@ -27,7 +27,7 @@ from fedhpo.trials.work import Job, Outcome, Runner
 CHECKPOINT_SECONDS = 45.0  # a kill loses at most about this much of a cohort's work
 FIRST_FEW = 5  # if so many groups all raise, the fault is not in their params
 
-Member = tuple[TrialGroup, TrialState]
+Member = tuple[Group, TrialState]
 
 
 class SearchOver(BaseException):
@@ -81,19 +81,19 @@ class Advancer:
         self._deadline = time.time() + (hpo.time_budget or math.inf)
         self._trained = False  # in this process: whatever the time budget, each start gets on
 
-    def hold(self, group: TrialGroup) -> None:
+    def hold(self, group: Group) -> None:
         """The group will go on from where it is."""
-        for trial in group._trials:
+        for trial in group.trials:
             self._retention.hold(trial)
 
-    def release(self, group: TrialGroup) -> None:
+    def release(self, group: Group) -> None:
         """The group will not go on."""
-        for trial in group._trials:
+        for trial in group.trials:
             self._retention.release(trial.trial_id)
 
-    def advance(self, groups: list[TrialGroup], to_round: int) -> None:
+    def advance(self, groups: list[Group], to_round: int) -> None:
         """Bring every repeat of `groups` to `to_round`."""
-        members = {trial.trial_id: (group, trial) for group in groups for trial in group._trials}
+        members = {trial.trial_id: (group, trial) for group in groups for trial in group.trials}
         ended = {
             trial.trial_id: outcome
             for group, trial in members.values()
@@ -138,12 +138,12 @@ class Advancer:
     def _out_of_time(self) -> bool:
         return self._trained and time.time() >= self._deadline
 
-    def _score_half_way(self, groups: list[TrialGroup], to_round: int) -> None:
+    def _score_half_way(self, groups: list[Group], to_round: int) -> None:
         """Evaluate the groups that the time budget has caught with their repeats at one round."""
         caught: dict[str, Member] = {}
         for group in groups:
-            going = [trial for trial in group._trials if trial.arrived != to_round]
-            rounds = {trial.round for trial in group._trials if trial.status == "ok"}
+            going = [trial for trial in group.trials if trial.arrived != to_round]
+            rounds = {trial.round for trial in group.trials if trial.status == "ok"}
             if going and len(rounds) == 1 and going[0].round > group.round:
                 caught |= {trial.trial_id: (group, trial) for trial in going}
         jobs = [self._job(*member) for member in caught.values()]
@@ -171,11 +171,11 @@ class Advancer:
         }
         return [outcomes[id(job)] for job in jobs]
 
-    def checkpoints(self, group: TrialGroup) -> list[Path | None]:
+    def checkpoints(self, group: Group) -> list[Path | None]:
         """Each repeat's present state; None for one that has failed or diverged."""
-        sound = [trial for trial in group._trials if trial.status in ("ok", "stopped")]
+        sound = [trial for trial in group.trials if trial.status in ("ok", "stopped")]
         self.restore([(group, trial) for trial in sound])
-        return [self._job(group, t).checkpoint if t in sound else None for t in group._trials]
+        return [self._job(group, t).checkpoint if t in sound else None for t in group.trials]
 
     def restore(self, members: list[Member]) -> None:
         """Rebuild, by training, the checkpoints that these trials need and that are gone.
@@ -205,20 +205,20 @@ class Advancer:
                 trial.checkpoints[trial.round] = f"{trial.trial_id}/{name}"
                 self._retention.hold(trial)
 
-    def _without_training(self, group: TrialGroup, trial: TrialState) -> Outcome | None:
+    def _without_training(self, group: Group, trial: TrialState) -> Outcome | None:
         """The outcome of a trial that has ended, or whose params cannot be trained."""
         if trial.status != "ok":
             return Outcome(trial.round, trial.status)
         try:
-            self._runner.check(group._stages)
+            self._runner.check(group.stages)
         except InputError as error:
             return Outcome(trial.round, "failed", error=str(error))
         return None
 
-    def _job(self, group: TrialGroup, trial: TrialState, afresh: bool = False) -> Job:
+    def _job(self, group: Group, trial: TrialState, afresh: bool = False) -> Job:
         round = 0 if afresh else trial.round
         job = Job(
-            trial.trial_id, trial.repeat, group._stages, round, None, self.folder / trial.trial_id
+            trial.trial_id, trial.repeat, group.stages, round, None, self.folder / trial.trial_id
         )
         latest = max((there for there in trial.checkpoints if there <= round), default=None)
         if latest is None or afresh:
@@ -256,7 +256,7 @@ class Advancer:
         self._ledger.absorb(entry)
         self._retention.hold(trial)
 
-    def _write_files(self, group: TrialGroup, trial: TrialState, outcome: Outcome) -> None:
+    def _write_files(self, group: Group, trial: TrialState, outcome: Outcome) -> None:
         logdir = self.folder / trial.trial_id
         logdir.mkdir(exist_ok=True)
         if not trial.begun:
@@ -277,10 +277,10 @@ class Advancer:
 
 def stop_if_all_raised(ledger: Ledger, at_least: int) -> None:
     """Raise if the first `at_least` groups have raised, and no trial has done better."""
-    first = [trial for group in ledger.groups[:at_least] for trial in group._trials]
+    first = [trial for group in ledger.groups[:at_least] for trial in group.trials]
     if len(ledger.groups) < at_least or any(trial.status != "failed" for trial in first):
         return
-    begun = [trial for group in ledger.groups for trial in group._trials if trial.begun]
+    begun = [trial for group in ledger.groups for trial in group.trials if trial.begun]
     if begun and all(trial.status == "failed" and not trial.curve for trial in begun):
         raise RunError(
             f"The search stopped because all of its first {len(begun)} trials raised. "

@@ -1,23 +1,23 @@
-"""What a search will cost, found by running its scheduler on scripted scores."""
+"""Running a scheduler on scripted scores, to check a search and to find what it will cost."""
 
 from pathlib import Path
 
 import numpy as np
 
 from fedhpo.config import CN
-from fedhpo.register import unwrapped
-from fedhpo.search.sampling import RandomSearcher
-from fedhpo.search.searcher import Searcher
+from fedhpo.config.active import active_methods
+from fedhpo.search.sampling import RandomSearcher, SobolSearcher
 from fedhpo.search.space import Space
 from fedhpo.study.advance import journal_entry
 from fedhpo.study.replay import Replay
-from fedhpo.study.searchers import make_searcher, searcher_name
-from fedhpo.study.study import Study
-from fedhpo.trials.group import TrialGroup
+from fedhpo.study.searchers import searcher_factory
+from fedhpo.study.study import DrivenStudy
+from fedhpo.trials.group import Group
 from fedhpo.trials.ledger import Ledger, Spent
 from fedhpo.trials.work import Job, Outcome, Runner, Stage
 
-_POOR = 1e6  # a score so bad that no target is ever met, and the price is an upper bound
+_BLIND = (RandomSearcher, SobolSearcher)
+_POOR = 1e6  # a score so bad that no target is ever met, and the cost is an upper bound
 
 
 class ScriptedAdvancer:
@@ -25,15 +25,15 @@ class ScriptedAdvancer:
 
     folder = None
 
-    def __init__(self, cfg: CN, ledger: Ledger, runner: Runner) -> None:
-        self._metric, self._ledger, self._runner = cfg.hpo.metric, ledger, runner
+    def __init__(self, metric: str, ledger: Ledger, runner: Runner) -> None:
+        self._metric, self._ledger, self._runner = metric, ledger, runner
         self._rng = np.random.default_rng(0)
 
-    def advance(self, groups: list[TrialGroup], to_round: int) -> None:
+    def advance(self, groups: list[Group], to_round: int) -> None:
         """Count what the advance would spend."""
         for group in groups:
-            for trial in group._trials:
-                outcome = self._scripted(group._stages, trial.round, to_round)
+            for trial in group.trials:
+                outcome = self._scripted(group.stages, trial.round, to_round)
                 self._ledger.absorb(journal_entry(trial, outcome, to_round, self._metric))
 
     def probe(self, jobs: list[Job], rounds: int) -> list[Outcome]:
@@ -49,35 +49,42 @@ class ScriptedAdvancer:
             client_updates=self._runner.client_updates(stages, start, stop),
         )
 
-    def checkpoints(self, group: TrialGroup) -> list[Path | None]:
+    def checkpoints(self, group: Group) -> list[Path | None]:
         """Paths that nothing reads."""
-        return [Path() for _ in group._trials]
+        return [Path() for _ in group.trials]
 
-    def hold(self, group: TrialGroup) -> None:
+    def hold(self, group: Group) -> None:
         """There are no checkpoints."""
 
     release = hold
 
 
-def scripted_study(cfg: CN, space: Space, searcher: Searcher, runner: Runner) -> Study:
-    """A study that trains and writes nothing."""
-    ledger = Ledger(1, cfg.hpo.larger_better)
-    advancer = ScriptedAdvancer(cfg, ledger, runner)
-    return Study(cfg, space, searcher, runner, ledger, Replay(None), advancer)
+def check_methods(cfg: CN, space: Space, runner: Runner, overwrites: bool = False) -> None:
+    """Let the methods refuse the search. Opening its folder may move or delete an earlier one."""
+    for check in filter(None, dict.fromkeys(method.check for method in active_methods(cfg))):
+        check(_dry_study(cfg, space, runner, Ledger(1, cfg.hpo.larger_better), overwrites))
 
 
-def price(cfg: CN, space: Space, runner: Runner) -> Spent:
+def cost_of(cfg: CN, space: Space, runner: Runner) -> Spent:
     """Trials, rounds and client updates: exact unless the method adapts or trials end early."""
-    # What a model would propose from scripted scores says nothing, and fitting it takes time.
-    blind = searcher_name(cfg) in ("random", "sobol")
-    searcher = make_searcher(cfg, space) if blind else RandomSearcher(space, cfg.seed)
-    study = scripted_study(cfg, space, searcher, runner)
-    study._search()
-    spent = study._ledger.spent
-    if not blind or unwrapped(cfg.hpo.scheduler) not in ("rs", "grid"):
+    ledger = Ledger(1, cfg.hpo.larger_better)
+    _dry_study(cfg, space, runner, ledger).carry_out()
+    spent, ends = ledger.spent, {group.round for group in ledger.groups}
+    chose = len(ends) > 1 or any(len(group.stages) > 1 for group in ledger.groups)
+    if searcher_factory(cfg) not in _BLIND or chose:
         # Real scores may favour other candidates than scripted ones, and those may cost more.
         spent.client_updates = max(spent.client_updates, spent.rounds * _dearest(space, runner))
     return spent
+
+
+def _dry_study(
+    cfg: CN, space: Space, runner: Runner, ledger: Ledger, overwrites: bool = False
+) -> DrivenStudy:
+    # What a model would propose from scripted scores says nothing, and fitting it takes time.
+    factory = searcher_factory(cfg)
+    searcher = (factory if factory in _BLIND else RandomSearcher)(space, cfg.seed)
+    advancer = ScriptedAdvancer(cfg.hpo.metric, ledger, runner)
+    return DrivenStudy(cfg, space, searcher, runner, ledger, Replay(None), advancer, overwrites)
 
 
 def _dearest(space: Space, runner: Runner) -> int:

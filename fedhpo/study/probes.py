@@ -13,22 +13,28 @@ from fedhpo.trials.work import Job, Outcome, Params, Stage
 
 @dataclass(frozen=True)
 class Probe:
-    """`rounds` rounds under `params`, for each repeat. No rounds score the weights as they are."""
+    """A short course for `Study.probe`, which runs it once for each repeat.
+
+    Args:
+        params: Config values, by dotted key.
+        clients: The names of the only clients that train and are scored; None is all.
+        rounds: How many it trains. With 0, the weights are scored as they are.
+        after_round: The round that `checkpoints` were taken at.
+        checkpoints: For each repeat, the state to start from, as `Study.checkpoints` gives them.
+    """
 
     params: Params
-    clients: tuple[str, ...] | None = None  # only these train and are scored
+    clients: Sequence[str] | None = None
     rounds: int = 1
     after_round: int = 0
-    checkpoints: tuple[Path, ...] = ()  # for each repeat, the state at `after_round`
+    checkpoints: Sequence[Path | None] = ()
 
-    def jobs(self, repeats: Sequence[int]) -> list[Job]:
-        """A job for each repeat."""
-        stages = (Stage(0, 0, self.params, self.clients),)
-        starts = self.checkpoints or (None,) * len(repeats)
-        return [
-            Job("probe", repeat, stages, self.after_round, start)
-            for repeat, start in zip(repeats, starts, strict=True)
-        ]
+
+def jobs_of(probe: Probe, repeats: Sequence[int]) -> list[Job]:
+    """A job for each repeat."""
+    stages = (Stage(0, 0, probe.params, None if probe.clients is None else tuple(probe.clients)),)
+    starts = zip(repeats, probe.checkpoints or [None] * len(repeats), strict=True)
+    return [Job("probe", repeat, stages, probe.after_round, start) for repeat, start in starts]
 
 
 def summed_up(

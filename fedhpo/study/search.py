@@ -9,7 +9,7 @@ from fedhpo.study.advance import Advancer, stop_if_all_raised
 from fedhpo.study.progress import Progress
 from fedhpo.study.replay import Replay
 from fedhpo.study.retention import Retention
-from fedhpo.study.study import Study
+from fedhpo.study.study import DrivenStudy
 from fedhpo.trials.ledger import Ledger
 from fedhpo.trials.work import Runner
 
@@ -28,10 +28,10 @@ def search(
     replay = Replay(folder.journal)
     retention = Retention(folder.path, cfg.hpo.keep_checkpoints)
     advancer = Advancer(folder, ledger, replay, runner, executor, retention, progress, cfg.hpo)
-    Study(cfg, space, searcher, runner, ledger, replay, advancer)._search()
+    DrivenStudy(cfg, space, searcher, runner, ledger, replay, advancer).carry_out()
     stop_if_all_raised(ledger, at_least=1)
     winner = ledger.winner()
-    winners = winner._sound() if winner else []
+    winners = winner.sound() if winner else []
     if winner:
         advancer.restore([(winner, trial) for trial in winners])
     retention.close(winners, ledger.run, replay.resumed)

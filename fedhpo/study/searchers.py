@@ -1,55 +1,50 @@
-"""The searcher that a config names, or that its scheduler implies."""
+"""The searcher that a config names, or that its method brings."""
 
 import logging
+from typing import Any
 
 from fedhpo.config import CN
 from fedhpo.errors import ConfigError
-from fedhpo.methods.auto.searcher import RankSearcher
-from fedhpo.register import SEARCHERS, unwrapped
+from fedhpo.register import SEARCHERS, get_scheduler
 from fedhpo.search.model_based import ModelSearcher
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import Space
-from fedhpo.search.tpe import BohbSearcher
 
 logger = logging.getLogger("fedhpo")
 
-_IMPLIED = {"bo_kde": "tpe", "bo_gp": "gp", "bo_rf": "rf", "bohb": "tpe"}
-_VARIANTS = {("bohb", "tpe"): BohbSearcher, ("auto", "gp"): RankSearcher}
 
-
-def searcher_name(cfg: CN) -> str:
-    """The searcher that will run. One that contradicts the scheduler is an error."""
-    if _method(cfg) == "auto" and cfg.hpo.searcher == "random":  # it takes any other too
-        return "gp"
-    if cfg.hpo.searcher not in ("random", _IMPLIED.get(_method(cfg))):
-        require_free_choice(cfg, f"hpo.searcher: {cfg.hpo.searcher}")
-    return _IMPLIED.get(_method(cfg), cfg.hpo.searcher)
+def searcher_factory(cfg: CN) -> Any:
+    """The `fn(space, seed)` that will propose. One that contradicts the method is an error."""
+    own, asked = get_scheduler(cfg.hpo.scheduler).searcher, SEARCHERS[cfg.hpo.searcher]
+    own = SEARCHERS[own] if isinstance(own, str) else own
+    # To name the searcher that the method's own extends is to ask for the method's own.
+    if own and (cfg.hpo.searcher == "random" or asked in getattr(own, "__mro__", [own])):
+        return own
+    require_free_choice(cfg, f"hpo.searcher: {cfg.hpo.searcher}")
+    return asked
 
 
 def require_free_choice(cfg: CN, given: str) -> None:
-    """Refuse the searcher `given` if the scheduler comes with its own."""
-    if implied := _IMPLIED.get(_method(cfg)):
+    """Refuse the searcher `given` if the method insists on its own."""
+    method = get_scheduler(cfg.hpo.scheduler)
+    if method.searcher and not method.any_searcher:
         raise ConfigError(
-            f"The scheduler {cfg.hpo.scheduler} proposes with {implied}, which contradicts "
-            f"{given}. Remove that, or use the scheduler "
-            f"{'hb' if _method(cfg) == 'bohb' else 'rs'}, which takes any searcher."
+            f"The scheduler {cfg.hpo.scheduler} has a searcher of its own, which contradicts "
+            f"{given}. Remove that, or use the scheduler rs or hb, which take any searcher."
         )
 
 
 def make_searcher(cfg: CN, space: Space) -> Searcher:
     """Build the searcher, and tell it the metric and its direction."""
-    name = searcher_name(cfg)
+    hpo = cfg.hpo
+    has_own = get_scheduler(hpo.scheduler).searcher not in (None, "random")
     # A config that was written out in full holds the default, so that is not refused.
-    if name != cfg.hpo.searcher and "searcher" in cfg.hpo._places:
-        logger.warning("The scheduler %s proposes with %s, not random.", cfg.hpo.scheduler, name)
-    searcher = (_VARIANTS.get((_method(cfg), name)) or SEARCHERS[name])(space, cfg.seed)
+    if has_own and hpo.searcher == "random" and cfg.place_of("hpo.searcher") is not None:
+        logger.warning("The scheduler %s has a searcher of its own, not random.", hpo.scheduler)
+    searcher = searcher_factory(cfg)(space, cfg.seed)
     if isinstance(searcher, ModelSearcher):
-        if not cfg.hpo.metric:
-            raise ConfigError(f"The searcher '{name}' needs `metric` and `mode`.")
-        searcher._wide_start = _method(cfg) == "auto"
-    searcher.metric, searcher.mode = cfg.hpo.metric, "max" if cfg.hpo.larger_better else "min"
+        if not hpo.metric:
+            raise ConfigError("A searcher that learns needs `metric` and `mode`.")
+        searcher.wide_start = has_own
+    searcher.metric, searcher.mode = hpo.metric, "max" if hpo.larger_better else "min"
     return searcher
-
-
-def _method(cfg: CN) -> str:
-    return unwrapped(cfg.hpo.scheduler)

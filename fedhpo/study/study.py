@@ -5,46 +5,48 @@ import zlib
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from fedhpo.config import CN
 from fedhpo.errors import ConfigError
-from fedhpo.methods.fedex.wrap import arms_around
-from fedhpo.register import SCHEDULERS, unwrapped
+from fedhpo.register import get_scheduler
 from fedhpo.search.searcher import Searcher, batch_of, tell_recorded
 from fedhpo.search.space import Space
 from fedhpo.store import layout
 from fedhpo.store.encoding import as_stored, to_json
 from fedhpo.store.journal import Event
-from fedhpo.study import budget
 from fedhpo.study.advance import SearchOver
-from fedhpo.study.probes import Probe, summed_up
+from fedhpo.study.budget import Budget
+from fedhpo.study.probes import Probe, jobs_of, summed_up
 from fedhpo.study.replay import Replay
-from fedhpo.trials.group import TrialGroup, as_score, rank
+from fedhpo.trials.group import Group, TrialGroup, as_score, rank
 from fedhpo.trials.ledger import Ledger
 from fedhpo.trials.work import Job, Outcome, Params, Runner
+
+if TYPE_CHECKING:
+    from fedhpo.course.federation import Federation
 
 _SCHEDULER_STREAM = 0x5C4ED  # keeps `rng` apart from a searcher that is given the same seed
 
 
 class Advancing(Protocol):
-    """Carries out advances: by training, or on scripted scores to price a search."""
+    """Carries out advances: by training, or on scripted scores in a dry run."""
 
     @property
     def folder(self) -> Path | None:
-        """The experiment folder; None while a search is only priced."""
+        """The experiment folder; None in a dry run."""
 
-    def advance(self, groups: list[TrialGroup], to_round: int) -> None: ...
+    def advance(self, groups: list[Group], to_round: int) -> None: ...
 
     def probe(self, jobs: list[Job], rounds: int) -> list[Outcome]: ...
 
-    def checkpoints(self, group: TrialGroup) -> list[Path | None]: ...
+    def checkpoints(self, group: Group) -> list[Path | None]: ...
 
-    def hold(self, group: TrialGroup) -> None: ...
+    def hold(self, group: Group) -> None: ...
 
-    def release(self, group: TrialGroup) -> None: ...
+    def release(self, group: Group) -> None: ...
 
 
 class Study:
@@ -54,6 +56,22 @@ class Study:
         cfg: The frozen config.
         space: The search space.
         rng: A seeded generator. A scheduler that draws only from it can be resumed.
+        clients: The names of the clients; none for a trainable.
+        repeats: The repeat indices that each group trains.
+        suggestions_at_once: How many candidates to sample before the searcher hears their scores.
+        folder: The experiment folder. Touch its files only within `once`.
+        dry_run: Whether nothing is trained or written and the scores are made up, as for `check`.
+        overwrites: In a method's `check`: whether `--overwrite` is about to remove its files.
+
+    Example:
+        >>> @fedhpo.register_scheduler("halve_once")
+        ... def halve_once(study):
+        ...     groups = [study.add(params) for params in study.sample(8)]
+        ...     study.advance(groups, to_round=2)
+        ...     study.advance(study.rank(groups)[:4], to_round=10)
+        >>> space = {"train.optimizer.lr": {"type": "float", "lower": 0.01, "upper": 1.0}}
+        >>> fedhpo.tune({"hpo": {"scheduler": "halve_once", "ss": space}}).stats()["rounds"]
+        48
     """
 
     def __init__(
@@ -65,21 +83,51 @@ class Study:
         ledger: Ledger,
         replay: Replay,
         advancer: Advancing,
+        overwrites: bool = False,
     ) -> None:
-        self.cfg, self.space = cfg, space
+        hpo = cfg.hpo
+        self.cfg, self.space, self.clients = cfg, space, runner.clients
         self.rng = np.random.default_rng([cfg.seed, _SCHEDULER_STREAM])
-        self._searcher, self._runner = searcher, runner
+        self.repeats = range(hpo.trial_index, hpo.trial_index + hpo.repeat)
+        self.suggestions_at_once = batch_of(searcher)
+        self.folder = advancer.folder or Path(hpo.working_folder).expanduser().absolute()
+        self.dry_run, self.overwrites = advancer.folder is None, overwrites
+        self._method, self._searcher, self._runner = get_scheduler(hpo.scheduler), searcher, runner
         self._ledger, self._replay, self._advancer = ledger, replay, advancer
+        self._budget = Budget(hpo.budget, hpo.final_repeats, ledger)
         self._next_suggestion = 0
         self._suggested: dict[bytes, deque[str]] = defaultdict(deque)  # params -> ids, until added
         self._suggestion_of: dict[int, str] = {}  # group number -> the id that the searcher knows
+
+    @property
+    def federation(self) -> "Federation":
+        """The clients' rows, and who trains when. A search over a trainable is refused here."""
+        if not self.clients:
+            name = self.cfg.hpo.scheduler
+            raise ConfigError(f"{name} tunes on clients, and a trainable has none.")
+        return self._runner.federation
+
+    @property
+    def groups(self) -> Sequence[TrialGroup]:
+        """All that were added, oldest first."""
+        return tuple(self._ledger.groups)
+
+    @property
+    def rounds_spent(self) -> int:
+        """The rounds of all trials and probes so far."""
+        return self._ledger.spent.rounds
+
+    @property
+    def rounds_left(self) -> int:
+        """What `hpo.budget` leaves, beside the winner's final repeats; huge without a budget."""
+        return self._budget.left(self.cfg.federate.total_round_num)
 
     def sample(self, n: int) -> list[Params]:
         """The searcher's next `n` param dicts; fewer if it runs out."""
         samples, new = [], []
         self._next_suggestion = max(self._next_suggestion, len(self._ledger.groups))
         for _ in range(n):
-            trial_id = layout.trial_id(self._ledger.run, self._next_suggestion, self._repeats[0])
+            trial_id = layout.trial_id(self._ledger.run, self._next_suggestion, self.repeats[0])
             if self._replay.samples:
                 params = self._replay.samples.popleft()
                 tell_recorded(self._searcher, trial_id, params)
@@ -100,32 +148,29 @@ class Study:
         parent: TrialGroup | None = None,
         at_round: int | None = None,
         clients: Sequence[str | int] | None = None,
+        *,
+        overrides: Mapping[str, Any] | None = None,
+        later: Mapping[int, Params] | None = None,
     ) -> TrialGroup:
-        """A new group. With `parent`, each repeat starts from the state of the parent's.
+        """A new group, which trains once it is advanced.
 
-        That state is the one as of this call, or of the earlier round `at_round`. With `clients`
-        (names, or indices from 0), only those train and are scored.
+        Args:
+            params: Its params, by dotted key.
+            parent: A group from whose state each repeat starts.
+            at_round: The round of that state, if it is earlier than the parent's present one.
+            clients: The only ones that train and are scored: names, or indices from 0.
+            overrides: More config values, which go to `best_config.yaml` but not `results.csv`.
+            later: For some rounds, the params that take the place of `params` after that round.
         """
-        return self._add(params, {}, parent, at_round, clients)
-
-    def _add(
-        self,
-        params: Mapping[str, Any],
-        extra: Params,
-        parent: TrialGroup | None = None,
-        at_round: int | None = None,
-        clients: Sequence[str | int] | None = None,
-        later: Sequence[tuple[int, Params]] = (),
-    ) -> TrialGroup:
-        """`add`, with what goes to `best_config.yaml` but not to `results.csv`.
-
-        That is `extra` overrides, and the `later` params that hold after each of their rounds.
-        """
-        event: Event = {"event": "add", "params": _plain(params), "repeats": self._repeats}
-        if extra:
-            event["extra"] = _plain(extra)
-        if later:
-            event["later"] = later
+        event: Event = {"event": "add", "params": _plain(params), "repeats": list(self.repeats)}
+        if overrides:
+            event["extra"] = _plain(overrides)
+        if later is not None:
+            rounds = sorted(map(operator.index, later))
+            # The config of `run` may hold grids and computed values, which are not in the space.
+            whole = getattr(self._searcher, "whole_schedule", list)
+            event["params"], *rest = map(_plain, whole([params, *(later[r] for r in rounds)]))
+            event |= {"later": list(zip(rounds, rest, strict=True))} if rest else {}
         if parent is not None:
             at_round = parent.round if at_round is None else operator.index(at_round)
             if not 0 <= at_round <= parent.round:
@@ -138,9 +183,8 @@ class Study:
             raise ConfigError("study.add: at_round needs a parent.")
         if clients is not None:
             event["clients"] = self._client_names(clients)
-        if unwrapped(self.cfg.hpo.scheduler) != self.cfg.hpo.scheduler:
-            arms = arms_around(self.cfg, self.space, event["params"], len(self._ledger.groups))
-            event["extra"] = event.get("extra", {}) | _plain({"hpo.fedex.ss": arms})
+        if self._method.overrides and (own := self._method.overrides(self, dict(event["params"]))):
+            event["extra"] = event.get("extra", {}) | _plain(own)
         # Once results exist, params that cannot be trained fail their own trials, not the search.
         if not self._ledger.spent.trials:
             self._runner.check(self._ledger.stages(event))
@@ -152,7 +196,7 @@ class Study:
         return group
 
     def advance(self, groups: Iterable[TrialGroup], to_round: int) -> None:
-        """Train every repeat up to `to_round`, and evaluate there.
+        """Train every repeat of `groups` up to `to_round`, and evaluate there.
 
         A group that is there or further stays as it is. If `hpo.budget` does not cover all groups,
         the first that fit are trained and the search ends.
@@ -162,10 +206,10 @@ class Study:
             raise ConfigError(f"study.advance: to_round must be at least 1, not {to_round}.")
         behind = [
             group
-            for group in dict.fromkeys(groups)
-            if group.round < to_round or (group.round == to_round and not group._settled)
+            for group in dict.fromkeys(map(self._own, groups))
+            if group.round < to_round or (group.round == to_round and not group.settled)
         ]
-        affordable = budget.affordable(self.cfg.hpo, self._ledger, behind, to_round)
+        affordable = self._budget.affordable(behind, to_round)
         if affordable:
             numbers = [group.number for group in affordable]
             self._replay.decide({"event": "advance", "groups": numbers, "to_round": to_round})
@@ -173,7 +217,7 @@ class Study:
         for group in affordable:
             if group.number in self._suggestion_of:
                 result = {
-                    **group._trials[0].last_result,
+                    **group.trials[0].last_result,
                     self.cfg.hpo.metric: group.score,
                     "training_iteration": group.round,
                     "config": dict(group.params),
@@ -182,45 +226,42 @@ class Study:
         if len(affordable) < len(behind):
             raise SearchOver("budget")
 
-    def rank(self, groups: Iterable[TrialGroup]) -> list[TrialGroup]:
-        """Best first: by fewer failed repeats, more rounds, the better score, the older group."""
-        return rank(groups, self._ledger.larger_better)
+    def rank(
+        self, groups: Iterable[TrialGroup], scores: Mapping[TrialGroup, float] | None = None
+    ) -> list[TrialGroup]:
+        """Best first: by fewer failed repeats, more rounds, the better score, the older group.
+
+        Args:
+            groups: Those to rank.
+            scores: For some of them, a score that takes the place of their own finite one.
+        """
+        return rank(groups, self._ledger.larger_better, scores)
 
     def release(self, groups: Iterable[TrialGroup]) -> None:
-        """These will not go on, so their checkpoints may be removed."""
+        """`groups` will not go on, so their checkpoints may be removed."""
         for group in groups:
-            self._advancer.release(group)
+            self._advancer.release(self._own(group))
 
-    def record(self, name: str, value: Any) -> None:
-        """Journal JSON data of the method's own, for the analysis and the report."""
-        self._decide({"event": "record", "name": name, "value": value})
+    def checkpoints(self, group: TrialGroup) -> list[Path | None]:
+        """The folder of each repeat's present state in `group`; None for one that has failed.
 
-    def finish(self, winner: TrialGroup, per_client: Mapping[str, Params] | None = None) -> None:
-        """Name the winner, and each client's params. A group without a finite score cannot win."""
-        self._decide({"event": "finish", "winner": winner.number, "per_client": per_client})
+        It is removed once the group goes on, so copy what a later `Probe` needs.
+        """
+        return self._advancer.checkpoints(self._own(group))
 
-    @property
-    def _repeats(self) -> list[int]:
-        return [self.cfg.hpo.trial_index + offset for offset in range(self.cfg.hpo.repeat)]
+    def probe(self, probes: Sequence[Probe]) -> list[float]:
+        """Train `probes`, which are of one length, and give each one's mean score.
 
-    @property
-    def _pricing(self) -> bool:
-        """Whether the scores are scripted, to find what the search will cost."""
-        return self._advancer.folder is None
-
-    @property
-    def _batch(self) -> int:
-        """How many candidates to sample before the searcher is told their scores."""
-        return batch_of(self._searcher)
-
-    def _decide(self, event: Event) -> None:
-        self._ledger.apply(self._replay.decide(event))
-
-    def _probe(self, probes: Sequence[Probe]) -> list[float]:
-        """Each probe's score, as the mean over the repeats. All must be of one length."""
-        jobs = [job for probe in probes for job in probe.jobs(self._repeats)]
-        (rounds,) = {probe.rounds for probe in probes}
-        if rounds * len(jobs) > self._rounds_left():
+        They count against the budget, and get no folder or row. A score is not finite if any
+        repeat's is not.
+        """
+        lengths = {probe.rounds for probe in probes}
+        if len(lengths) > 1:
+            raise ConfigError(f"study.probe: the probes have {sorted(lengths)} rounds. Ask apart.")
+        if not probes:
+            return []
+        jobs, (rounds,) = [job for probe in probes for job in jobs_of(probe, self.repeats)], lengths
+        if rounds * len(jobs) > self.rounds_left:
             raise SearchOver("budget")
         asked = to_json([(p.params, p.clients, p.rounds, p.after_round) for p in probes])
         event = self._replay.decide(
@@ -232,25 +273,37 @@ class Study:
         self._ledger.apply(event)
         return [as_score(score) for score in event["value"]["scores"]]
 
-    def _once(self, name: str, compute: Callable[[], Any], priced: Any) -> Any:
-        """The JSON data that `compute` gives. A replay gets it from the journal.
+    def once(self, name: str, compute: Callable[[], Any], dry: Any = None) -> Any:
+        """Take a step that a resume must not take again: one that is slow, or touches files.
 
-        It suits what is slow, or depends on the folder's files. Pricing gets `priced` instead.
+        Args:
+            name: What the journal calls it.
+            compute: Gives JSON data, which a resume gets from the journal.
+            dry: What a dry run gets instead.
         """
-        if self._pricing:
-            return priced
+        if self.dry_run:
+            return dry
         return self._replay.decide({"event": "once", "name": name}, compute)["value"]
 
-    def _rounds_left(self, closing: int = 0) -> int:
-        """What `hpo.budget` leaves, beside `closing` rounds and the winner's final repeats."""
-        course = self.cfg.federate.total_round_num
-        return budget.rounds_left(self.cfg.hpo, self._ledger, course) - closing
+    def record(self, name: str, value: Any) -> None:
+        """Journal the JSON data `value` under `name`, for the method's summary and pictures."""
+        self._decide({"event": "record", "name": name, "value": value})
+
+    def finish(self, winner: TrialGroup, per_client: Mapping[str, Params] | None = None) -> None:
+        """Name the `winner`, which must have a finite score, and the params `per_client`."""
+        self._decide({"event": "finish", "winner": winner.number, "per_client": per_client})
+
+    def _own(self, group: TrialGroup) -> Group:
+        return self._ledger.groups[group.number]
+
+    def _decide(self, event: Event) -> None:
+        self._ledger.apply(self._replay.decide(event))
 
     def _identity(self, params: Params) -> bytes:
         return to_json([params.get(key) for key in self.space.keys])
 
     def _client_names(self, clients: Sequence[str | int]) -> list[str]:
-        names = self._runner.clients
+        names = self.clients
         wrong = [c for c in clients if not isinstance(c, str) and not 0 <= c < len(names)]
         if wrong or isinstance(clients, str) or not len(clients):
             raise ConfigError(
@@ -259,19 +312,23 @@ class Study:
             )
         return [client if isinstance(client, str) else names[client] for client in clients]
 
+
+class DrivenStudy(Study):
+    """A `Study` with the one call that is not its scheduler's to make."""
+
     def _retest_winner(self) -> None:
         winner = self._ledger.winner()
         if winner and self.cfg.hpo.final_repeats:
-            repeats = [self._repeats[-1] + 1 + k for k in range(self.cfg.hpo.final_repeats)]
+            repeats = [self.repeats[-1] + 1 + k for k in range(self.cfg.hpo.final_repeats)]
             self._decide({"event": "final", "group": winner.number, "repeats": repeats})
             if final := self._ledger.final:
                 self._advancer.advance([final], winner.round)
 
-    def _search(self) -> None:
+    def carry_out(self) -> None:
         """Run the scheduler, then the winner's final repeats, and journal the end."""
         reason = "done"
         try:
-            SCHEDULERS[unwrapped(self.cfg.hpo.scheduler)](self)
+            self._method.run(self)
         except SearchOver as over:
             reason = str(over)
         try:

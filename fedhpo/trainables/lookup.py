@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from fedhpo.config import CN, load_plugins
+from fedhpo.config import CN
+from fedhpo.config.plugins import load_plugins
 from fedhpo.errors import ConfigError, did_you_mean
 
 

@@ -33,7 +33,7 @@ class TrainableRunner:
     restore: Path | None = None
     name: str = ""  # as `hpo.trainable` would give it
     clients: tuple[str, ...] = ()
-    tunable_clients: tuple[str, ...] = ()
+    federation: None = None
     samples: int = 0
     _warned: set[str] = field(default_factory=set)
 

@@ -14,7 +14,7 @@ import numpy as np
 from fedhpo.errors import ConfigError
 from fedhpo.search.domains import Computed, Range, Values, grid_search
 from fedhpo.search.searcher import Searcher
-from fedhpo.search.space import MAX_GRID_SIZE, Space
+from fedhpo.search.space import MAX_GRID_SIZE, exact_space
 from fedhpo.trials.template import PLACE, Template
 from fedhpo.trials.work import Params
 
@@ -41,7 +41,7 @@ class Variants:
             elif isinstance(marker, Range):
                 bounds = {"lower": marker.lower, "upper": marker.upper, "log": marker.log}
                 self.dimensions[key] = {"type": marker.kind, **bounds}
-        self.space = Space._exactly(self.dimensions)
+        self.space = exact_space(self.dimensions)
         self.grid_size = math.prod(map(len, self.grids.values()))
         if self.grid_size > MAX_GRID_SIZE:
             raise ConfigError(
@@ -144,7 +144,7 @@ class VariantSearcher(Searcher):
     def __init__(self, variants: Variants, inner: Searcher, seed: int, batch: int) -> None:
         super().__init__(inner.metric, inner.mode)
         self._variants, self._inner, self._seed = variants, inner, seed
-        self._batch = batch
+        self.suggestions_at_once = batch
         self._grid = itertools.cycle(itertools.product(*variants.grids.values()))
         self._count = itertools.count()
         self._rest = np.random.default_rng([seed, 1])
@@ -153,9 +153,9 @@ class VariantSearcher(Searcher):
         suggested = self._inner.suggest(trial_id)
         return None if suggested is None else self._filled(suggested)
 
-    def _take_recorded(self, trial_id: str, params: Params) -> None:
+    def on_trial_replayed(self, trial_id: str, params: Params) -> None:
         # Either way the params are filled again, which gives the template their objects.
-        if take := getattr(self._inner, "_take_recorded", None):
+        if take := getattr(self._inner, "on_trial_replayed", None):
             suggested = {key: params[key] for key in self._variants.space.keys}
             take(trial_id, suggested)
             self._filled(suggested)
@@ -168,11 +168,11 @@ class VariantSearcher(Searcher):
         params = variants.space.sample(self._rest)
         params |= dict(zip(variants.grids, next(self._grid), strict=True))
         # One that draws from this space gives labels already.
-        if getattr(self._inner, "_space", None) is not variants.space:
+        if getattr(self._inner, "space", None) is not variants.space:
             suggested = {key: variants.template.label(key, v) for key, v in suggested.items()}
         return variants.completed(params | suggested, (self._seed, next(self._count)))
 
-    def _whole_schedule(self, schedule: list[Params]) -> list[Params]:
+    def whole_schedule(self, schedule: list[Params]) -> list[Params]:
         """A scheduler's own draws for one trial, with one grid point and the computed values."""
         point = dict(zip(self._variants.grids, next(self._grid), strict=True))
         seed = self._seed, next(self._count)

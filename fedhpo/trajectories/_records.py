@@ -110,25 +110,30 @@ class Trajectory:
 
     def check_consistency(self) -> None:
         """Raise unless only the last step is done, and each starts where the one before ended."""
-        self._check_steps()
+        check_steps(self)
         if not self.transitions[-1].done:
             raise ValueError(f"transition {len(self) - 1} is the last, but is not done.")
 
-    def _check_steps(self) -> None:
-        if not self.transitions:
-            raise ValueError("it has no transition.")
-        for index in range(1, len(self)):
-            check_step(self.transitions[index - 1], self.transitions[index], index)
-
-    def _copy(self) -> "Trajectory":
-        twin = Trajectory()
-        twin.transitions, twin.info = list(map(as_transition, self.transitions)), copied(self.info)
-        return twin
-
-    def _standing(self, from_high_to_low: bool) -> tuple[bool, float]:
-        """A key for sorting, by which NaN comes last in both directions."""
-        total = self.get_return()
-        return (True, 0.0) if math.isnan(total) else (False, -total if from_high_to_low else total)
-
     def __repr__(self) -> str:
         return f"Trajectory({len(self)} transitions, return {self.get_return():g})"
+
+
+def check_steps(trajectory: Trajectory) -> None:
+    """As `check_consistency`, for a trajectory that need not have ended."""
+    if not trajectory.transitions:
+        raise ValueError("it has no transition.")
+    for index in range(1, len(trajectory)):
+        check_step(trajectory.transitions[index - 1], trajectory.transitions[index], index)
+
+
+def copy_of(trajectory: Trajectory) -> Trajectory:
+    twin = Trajectory()
+    twin.transitions = list(map(as_transition, trajectory.transitions))
+    twin.info = copied(trajectory.info)
+    return twin
+
+
+def by_return(trajectory: Trajectory, from_high_to_low: bool) -> tuple[bool, float]:
+    """A key for sorting, by which NaN comes last in both directions."""
+    total = trajectory.get_return()
+    return (True, 0.0) if math.isnan(total) else (False, -total if from_high_to_low else total)

@@ -4,9 +4,12 @@ import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
+from fedhpo.store.encoding import flattened
 from fedhpo.trials.work import Params, Stage, Status
+
+G = TypeVar("G", bound="TrialGroup")
 
 
 def as_score(value: Any) -> float:
@@ -78,6 +81,8 @@ class TrialState:
 class TrialGroup:
     """All the repeats of one set of params, as of the last advance that they all completed.
 
+    `Study.add` makes these.
+
     Attributes:
         group_id: Its name in `results.csv` and the summary.
         number: Its place in the order of creation, from 0.
@@ -87,7 +92,32 @@ class TrialGroup:
         std: Their sample deviation; 0 for a single one.
         failed: How many repeats raised, or have no finite score.
         client_scores: Each client's value of the metric, as a mean over the finite repeats.
+        metrics: The same for each number of the last evaluation, by its full name.
+        error: The traceback of the first repeat that raised; None if none did.
     """
+
+    group_id: str
+    number: int
+    params: Params
+    round: int
+    score: float
+    std: float
+    failed: int
+    client_scores: dict[str, float]
+    metrics: dict[str, float]
+    error: str | None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # 0.1.0 pickled this class, with the fields of `Group` as private ones.
+        self.__class__ = Group
+        vars(self).update({name.removeprefix("_"): value for name, value in state.items()})
+
+    def __repr__(self) -> str:
+        return f"TrialGroup({self.group_id}, {self.params}, round={self.round}, score={self.score})"
+
+
+class Group(TrialGroup):
+    """A `TrialGroup` with its trials' states, which are fedhpo's own."""
 
     def __init__(
         self,
@@ -98,47 +128,52 @@ class TrialGroup:
         stages: tuple[Stage, ...] = (),
     ) -> None:
         self.group_id, self.number, self.params = group_id, number, params
-        self._trials, self._stages = list(trials), stages
+        self.trials, self.stages = list(trials), stages
         self.round = min((s.after_round for s in stages if s.group == number), default=0)
         self.score = self.std = math.nan
         self.failed = 0
-        self._settled: list[TrialState] = []  # copies of the trials, as they were at `round`
+        self.settled: list[TrialState] = []  # copies of the trials, as they were at `round`
 
     @property
-    def client_scores(self) -> dict[str, float]:
-        """Each client's value of the metric, as a mean over the finite repeats."""
-        scores: dict[str, list[float | None]] = {}
-        for trial in self._sound():
-            for client, score in trial.client_scores.items():
-                scores.setdefault(client, []).append(score)
-        return {client: mean_and_std(values)[0] for client, values in scores.items()}
+    def client_scores(self) -> dict[str, float]:  # type: ignore[override]
+        return _means([trial.client_scores for trial in self.sound()])
 
-    def _sound(self) -> list[TrialState]:
-        return [trial for trial in self._settled if math.isfinite(trial.score)]
+    @property
+    def metrics(self) -> dict[str, float]:  # type: ignore[override]
+        results = [flattened(trial.last_result) for trial in self.sound()]
+        return _means([{k: v for k, v in r.items() if not isinstance(v, str)} for r in results])
 
-    def _settle(self, round: int) -> None:
+    @property
+    def error(self) -> str | None:  # type: ignore[override]
+        return next((trial.error for trial in self.trials if trial.error), None)
+
+    def sound(self) -> list[TrialState]:
+        """The settled trials that have a finite score."""
+        return [trial for trial in self.settled if math.isfinite(trial.score)]
+
+    def settle(self, round: int) -> None:
         """Score the group, if all its repeats have arrived at `round`."""
-        if all(trial.arrived >= round for trial in self._trials):
-            self._settled = [TrialState(**vars(trial)) for trial in self._trials]
+        if all(trial.arrived >= round for trial in self.trials):
+            self.settled = [TrialState(**vars(trial)) for trial in self.trials]
             self.round = round
-            self.score, self.std = mean_and_std(trial.score for trial in self._trials)
-            self.failed = len(self._trials) - len(self._sound())
+            self.score, self.std = mean_and_std(trial.score for trial in self.trials)
+            self.failed = len(self.trials) - len(self.sound())
 
-    def __repr__(self) -> str:
-        return f"TrialGroup({self.group_id}, {self.params}, round={self.round}, score={self.score})"
+
+def _means(rows: list[dict[str, Any]]) -> dict[str, float]:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: mean_and_std(row.get(name) for row in rows)[0] for name in names}
 
 
 def rank(
-    groups: Iterable[TrialGroup],
-    larger_better: bool,
-    steadier: Mapping[TrialGroup, float] | None = None,
-) -> list[TrialGroup]:
+    groups: Iterable[G], larger_better: bool, steadier: Mapping[G, float] | None = None
+) -> list[G]:
     """Best first: fewer failed repeats, then trained further, then the score, then the older.
 
     A group's entry in `steadier` takes the place of its score, if that is finite.
     """
 
-    def standing(group: TrialGroup) -> tuple[bool, int, int, float, int]:
+    def place(group: G) -> tuple[bool, int, int, float, int]:
         unscored = not math.isfinite(group.score)
         score = 0.0 if unscored else (steadier or {}).get(group, group.score)
         return (
@@ -149,4 +184,4 @@ def rank(
             group.number,
         )
 
-    return sorted(groups, key=standing)
+    return sorted(groups, key=place)

@@ -6,7 +6,7 @@ from typing import Any
 
 from fedhpo.store import layout
 from fedhpo.store.journal import Event
-from fedhpo.trials.group import TrialGroup, TrialState, rank
+from fedhpo.trials.group import Group, TrialState, rank
 from fedhpo.trials.work import Stage
 
 
@@ -32,16 +32,16 @@ class Ledger:
 
     run: int
     larger_better: bool
-    groups: list[TrialGroup] = field(default_factory=list)
+    groups: list[Group] = field(default_factory=list)
     spent: Spent = field(default_factory=Spent)
     records: list[tuple[str, Any]] = field(default_factory=list)
-    final: TrialGroup | None = None  # the winner again, on unused repeat indices
-    named_winner: TrialGroup | None = None
+    final: Group | None = None  # the winner again, on unused repeat indices
+    named_winner: Group | None = None
     per_client: dict[str, Any] | None = None
     ended: str | None = None  # why: 'done', 'budget' or 'time'
     # (rounds spent, group number, round, score), each time that a group is scored
     timeline: list[tuple[int, int, int, float]] = field(default_factory=list)
-    _trials: dict[str, tuple[TrialGroup, TrialState]] = field(default_factory=dict)
+    _trials: dict[str, tuple[Group, TrialState]] = field(default_factory=dict)
 
     def apply(self, event: Event) -> None:
         """Take in one event. Those that only a replay needs change nothing here."""
@@ -71,26 +71,26 @@ class Ledger:
         self.spent.add(entry)
         trial.absorb(entry)
         if entry["done"] or "half_way" in entry:
-            group._settle(trial.arrived)
-            if group.round == trial.arrived and group._settled and group is not self.final:
+            group.settle(trial.arrived)
+            if group.round == trial.arrived and group.settled and group is not self.final:
                 self.timeline.append((self.spent.rounds, group.number, group.round, group.score))
 
-    def ranked(self) -> list[TrialGroup]:
+    def ranked(self) -> list[Group]:
         """The groups that were scored, the winner first."""
-        ranked = rank((group for group in self.groups if group._settled), self.larger_better)
+        ranked = rank((group for group in self.groups if group.settled), self.larger_better)
         named = self.named_winner
         if named is not None and math.isfinite(named.score) and named.failed <= ranked[0].failed:
             ranked.sort(key=lambda group: group is not named)
         return ranked
 
-    def winner(self) -> TrialGroup | None:
+    def winner(self) -> Group | None:
         """The winner so far; none without a finite score."""
         return next((group for group in self.ranked()[:1] if math.isfinite(group.score)), None)
 
     def stages(self, event: Event) -> tuple[Stage, ...]:
         """The stages of the group that an `add` event would make."""
         at_round = event.get("at_round", 0)
-        earlier = self.groups[event["parent"]]._stages if at_round else ()
+        earlier = self.groups[event["parent"]].stages if at_round else ()
         clients = tuple(event["clients"]) if "clients" in event else None
         own = Stage(at_round, len(self.groups), event["params"] | event.get("extra", {}), clients)
         later = (
@@ -102,12 +102,12 @@ class Ledger:
         number = len(self.groups)
         ids = {repeat: layout.trial_id(self.run, number, repeat) for repeat in event["repeats"]}
         if at_round := event.get("at_round"):
-            parents = self.groups[event["parent"]]._trials
+            parents = self.groups[event["parent"]].trials
             trials = [parent.offspring(ids[parent.repeat], at_round) for parent in parents]
         else:
             trials = [TrialState(trial_id, repeat) for repeat, trial_id in ids.items()]
         group_id = layout.group_id(self.run, number)
-        group = TrialGroup(group_id, number, event["params"], trials, self.stages(event))
+        group = Group(group_id, number, event["params"], trials, self.stages(event))
         self.groups.append(self._index(group))
 
     def _add_final(self, event: Event) -> None:
@@ -116,12 +116,12 @@ class Ledger:
             repeat: layout.trial_id(self.run, winner.number, repeat) for repeat in event["repeats"]
         }
         trials = [TrialState(trial_id, repeat) for repeat, trial_id in ids.items()]
-        group = TrialGroup(winner.group_id, winner.number, winner.params, trials, winner._stages)
+        group = Group(winner.group_id, winner.number, winner.params, trials, winner.stages)
         group.round = 0
         # An extended search may keep its winner, whose final repeats are then there already.
         known = self._trials.get(trials[0].trial_id)
         self.final = known[0] if known else self._index(group)
 
-    def _index(self, group: TrialGroup) -> TrialGroup:
-        self._trials |= {trial.trial_id: (group, trial) for trial in group._trials}
+    def _index(self, group: Group) -> Group:
+        self._trials |= {trial.trial_id: (group, trial) for trial in group.trials}
         return group

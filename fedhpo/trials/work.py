@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 Params = dict[str, Any]  # dotted keys
+ENDLESS = 2**31 - 1  # the last round of a trial that only ends by itself
 Status = Literal["ok", "stopped", "diverged", "failed"]
 
 
@@ -61,8 +62,8 @@ class Runner(Protocol):
         """The names of the clients; none for a user's own training code."""
 
     @property
-    def tunable_clients(self) -> tuple[str, ...]:
-        """The clients that can train alone and score the result."""
+    def federation(self) -> Any:
+        """The clients' `Federation`; None for a user's own training code."""
 
     @property
     def samples(self) -> int:

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import fedhpo
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.plotting import Plots
-from fedhpo.analysis.report import render
 from fedhpo.analysis.report.drawing import thinned
+from fedhpo.analysis.report.page import render
 from fedhpo.analysis.summary import results_table
 from tests.browser import chromium
 from tests.commands import SMALL, cli, python, write_config

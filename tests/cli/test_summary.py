@@ -4,7 +4,7 @@ import math
 import re
 
 import fedhpo
-from fedhpo.analysis.report import render
+from fedhpo.analysis.report.page import render
 from fedhpo.methods.fedex.summary import arm_in_words
 from tests.commands import cli
 from tests.scripted import LR, ScriptedRunner, run_scripted, scripted_config

@@ -4,16 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedhpo.config import (
-    CN,
-    is_client_key,
-    is_operational,
-    is_round_key,
-    load_config,
-    searched_space,
-)
-from fedhpo.errors import ConfigError
-from fedhpo.register import register_scheduler
+from fedhpo import CN, ConfigError, global_cfg, load_config, register_scheduler
+from fedhpo.config.loading import searched_space
 
 FEDEX = {"hpo.fedex.use": True, "federate.use_diff": True}
 LR = "train.optimizer.lr"
@@ -121,7 +113,9 @@ def test_a_searched_key_without_effect_is_warned_about_once(caplog):
     ],
 )
 def test_keys_have_their_roles(key, roles):
-    assert (is_operational(key), is_client_key(key), is_round_key(key)) == roles
+    role = global_cfg.role_of(key)
+    by_round = role.varies in ("round", "client")
+    assert (role.affects == "nothing", role.varies == "client", by_round) == roles
 
 
 def by_loading(cfg, change):

@@ -10,7 +10,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedhpo.config import describe_keys, global_cfg, load_config
+from fedhpo import global_cfg, load_config
+from fedhpo.config.defaults import describe_keys
 from fedhpo.errors import ConfigError
 
 

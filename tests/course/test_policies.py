@@ -38,7 +38,7 @@ class Counting(Policy):
     def load_state_dict(self, state):
         self.seen = state["seen"]
 
-    def _decision(self):
+    def decision_record(self):
         return {"updates": int(self.seen[0])}
 
 
@@ -151,7 +151,7 @@ def test_one_of_six_trials_raises_and_five_finish(points):
 @pytest.mark.parametrize("secret", [False, True])
 def test_a_policy_can_leave_diverged_clients_out_of_the_average(points, secret):
     policy = scripted(lambda round, clients, rng: [{LR: 1e30}, {}])
-    policy._drops_diverged = True
+    policy.drops_diverged = True
     assert points({"train.policy": "scripted", "federate.use_ss": secret}).w(1) == approx(0.7)
     assert policy.heard[0].loss_after[0] == np.inf
 

@@ -201,10 +201,10 @@ def test_a_model_that_raises_fails_only_its_trial(blobs):
 
 def test_only_a_table_has_unscaled_inputs(courses, blobs):
     wine = courses({"data.type": "wine", "federate.client_num": 2}).runner
-    alcohol = wine.unscaled_inputs()[:, 0]
+    alcohol = wine.federation.rows(raw=True)[0][:, 0]
     assert 11 < alcohol.min() < alcohol.max() < 15
-    assert wine.data.splits["train"].x[:, 0].mean() == approx(0, abs=1e-5)
-    assert blobs({}).runner.unscaled_inputs() is None
+    assert wine.federation.rows()[0][:, 0].mean() == approx(0, abs=1e-5)
+    assert (wine.federation.is_table, blobs({}).runner.federation.is_table) == (True, False)
 
 
 def test_a_checkpoint_is_read_to_check_it_only_if_it_is_new_to_the_runner(points, monkeypatch):

@@ -1,11 +1,12 @@
 import pytest
 
 import fedhpo
-from fedhpo.analysis.report import proposals
+from fedhpo.methods import proposals
+from fedhpo.methods.bayesian import BohbSearcher
 from fedhpo.search.improvement import ForestSearcher, GpSearcher
 from fedhpo.search.model_based import ModelSearcher
-from fedhpo.search.tpe import BohbSearcher, TpeSearcher
-from fedhpo.study.dry_run import price
+from fedhpo.search.tpe import TpeSearcher
+from fedhpo.study.dry_run import cost_of
 from fedhpo.study.searchers import make_searcher
 from tests.scripted import SPACE, Killed, ScriptedRunner, run_scripted, scripted_config
 
@@ -51,7 +52,7 @@ def test_a_resumed_search_equals_an_unbroken_one_and_its_replay_fits_nothing(nam
 @pytest.mark.parametrize(("name", "rounds"), [("bo_gp", 16 * 9), ("bohb", 21 + 21 + 27)])
 def test_pricing_fits_no_model(name, rounds, monkeypatch):
     monkeypatch.delattr(ModelSearcher, "_evidence")
-    assert price(scripted_config(name, 9), fedhpo.Space(SPACE), ScriptedRunner()).rounds == rounds
+    assert cost_of(scripted_config(name, 9), fedhpo.Space(SPACE), ScriptedRunner()).rounds == rounds
 
 
 @pytest.mark.parametrize(("name", "notices"), [("sha", 1), ("rs", 0), ("hb", 0)])

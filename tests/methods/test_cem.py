@@ -23,7 +23,7 @@ def test_the_learned_rate_falls_and_beats_the_best_constant_rate():
     for seed in range(5):
         cfg = scripted_config("cem", ROUNDS, **hpo).with_params({"seed": seed})
         winner = run_scripted(cfg, runner, "overwrite").ledger.winner()
-        learnt = [stage.params[LR] for stage in winner._stages]
+        learnt = [stage.params[LR] for stage in winner.stages]
         wins += winner.score < constant.min() and learnt[0] > 3 * learnt[-1]
     assert wins == 5
 

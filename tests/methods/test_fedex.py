@@ -116,7 +116,7 @@ def test_wrapping_builds_arms_near_each_candidates_client_params():
     space = {LR: {"type": "float", "lower": 0.0, "upper": 0.5}, "hpo.fedex.gamma": [0.0, 0.5]}
     experiment = tuned(WRAPPED | {"hpo.ss": space, "hpo.table": {"num": 12, "eps": 0.2}})
     for group in experiment.ledger.groups:
-        arms = list(group._stages[-1].params[ARMS].values())
+        arms = list(group.stages[-1].params[ARMS].values())
         assert (len(arms), arms[0]) == (12, {LR: group.params[LR]})
         assert 0.01 < max(abs(arm[LR] - group.params[LR]) for arm in arms) <= 0.05
     winner = experiment.ledger.winner()

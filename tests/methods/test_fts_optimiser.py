@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.planted_fts import rates
+from benchmarks.methods_parts.planted_fts import rates
 from fedhpo.methods.fts.client import Modelling, own_probability, standardised
 from fedhpo.methods.fts.cube import Cube, box_of
 from fedhpo.methods.fts.features import Features, Kernel, draw_omega, posterior_mean

@@ -105,7 +105,7 @@ def test_a_child_keeps_its_donors_shape_and_the_report_draws_the_lineage():
     cli("tune", write_config(config))
     groups = fedhpo.ExperimentAnalysis("hpo")._experiment.ledger.groups
     assert len(groups) == 16 + 4 * 4
-    assert all(len({s.params["model.hidden"] for s in group._stages}) == 1 for group in groups)
+    assert all(len({s.params["model.hidden"] for s in group.stages}) == 1 for group in groups)
     assert b"Lineage of train.optimizer.lr" in Path("hpo/report.html").read_bytes()
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedhpo
-from benchmarks.planted_pfedhpo import worst_factor
+from benchmarks.methods_parts.planted_pfedhpo import worst_factor
 from fedhpo.course.cohort import Cohort
 from fedhpo.course.runner import FederatedRunner
 from fedhpo.methods.pfedhpo import anchor, network

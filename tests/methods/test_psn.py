@@ -8,10 +8,12 @@ from pytest import approx
 from fedhpo.methods.fedex.psn import PersonalNetwork
 from tests.commands import ROOT
 
+PLANTED = ROOT / "benchmarks/methods_parts/planted_psn.py"
+
 
 @pytest.mark.parametrize("seed", range(3))
 def test_psn_finds_each_clients_rate_where_shared_probabilities_cannot(seed):
-    clients_right = runpy.run_path(str(ROOT / "benchmarks/planted_psn.py"))["clients_right"]
+    clients_right = runpy.run_path(str(PLANTED))["clients_right"]
     assert clients_right(seed, psn=True) == 8
     assert clients_right(seed, psn=False) <= 4
 

@@ -18,6 +18,7 @@ from fedhpo import register
 from fedhpo.cli.main import app
 from fedhpo.config.defaults import frozen_defaults
 from fedhpo.config.plugins import ENTRY_POINT_GROUP
+from fedhpo.config.tree import leaves, meta
 from tests.commands import cli, cli_json, write_config
 
 # Objects that users are handed and the manual describes, though their classes have no public name.
@@ -146,9 +147,9 @@ def json_fields():
 
 
 def config_keys():
-    for key, node, leaf in sorted(frozen_defaults()._leaves(), key=lambda entry: entry[0]):
+    for key, node, leaf in sorted(leaves(frozen_defaults()), key=lambda entry: entry[0]):
         yield f"key {key} = {json.dumps(node[leaf])}"
-        kind = node._keys[leaf].kind
+        kind = meta(node).keys[leaf].kind
         choices = getattr(getattr(kind, "item", kind), "names", ())
         yield from (f"key {key} takes {choice!r}" for choice in sorted(choices))
 

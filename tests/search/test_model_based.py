@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.branin import regret
+from benchmarks.methods_parts.branin import regret
 from fedhpo import Space
+from fedhpo.methods.bayesian import BohbSearcher
 from fedhpo.register import SEARCHERS
 from fedhpo.search.improvement import expected_improvement, robust_losses
-from fedhpo.search.tpe import BohbSearcher
 
 each_searcher = pytest.mark.parametrize("name", ["tpe", "gp", "rf"])
 LINE = {"x": {"type": "float", "lower": 0.0, "upper": 1.0}}
@@ -43,7 +43,7 @@ def batches(searcher, score, count):
 def tell(searcher, xs, round, best):
     for x in xs:
         if str(x) not in searcher._points:
-            searcher._take_recorded(str(x), {"x": x})
+            searcher.on_trial_replayed(str(x), {"x": x})
         searcher.on_trial_complete(str(x), {"score": abs(x - best), "training_iteration": round})
 
 

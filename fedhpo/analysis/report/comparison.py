@@ -72,7 +72,7 @@ def mismatches(experiments: Sequence[Experiment]) -> list[str]:
 
 
 def _aim(experiment: Experiment) -> tuple[str, bool]:
-    return experiment.metric, bool(experiment.metric and experiment.ledger.larger_better)
+    return experiment.metric, bool(experiment.metric and experiment.larger_better)
 
 
 def _names(experiments: Sequence[Experiment]) -> list[str]:
@@ -87,7 +87,7 @@ def _names(experiments: Sequence[Experiment]) -> list[str]:
 def _results(alike: Named) -> list[Remark | Table]:
     first = next(iter(alike.values()))
     sign = -1 if first.ledger.larger_better else 1
-    winners = {name: experiment.ledger.winner() for name, experiment in alike.items()}
+    winners = {name: experiment.winner for name, experiment in alike.items()}
     scores = {name: sign * winner.score for name, winner in winners.items() if winner}
     rows = []
     for name in sorted(alike, key=lambda name: (name not in scores, scores.get(name))):

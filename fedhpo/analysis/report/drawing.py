@@ -3,11 +3,12 @@
 import html
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.wording import is_number, written
+from fedhpo.store.encoding import as_stored
 
 T = TypeVar("T")
 Spec = dict[str, Any]  # a trace, an axis or a figure, in Plotly's JSON schema
@@ -20,12 +21,20 @@ STAR = {"symbol": "star", "size": 15, "color": WINNER, "line": {"color": "white"
 
 @dataclass(frozen=True)
 class Picture:
-    """A figure with its title and a note on how to read it, both plain text."""
+    """A figure in the report, as a `Method`'s `pictures` gives them.
+
+    Args:
+        title: Plain text above it.
+        figure: A Plotly figure, or a dict with its `data` and `layout`. Plotly reads tags in its
+            labels, so pass users' text through `html.escape`.
+        note: Plain text on how to read it.
+        small: Whether it may share a row with others.
+    """
 
     title: str
-    figure: Spec
+    figure: Any
     note: str = ""
-    small: bool = False  # whether it may share a row with others
+    small: bool = False
 
 
 def label(value: Any, width: int = 80) -> str:
@@ -75,7 +84,7 @@ def _logarithmic(lowest: float, highest: float) -> Spec:
 def score_axis(experiment: Experiment, scores: Sequence[float]) -> Spec:
     """An axis for finite scores, on which a few runaway losses do not flatten the rest."""
     title, ordered = experiment.metric.rpartition(".")[2], sorted(scores)
-    if not ordered or experiment.ledger.larger_better:
+    if not ordered or experiment.larger_better:
         return axis(title)
     log = ordered[0] > 0 and ordered[-1] > 10 * ordered[0]
     warp = math.log10 if log else float
@@ -100,6 +109,13 @@ def param_axis(experiment: Experiment, key: str, values: list[Any]) -> tuple[Spe
     levels = {repr(value): value for value in sorted(values, key=None if numeric else repr)}
     place = {level: index for index, level in enumerate(levels)}
     return named_axis(title, list(levels.values())), [place[repr(value)] for value in values]
+
+
+def in_house_style(picture: Picture) -> Picture:
+    """`picture` with its figure as JSON data, and the report's look where it has none."""
+    spec = picture.figure if isinstance(picture.figure, dict) else picture.figure.to_plotly_json()
+    layout = figure([], axis(""), axis(""))["layout"] | spec.get("layout", {})
+    return replace(picture, figure=as_stored({"data": spec["data"], "layout": layout}))
 
 
 def figure(traces: Sequence[Spec], x: Spec, y: Spec, height: int = 360, **layout: Any) -> Spec:

@@ -6,7 +6,9 @@ import statistics
 from typing import Any
 
 from fedhpo.analysis import importance
+from fedhpo.analysis.contributions import contributions
 from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.report import lineage, per_client
 from fedhpo.analysis.report.drawing import (
     BLUE,
     GREY,
@@ -17,6 +19,7 @@ from fedhpo.analysis.report.drawing import (
     axis,
     dots,
     figure,
+    in_house_style,
     label,
     named_axis,
     param_axis,
@@ -24,7 +27,7 @@ from fedhpo.analysis.report.drawing import (
     thinned,
 )
 from fedhpo.analysis.wording import short_names, shown
-from fedhpo.trials.group import TrialGroup
+from fedhpo.trials.group import Group
 
 MAX_POINTS = 1000
 MAX_CURVES = 60
@@ -36,8 +39,8 @@ PARAMS_LEGEND = (
 )
 
 
-def _hover(experiment: Experiment, group: TrialGroup, round: int, score: float) -> str:
-    round = min(round, max(trial.round for trial in group._trials))  # it may have stopped early
+def _hover(experiment: Experiment, group: Group, round: int, score: float) -> str:
+    round = min(round, max(trial.round for trial in group.trials))  # it may have stopped early
     return f"{group.group_id}: {shown(score)} at {experiment.unit} {round}"
 
 
@@ -47,7 +50,7 @@ def _part(drawn: int, total: int, things: str) -> str:
 
 def best_so_far(experiment: Experiment) -> list[tuple[int, float, str]]:
     """(rounds spent, score, hover text) at each improvement, and at the end."""
-    ledger, sign = experiment.ledger, -1 if experiment.ledger.larger_better else 1
+    ledger, sign = experiment.ledger, -1 if experiment.larger_better else 1
     steps: dict[int, tuple[float, str]] = {}
     best = math.inf
     for spent, number, round, score in ledger.timeline:
@@ -87,9 +90,9 @@ def progress(experiment: Experiment) -> list[Picture]:
     ]
 
 
-def _curve(experiment: Experiment, group: TrialGroup) -> list[tuple[int, float, str]]:
+def _curve(experiment: Experiment, group: Group) -> list[tuple[int, float, str]]:
     scores: dict[int, list[float]] = {}
-    for trial in group._sound() or group._settled:
+    for trial in group.sound() or group.settled:
         for round, score in trial.curve:
             if round <= trial.round and math.isfinite(score):
                 scores.setdefault(round, []).append(score)
@@ -111,10 +114,10 @@ def curves(experiment: Experiment) -> list[Picture]:
     cut = [ends[-1] for g, ends in lines.items() if math.isfinite(g.score) and g.round < furthest]
     note = "Each line is a group's mean over its repeats."
     note += _part(len(chosen), len(ranked), "groups, the leaders and an even spread of the rest")
-    winner = experiment.ledger.winner()
+    winner = experiment.winner
     best = lines.pop(winner, []) if winner else []
-    for stage, child in reversed(list(itertools.pairwise(winner._stages if winner else ()))):
-        inherited = _curve(experiment, experiment.ledger.groups[stage.group])
+    for stage, child in reversed(list(itertools.pairwise(winner.stages if winner else ()))):
+        inherited = _curve(experiment, experiment.groups[stage.group])
         first = best[0][0] if best else math.inf
         best = [p for p in inherited if p[0] <= child.after_round and p[0] < first] + best
     others = [point for line in lines.values() for point in (*line, (None, None, ""))]
@@ -131,14 +134,14 @@ def curves(experiment: Experiment) -> list[Picture]:
 
 def params(experiment: Experiment) -> list[Picture]:
     """The score against each param."""
-    if experiment.ledger.winner() is None:
+    if experiment.winner is None:
         return []
     ranked, keys = experiment.ledger.ranked(), experiment.searched
     limit = max(100, min(MAX_POINTS, 4 * MAX_POINTS // max(len(keys), 1)))
     groups = thinned(ranked, limit, first=limit // 10)
     scores = [group.score for group in groups if math.isfinite(group.score)]
     y = score_axis(experiment, scores)
-    worst = min(scores) if experiment.ledger.larger_better else max(scores)
+    worst = min(scores) if experiment.larger_better else max(scores)
     if "range" in y:
         top = y["range"][1] - 0.04 * (y["range"][1] - y["range"][0])
         worst = 10 ** min(top, 308) if y.get("type") == "log" else top
@@ -196,12 +199,12 @@ def _bars(points: list[Any], **style: Any) -> Spec:
 
 def clients(experiment: Experiment) -> list[Picture]:
     """The winner's score on each client, from the worst served to the best."""
-    winner = experiment.ledger.winner()
+    winner = experiment.winner
     every = winner.client_scores if winner else {}
     scores = {name: score for name, score in every.items() if math.isfinite(score)}
     if not scores:
         return []
-    order = sorted(scores, key=scores.__getitem__, reverse=not experiment.ledger.larger_better)
+    order = sorted(scores, key=scores.__getitem__, reverse=not experiment.larger_better)
     points = [
         (place, scores[name], f"{label(name)}: {shown(scores[name])}")
         for place, name in thinned(list(enumerate(order)), MAX_POINTS)
@@ -218,3 +221,9 @@ def clients(experiment: Experiment) -> list[Picture]:
     ) + _part(len(points), len(every), "clients")
     y = axis(experiment.metric.rpartition(".")[2])
     return [Picture("The winner's score on each client", figure([trace], x, y, 320), note)]
+
+
+def method(experiment: Experiment) -> list[Picture]:
+    """The method's own pictures, then those of any that starts trials anew or tunes by client."""
+    own = contributions(experiment, "pictures", read=lambda some: list(map(in_house_style, some)))
+    return [*own, *lineage.pictures(experiment), *per_client.pictures(experiment)]

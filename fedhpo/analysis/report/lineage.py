@@ -15,7 +15,7 @@ from fedhpo.analysis.report.drawing import (
     thinned,
 )
 from fedhpo.analysis.summary import rounds_trained
-from fedhpo.trials.group import TrialGroup
+from fedhpo.trials.group import Group
 from fedhpo.trials.work import Stage
 
 MAX_GROUPS = 100
@@ -24,11 +24,11 @@ MAX_GROUPS = 100
 def pictures(experiment: Experiment) -> list[Picture]:
     """A picture for each param that a child has changed."""
     ranked = experiment.ledger.ranked()
-    if experiment.ledger.winner() is None or all(len(group._stages) < 2 for group in ranked):
+    if experiment.winner is None or all(len(group.stages) < 2 for group in ranked):
         return []
     groups, drawn = thinned(ranked, MAX_GROUPS, first=1), []
     for key in experiment.searched:
-        paths = [_path(groups[0]._stages, rounds_trained(groups[0]), key)]
+        paths = [_path(groups[0].stages, rounds_trained(groups[0]), key)]
         paths += [_own_path(group, key) for group in groups[1:]]
         if not any(len({repr(value) for _, value in path}) > 1 for path in paths):
             continue
@@ -46,10 +46,10 @@ def pictures(experiment: Experiment) -> list[Picture]:
     return drawn
 
 
-def _own_path(group: TrialGroup, key: str) -> list[tuple[int, Any]]:
+def _own_path(group: Group, key: str) -> list[tuple[int, Any]]:
     """The group's own stages and the step into them: the rest is drawn with its parent."""
-    own = sum(stage.group == group.number for stage in group._stages)
-    return _path(group._stages, rounds_trained(group), key)[-2 * own - 1 :]
+    own = sum(stage.group == group.number for stage in group.stages)
+    return _path(group.stages, rounds_trained(group), key)[-2 * own - 1 :]
 
 
 def _path(stages: tuple[Stage, ...], last: int, key: str) -> list[tuple[int, Any]]:

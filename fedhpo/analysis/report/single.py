@@ -7,12 +7,12 @@ from fedhpo.analysis import certainty
 from fedhpo.analysis.edges import edges
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.findings import lost_repeats, ranked_by, score_of, scores_on_test, tally
-from fedhpo.analysis.report import figures, methods
+from fedhpo.analysis.report import figures
 from fedhpo.analysis.report.blocks import Page, Remark, Section, Table
 from fedhpo.analysis.summary import rounds_trained, summarize
 from fedhpo.analysis.wording import is_number, short_names, shown, written
 from fedhpo.store import layout
-from fedhpo.trials.group import TrialGroup, mean_and_std
+from fedhpo.trials.group import Group, mean_and_std
 
 LEADERS = 20
 MAX_ERRORS = 5
@@ -35,26 +35,26 @@ def page(experiment: Experiment) -> Page:
         Section("curves", "Progress of the trials", (), figures.curves(experiment)),
         Section("params", "Score against each param", legend, params),
         Section("clients", "Spread over clients", (), figures.clients(experiment)),
-        Section("method", "What the method found", (), methods.pictures(experiment)),
+        Section("method", "What the method found", (), figures.method(experiment)),
     ]
     subtitle = f"{tally(experiment, summary).capitalize()}. {ranked_by(experiment)}"
     return Page(f"{summary['scheduler']} search", subtitle, sections)
 
 
-def interval_of(group: TrialGroup) -> str:
+def interval_of(group: Group) -> str:
     """The 95% interval of a group's score."""
-    if (count := len(group._sound())) < 2:
+    if (count := len(group.sound())) < 2:
         return ""
     low, high = certainty.interval(group.score, group.std, count)
     return f"{shown(low)} to {shown(high)}"
 
 
 def _winner(experiment: Experiment) -> list[Remark | Table]:
-    winner = experiment.ledger.winner()
+    winner = experiment.winner
     if winner is None:
         cause = "No trial has a finite score." if experiment.metric else "No metric was given."
         return [Remark(cause, "caution", "There is no winner.")]
-    count, at_edge = len(winner._sound()), edges(experiment)
+    count, at_edge = len(winner.sound()), edges(experiment)
     text = f"Group {winner.group_id} at {experiment.unit} {rounds_trained(winner)}, "
     text += f"as the mean of {count} repeats" if count > 1 else "from one repeat"
     text += f" (95% interval {interval_of(winner)})." if count > 1 else "."
@@ -154,13 +154,13 @@ def _leaderboard(experiment: Experiment) -> list[Remark | Table]:
         note = "Groups that lost fewer repeats come first, then those that were trained further. "
     if len(ranked) > LEADERS:
         note += f"These are the first {LEADERS} of {len(ranked):,} groups."
-    starred = experiment.ledger.winner() is not None
+    starred = experiment.winner is not None
     return [Table(header, list(zip(*cells, strict=True)), starred), Remark(note)]
 
 
-def _reported(groups: list[TrialGroup]) -> list[tuple[str, list[str]]]:
+def _reported(groups: list[Group]) -> list[tuple[str, list[str]]]:
     """Without a metric to rank by, the numbers that the trials last reported."""
-    results = [[trial.last_result for trial in group._settled] for group in groups]
+    results = [[trial.last_result for trial in group.settled] for group in groups]
     names = dict.fromkeys(
         name
         for repeats in results
@@ -175,8 +175,8 @@ def _reported(groups: list[TrialGroup]) -> list[tuple[str, list[str]]]:
 
 def _errors(experiment: Experiment) -> list[Remark | Table]:
     causes: dict[str, list[str]] = {}
-    for group in experiment.ledger.groups:
-        for trial in group._trials:
+    for group in experiment.groups:
+        for trial in group.trials:
             if trial.error and trial.error.strip():
                 # A report is passed on, and should not tell where its author keeps files.
                 cause = _FOLDERS.sub("…/", trial.error.strip().splitlines()[-1][:500])

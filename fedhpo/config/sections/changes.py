@@ -11,29 +11,26 @@ from fedhpo.config.kinds import Flag, Kind, Whole, plain, refusal, structure
 from fedhpo.config.merging import checked_value, slot
 from fedhpo.config.node import CN
 from fedhpo.config.places import at, place_of
-from fedhpo.config.roles import CLIENT_KEYS, ROUND_KEYS, is_client_key, is_round_key
+from fedhpo.config.tree import unknown_key
 from fedhpo.errors import ConfigError, did_you_mean
 
 _ENTRY_FIELDS = ("round", "params", "restart_policy")
 
 
-def _listed(names: tuple[str, ...]) -> str:
-    return ", ".join(f"{name}*" if name.endswith(".") else name for name in names)
+def _requirer(verb: str, *varies: str) -> Callable[[CN, str], None]:
+    def require(cfg: CN, key: str) -> None:
+        if cfg.role_of(key).varies not in varies:
+            able = ", ".join(other for other in cfg.flat() if cfg.role_of(other).varies in varies)
+            raise ConfigError(f"{key} cannot {verb}. These can: {able}.")
+
+    return require
 
 
-def require_client_key(key: str) -> None:
-    if not is_client_key(key):
-        raise ConfigError(
-            f"{key} cannot differ between clients. These can: {_listed(CLIENT_KEYS)}."
-        )
+require_client_key = _requirer("differ between clients", "client")
+_require_round_key = _requirer("change between rounds", "round", "client")
 
 
-def _require_round_key(key: str) -> None:
-    if not is_round_key(key):
-        raise ConfigError(f"{key} cannot change between rounds. These can: {_listed(ROUND_KEYS)}.")
-
-
-def _params(value: Any, require: Callable[[str], None], defaults: CN) -> dict[str, Any]:
+def _params(value: Any, require: Callable[[CN, str], None], defaults: CN) -> dict[str, Any]:
     mapping = structure(value)
     if not isinstance(mapping, Mapping):
         raise refusal(value, "a mapping of keys to values, such as {train.optimizer.lr: 0.1}")
@@ -41,7 +38,7 @@ def _params(value: Any, require: Callable[[str], None], defaults: CN) -> dict[st
     for key, (item, place) in entries_of(defaults, mapping).items():
         with at(place):
             if slot(defaults, key):
-                require(key)
+                require(defaults, key)
             elif federatedscope.accepts(key, item):
                 logging.getLogger("fedhpo").info(
                     f"The FederatedScope key {key} has no effect here."
@@ -56,17 +53,6 @@ def client_params(value: Any) -> dict[str, Any]:
     return _params(value, require_client_key, frozen_defaults())
 
 
-def with_client_entry(clients: dict[str, Any], path: str, value: Any) -> dict[str, Any]:
-    """`clients` with one more setting. `path` is a client's name, and perhaps a key after it."""
-    defaults, name = frozen_defaults(), path
-    # A name may hold dots, so it ends where a section's name starts.
-    starts = [i for i, c in enumerate(path) if c == "." and path[i + 1 :].split(".")[0] in defaults]
-    if starts:
-        name, value = path[: starts[0]], {path[starts[0] + 1 :]: value}
-    with at("", f"clients.{name}"):
-        return {**clients, name: {**clients.get(name, {}), **client_params(value)}}
-
-
 class Clients(Kind):
     """Client keys for each client's name."""
 
@@ -79,6 +65,14 @@ class Clients(Kind):
             with at(place_of(mapping, name), f"client '{name}'"):
                 clients[str(name)] = _params(params, require_client_key, defaults)
         return clients
+
+    def with_member(self, held: Any, name: str, value: Any) -> dict[str, Any]:
+        # A client's name may hold dots, so it ends where a section's name starts.
+        parts, defaults = name.split("."), frozen_defaults()
+        end = next((k for k, part in enumerate(parts) if k and part in defaults), None)
+        if end:
+            name, value = ".".join(parts[:end]), {".".join(parts[end:]): value}
+        return {**held, name: {**held.get(name, {}), **client_params(value)}}
 
 
 class Schedule(Kind):
@@ -122,4 +116,5 @@ def check_schedule(cfg: CN) -> None:
     for entry in () if cfg["hpo"]["trainable"] else cfg["train"]["schedule"]:
         for key in entry["params"]:
             if key.split(".")[0] not in cfg:
-                raise ConfigError(f"train.schedule, round {entry['round']}: {cfg._unknown(key)}")
+                error = unknown_key(cfg, key)
+                raise ConfigError(f"train.schedule, round {entry['round']}: {error}")

@@ -1,8 +1,9 @@
 """The keys of a course: the run as a whole, the server, the model and evaluation."""
 
+from functools import partial
 from typing import Any
 
-from fedhpo.config.defaults import declarer
+from fedhpo.config.declaring import declare, declarer
 from fedhpo.config.kinds import Flag, ListOf, Number, OneOf, Registered, Text, Whole, refusal
 from fedhpo.config.node import CN
 from fedhpo.config.sections.changes import Clients
@@ -41,56 +42,61 @@ class _Splits(ListOf):
 
 
 def extend_run(cfg: CN) -> None:
-    key = declarer(cfg)
-    key("seed", 0, "Seed of every random stream.", Whole(0))
+    key = partial(declare, cfg, affects="nothing")
+    declare(cfg, "seed", 0, "Seed of every random stream.", Whole(0))
     key("use_gpu", False, "Train on a GPU if there is one.")
     key("device", -1, "Index of the GPU; -1 is the first.", Whole(-1))
     key("outdir", "exp", "Output folder of `fedhpo train`.")
     key("verbose", 1, "How much is logged: 0 warnings only, 1 notices too.", _Verbosity(0))
     key("plugins", [], "Modules or .py files to import before the rest is read.", NAMES)
+    key = partial(key, affects="step")
     key("clients", {}, "Settings for single clients, by name or as client_N from 1.", Clients())
 
 
 def extend_federate(cfg: CN) -> None:
     key = declarer(cfg, "federate")
+    by_round, scores = partial(key, varies="round"), partial(key, affects="scores")
     rate = Number(0, 1, open_low=True, off=-1)
     engines = OneOf("auto", "loop", "fused")
     key("client_num", 0, "Number of clients; 0 is as the data says.", Whole(0))
-    key("total_round_num", 50, "Rounds of a full course.", Whole(1))
-    key("sample_client_num", -1, "Clients that train in a round; -1 is all.", COUNT_OR_ALL)
-    key("sample_client_rate", -1.0, "Share of clients in a round; comes before the number.", rate)
-    key("only_clients", [], "Names of the only clients that train and are scored.", NAMES)
-    key("use_diff", False, "Clients report their validation loss before and after training.")
-    key("use_ss", False, "Sum the updates from additive secret shares.")
-    key("make_global_eval", False, "Also evaluate on all clients' rows pooled.")
-    key("ignore_weight", False, "Average clients equally, not by their training rows.")
-    key("save_to", "", "File for the final model; under `tune`, the winner's.")
-    key("restore_from", "", "File with the weights to start from.")
-    key("engine", "auto", "What trains a cohort: auto, loop or fused.", engines)
+    scores("total_round_num", 50, "Rounds of a full course.", Whole(1), varies="never")
+    by_round("sample_client_num", -1, "Clients that train in a round; -1 is all.", COUNT_OR_ALL)
+    by_round(
+        "sample_client_rate", -1.0, "Share of clients in a round; comes before the number.", rate
+    )
+    by_round("only_clients", [], "Names of the only clients that train and are scored.", NAMES)
+    scores("use_diff", False, "Clients report their validation loss before and after training.")
+    scores("use_ss", False, "Sum the updates from additive secret shares.")
+    scores("make_global_eval", False, "Also evaluate on all clients' rows pooled.")
+    by_round("ignore_weight", False, "Average clients equally, not by their training rows.")
+    key("save_to", "", "File for the final model; under `tune`, the winner's.", affects="nothing")
+    key("restore_from", "", "File with the weights to start from.", affects="model")
+    key("engine", "auto", "What trains a cohort: auto, loop or fused.", engines, affects="model")
 
 
 def extend_model(cfg: CN) -> None:
-    key = declarer(cfg, "model")
+    key = declarer(cfg, "model", affects="model")
     key("type", "lr", "A registered model.", Registered("MODELS"))
     key("hidden", 256, "Width of the hidden layers.", Whole(1))
     key("layer", 2, "Number of linear layers of mlp, or of LSTM layers.", Whole(1))
-    key("dropout", 0.5, "Dropout probability.", Number(0, 1))
+    key("dropout", 0.5, "Dropout probability.", Number(0, 1), varies="client")
     key("out_channels", 0, "Number of outputs; 0 is from the data.", Whole(0))
     key("use_bias", True, "Give the layers a bias.")
     key("embed_size", 8, "Size of lstm's character embedding.", Whole(1))
     losses = Registered("CRITERIA", optional=True)
-    declarer(cfg)("criterion.type", "", "A registered loss; '' is from the labels.", losses)
+    key = declarer(cfg, "criterion", affects="model")
+    key("type", "", "A registered loss; '' is from the labels.", losses)
 
 
 def extend_eval(cfg: CN) -> None:
-    key = declarer(cfg, "eval")
+    key = declarer(cfg, "eval", affects="scores")
     splits = _Splits(_Split("train", "val", "test"))
     key("freq", 1, "Evaluate every this many rounds, and at the last.", Whole(1))
     key("metrics", [], "Metrics beside loss, avg_loss and total.", ListOf(_MetricName()))
     key("split", ["test", "val"], "The splits that are evaluated.", splits)
     key("sample_client_num", -1, "Clients that are evaluated; -1 is all.", COUNT_OR_ALL)
 
-    key = declarer(cfg, "early_stop")
+    key = declarer(cfg, "early_stop", affects="scores", needs="early_stop.patience")
     modes = OneOf("best", "mean")
     key("patience", 0, "Stop after this many evaluations without gain; 0 is never.", Whole(0))
     key("delta", 0.0, "The least change of hpo.metric that counts as a gain.", Number(0))

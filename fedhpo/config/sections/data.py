@@ -1,8 +1,9 @@
 """The keys that say what the data is and how it is cut up."""
 
+from functools import partial
 from typing import Any
 
-from fedhpo.config.defaults import declarer
+from fedhpo.config.declaring import declarer
 from fedhpo.config.kinds import Arguments, ListOf, Number, Registered, Text, Whole, refusal
 from fedhpo.config.node import CN
 
@@ -20,8 +21,9 @@ def extend_data(cfg: CN) -> None:
     splitters = Registered("SPLITTERS", optional=True)
     key("type", "toy", "A registered data type.", Registered("DATA"))
     key("seed", -1, "Seed of the partition and the splits; -1 follows seed.", Whole(-1))
-    key("root", "data", "Folder that holds the standard data sets.")
-    key("file_path", "", "The data's file, or a folder or glob with one file a client.")
+    path = partial(key, affects="nothing")  # the data's fingerprint covers what these point to
+    path("root", "data", "Folder that holds the standard data sets.")
+    path("file_path", "", "The data's file, or a folder or glob with one file a client.")
     key("label_column", "", "The column to predict.")
     key("client_column", "", "The column that names each row's client.")
     key("split_column", "", "The column that says train, val or test.")
@@ -38,7 +40,7 @@ def extend_data(cfg: CN) -> None:
     )
     key("transform", [], "Image transforms: [[ToTensor], [Normalize, {mean: ..., std: ...}]].")
 
-    key = declarer(cfg, "dataloader")
+    key = declarer(cfg, "dataloader", varies="client", affects="step")
     key("batch_size", 64, "Rows in a batch; data.batch_size is the same key.", Whole(1))
     key("shuffle", True, "Shuffle a client's rows for each epoch.")
     key("drop_last", False, "Leave out an epoch's short last batch.")

@@ -1,7 +1,9 @@
 """The keys of local training and of the server's step."""
 
-from fedhpo.config.defaults import declarer
-from fedhpo.config.kinds import ListOf, Number, OneOf, Registered, Text, Whole
+from functools import partial
+
+from fedhpo.config.declaring import declare, declarer
+from fedhpo.config.kinds import POSITIVE, ListOf, Number, OneOf, Registered, Text, Whole
 from fedhpo.config.node import CN
 from fedhpo.config.sections.changes import Schedule, check_schedule
 
@@ -25,31 +27,38 @@ def _declare_optimizer(cfg: CN, section: str, names: OneOf, lr: float, whose: st
 
 
 def extend_train(cfg: CN) -> None:
-    key = declarer(cfg, "train")
-    key("local_update_steps", 1, "Batches or epochs that a client takes in a round.", Whole(1))
-    key("batch_or_epoch", "batch", "The unit of local_update_steps.", _UNITS)
+    key = declarer(cfg, "train", affects="scores")
+    by_client = partial(key, varies="client")
+    by_client(
+        "local_update_steps", 1, "Batches or epochs that a client takes in a round.", Whole(1)
+    )
+    by_client("batch_or_epoch", "batch", "The unit of local_update_steps.", _UNITS)
+    declarer(cfg, "train.optimizer", varies="client", affects="step")
     _declare_optimizer(cfg, "train", _CLIENT_OPTIMISERS, 0.1, "of the clients")
-    key("lr_decay", 1.0, "Factor on the learning rate for each round.", Number(0, open_low=True))
-    key("schedule", [], "Entries {round, params}; each holds from that round on.", Schedule())
+    by_client("lr_decay", 1.0, "Factor on the learning rate for each round.", POSITIVE)
+    text = "Entries {round, params}; each holds from that round on."
+    key("schedule", [], text, Schedule(), affects="step")
     cfg.register_cfg_check_fun(check_schedule)
     policies = Registered("POLICIES", optional=True)
     key("policy", "", "A registered policy, which picks the clients' params.", policies)
-    declarer(cfg)("grad.grad_clip", -1.0, "Bound on the gradient's norm; 0 or less is none.")
+    text = "Bound on the gradient's norm; 0 or less is none."
+    declare(cfg, "grad.grad_clip", -1.0, text, varies="client")
 
 
 def extend_algorithms(cfg: CN) -> None:
-    key = declarer(cfg)
-    key("fedopt.use", False, "Step a server optimiser along the averaged update.")
+    key = declarer(cfg, "fedopt", varies="round", affects="step", needs="fedopt.use")
+    key("use", False, "Step a server optimiser along the averaged update.")
     _declare_optimizer(cfg, "fedopt", _SERVER_OPTIMISERS, 0.01, "of the server")
-    key("fedprox.use", False, "Add FedProx's proximal term to the clients' loss.")
-    key("fedprox.mu", 0.0, "Weight of the proximal term.", Number(0))
+    key = declarer(cfg, "fedprox", needs="fedprox.use")
+    key("use", False, "Add FedProx's proximal term to the clients' loss.", varies="client")
+    key("mu", 0.0, "Weight of the proximal term.", Number(0), varies="client")
 
 
 def extend_personalization(cfg: CN) -> None:
-    key = declarer(cfg, "finetune")
+    key = declarer(cfg, "finetune", varies="round", affects="step", needs="finetune.before_eval")
     key("before_eval", False, "Evaluate a copy that each client has fine-tuned.")
     key("local_update_steps", 1, "Batches or epochs of fine-tuning.", Whole(1))
     key("batch_or_epoch", "epoch", "The unit of finetune.local_update_steps.", _UNITS)
     _declare_optimizer(cfg, "finetune", _CLIENT_OPTIMISERS, 0.1, "of fine-tuning")
-    key = declarer(cfg, "personalization")
+    key = declarer(cfg, "personalization", affects="scores")
     key("local_param", [], "Parameters with one of these in their name stay local.", ListOf(Text()))

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fedhpo.config import CN
+from fedhpo.config.active import policy_name
 from fedhpo.config.federatedscope import ALIASES
 from fedhpo.config.roles import is_round_key
 from fedhpo.course.plan.optimizers import optimizer_defaults, optimizer_name
-from fedhpo.course.policy_calls import policy_name
 from fedhpo.errors import ConfigError
 from fedhpo.trials.work import Params, Stage
 
@@ -37,7 +37,7 @@ def export_stages(cfg: CN, stages: Sequence[Stage]) -> Params:
         return exported
     schedule: list[dict[str, Any]] = []
     base = cfg.flat()
-    learns = any(policy_name(base | stage.params) for stage in lived)
+    learns = any(policy_name(cfg, base | stage.params) for stage in lived)
     before: Params = {}
     inherited: list[Mapping[str, Any]] = []
     for stage, child in zip(lived, [*lived[1:], None], strict=True):
@@ -50,7 +50,7 @@ def export_stages(cfg: CN, stages: Sequence[Stage]) -> Params:
             e for e in entries if e["round"] == start or (e["round"] < start and e not in inherited)
         ]
         schedule += [_entry(entry, start) for entry in due]
-        if stage is not lived[0] and (changes := _changes(base, before, overrides, stage)):
+        if stage is not lived[0] and (changes := _changes(cfg, base, before, overrides, stage)):
             schedule.append({"round": start, "params": changes})
         schedule += [
             _entry(entry, entry["round"])
@@ -76,12 +76,12 @@ def _merged(schedule: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [rounds[round] for round in sorted(rounds)]
 
 
-def _changes(base: Params, before: Params, after: Params, stage: Stage) -> Params:
+def _changes(cfg: CN, base: Params, before: Params, after: Params, stage: Stage) -> Params:
     """What turns a course under `before` into one under `after`; `base` is the flat config."""
     changes = {
         key: value for key, value in after.items() if key not in before or before[key] != value
     }
-    if before.keys() == after.keys() and all(map(is_round_key, changes)):
+    if before.keys() == after.keys() and all(is_round_key(cfg, key) for key in changes):
         return changes
     for key in sorted(before.keys() - after.keys()):
         if key in base:
@@ -95,7 +95,7 @@ def _changes(base: Params, before: Params, after: Params, stage: Stage) -> Param
             raise ConfigError(
                 f"Group {stage.group} leaves out '{key}', which its parent sets. Give it a value."
             )
-    for key in [key for key in changes if not is_round_key(key)]:
+    for key in [key for key in changes if not is_round_key(cfg, key)]:
         old = before.get(key, base.get(key))
         if changes.pop(key) != old:
             raise ConfigError(

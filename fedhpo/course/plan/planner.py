@@ -3,7 +3,6 @@
 from typing import Any
 
 from fedhpo.config import CN
-from fedhpo.config.roles import is_round_key
 from fedhpo.course.cache import Cache
 from fedhpo.course.notices import Notices
 from fedhpo.course.plan.lineage import export_stages
@@ -12,22 +11,13 @@ from fedhpo.course.plan.shared import Shared, read_shared
 from fedhpo.course.task import Task
 from fedhpo.data import load_data
 from fedhpo.data.dataset import FederatedData
+from fedhpo.register import get_scheduler
 from fedhpo.trials.work import Stage
 
-Shape = tuple[tuple[str, str], ...]  # a trial's overrides that hold for its whole course
+# The overrides that keep a trial from training with others: key, value, and what the key affects.
+Shape = tuple[tuple[str, str, str], ...]
 
 _KEPT_TRIALS = 4096  # beyond these, a trial's config is read a second time as it starts
-# What each kind of part does not depend on. Any other key may matter to it, a plugin's too.
-_NOT_OF_SETTING = ("clients", "train.schedule", "hpo.table.idx")
-_NOT_OF_TASK = (
-    *("eval.", "early_stop.", "finetune.", "personalization.", "hpo.", "train.", "fedopt."),
-    *("federate.use_", "federate.make_global_eval", "federate.total_round_num"),
-)
-_NOT_OF_DATA = (*_NOT_OF_TASK, "model.", "criterion.", "federate.engine", "federate.restore_from")
-
-
-def _without(shape: Shape, prefixes: tuple[str, ...]) -> Shape:
-    return tuple(item for item in shape if not item[0].startswith(prefixes))
 
 
 class Planner:
@@ -36,6 +26,7 @@ class Planner:
     def __init__(self, cfg: CN, loaded: FederatedData, data: Any, model: Any) -> None:
         self._cfg, self._loaded, self._given_data, self._given_model = cfg, loaded, data, model
         self._usual, self._notices = cfg.flat(), Notices()
+        self._implied = get_scheduler(cfg.hpo.scheduler).implies
         self._data: Cache[FederatedData] = Cache(2)
         self._tasks: Cache[Task] = Cache(8)
         # Plans are kept beside their shared settings, so that none keeps discarded data alive.
@@ -59,24 +50,25 @@ class Planner:
     def _read(self, stages: tuple[Stage, ...]) -> tuple[CN, Shape]:
         overrides = export_stages(self._cfg, stages)
         cfg = self._cfg.with_params(overrides)
-        fixed = [k for k in overrides if not is_round_key(k) and not k.startswith(_NOT_OF_SETTING)]
-        if cfg.federate.use_diff != self._cfg.federate.use_diff:
-            fixed.append("federate.use_diff")  # a scheduler among the overrides switches it
-        shape: Shape = ()
-        if fixed:
-            changed = {key: cfg.lookup(key) for key in sorted(fixed)}
-            shape = tuple((k, repr(v)) for k, v in changed.items() if self._usual.get(k, ...) != v)
+        # A scheduler among the overrides changes what is implied.
+        keys = {*overrides, *self._implied, *get_scheduler(cfg.hpo.scheduler).implies}
+        shape = tuple(
+            (key, repr(value), affects)
+            for key in sorted(keys)
+            if (affects := cfg.role_of(key).affects) not in ("nothing", "step")
+            and (value := cfg.lookup(key)) != self._usual.get(key, ...)
+        )
         if cfg.model.dropout != self._cfg.model.dropout:
             usual = cfg.with_params({"model.dropout": self._cfg.model.dropout}, check=False)
             if not self._task(usual, shape).takes_dropout:
-                shape += (("model.dropout", repr(cfg.model.dropout)),)
+                shape += (("model.dropout", repr(cfg.model.dropout), "model"),)
         return cfg, shape
 
     def _task(self, cfg: CN, shape: Shape) -> Task:
         def build() -> Task:
             data = self._loaded
-            if changed := _without(shape, _NOT_OF_DATA):
+            if changed := tuple(item for item in shape if item[2] == "data"):
                 data = self._data.get(changed, lambda: load_data(cfg, self._given_data))
             return Task(cfg, data, self._given_model, self._notices)
 
-        return self._tasks.get(_without(shape, _NOT_OF_TASK), build)
+        return self._tasks.get(tuple(item for item in shape if item[2] != "scores"), build)

@@ -10,23 +10,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fedhpo.config import CN
+from fedhpo.config.active import policy_name
+from fedhpo.config.kinds import Arms
 from fedhpo.config.sections.changes import client_params
+from fedhpo.config.tree import keys_of_kind, meta
 from fedhpo.course.fedopt import ServerSettings, read_server
 from fedhpo.course.plan.client_settings import ClientParams, Decay, Values, overlay, read_client
 from fedhpo.course.plan.shared import Shared
-from fedhpo.course.policy_calls import policy_name
 from fedhpo.course.sampling import Pool
 from fedhpo.errors import ConfigError
 
 _SECTIONS = ("train", "dataloader", "grad", "fedprox", "fedopt", "finetune", "federate")
-_SINGLE_KEYS = (
-    "hpo.scheduler",
-    "clients",
-    "model.dropout",
-    "hpo.fedex.use",
-    "hpo.fedex.ss",
-    "hpo.table.idx",
-)
+_SINGLE_KEYS = ("hpo.scheduler", "clients", "model.dropout", "hpo.table.idx")
 _MOST_CHOICES = 512  # that a segment remembers
 
 
@@ -96,7 +91,7 @@ class Plan:
 
 def _values(cfg: CN) -> dict[str, Any]:
     """What segments read of `cfg`, by dotted key. `flat` takes several times as long."""
-    values = {key: cfg.lookup(key) for key in _SINGLE_KEYS}
+    values = {key: cfg.lookup(key) for key in (*_SINGLE_KEYS, *meta(cfg).kinds)}
     nodes = [(name, cfg[name]) for name in _SECTIONS]
     for prefix, node in nodes:
         for name, value in node.items():
@@ -141,13 +136,13 @@ def _segment(
     previous: Segment | None,
     shared: Shared,
 ) -> Segment:
-    policy, decay = policy_name(values), Decay()
+    policy, decay = policy_name(cfg, values), Decay()
     if previous:
         rounds = round - 1 - previous.decay.round
         factor = previous.decay.factor * previous.values["train.lr_decay"] ** rounds
         decay = Decay(factor * values["train.lr_decay"], round)
         restart |= policy != previous.policy
-        restart |= values["hpo.fedex.ss"] != previous.values["hpo.fedex.ss"]
+        restart |= any(values[key] != previous.values[key] for key in keys_of_kind(cfg, Arms))
     own_changes: dict[int, Values] = {}
     own = {}
     for name, params in values["clients"].items():

@@ -12,10 +12,12 @@ from dataclasses import asdict
 
 from fedhpo.config import CN, global_cfg
 from fedhpo.errors import ConfigError
-from fedhpo.methods.halving.hyperband import Bracket
-from fedhpo.study.refusing import checked_by
+from fedhpo.methods.auto.searcher import RankSearcher
+from fedhpo.methods.common import over_a_space, require_last_round
+from fedhpo.methods.halving.bracket import Bracket, halve
+from fedhpo.methods.halving.pictures import pictures
 from fedhpo.study.study import Study
-from fedhpo.trials.group import TrialGroup, mean_and_std, rank
+from fedhpo.trials.group import TrialGroup, mean_and_std
 
 logger = logging.getLogger("fedhpo")
 
@@ -43,15 +45,16 @@ class _Judge:
         self._means |= {group: mean_and_std(own)[0] for group, own in scores.items()}
 
     def rank(self, groups: list[TrialGroup]) -> list[TrialGroup]:
-        return rank(groups, self._study.cfg.hpo.larger_better, self._means)
+        return self._study.rank(groups, self._means)
 
 
 def _budget(study: Study) -> int:
     """The rounds that each repeat may take. Without a budget, those of random search."""
+    require_last_round(study)
     hpo, rounds = study.cfg.hpo, study.cfg.federate.total_round_num
     if not hpo.budget:
         return hpo.init_cand_num * rounds
-    if (budget := study._rounds_left() // hpo.repeat) < rounds:
+    if (budget := study.rounds_left // hpo.repeat) < rounds:
         raise ConfigError(
             f"hpo.budget is {hpo.budget} rounds, and training a single candidate to round {rounds} "
             f"takes {rounds * (hpo.repeat + hpo.final_repeats)} with its repeats. Raise the "
@@ -60,17 +63,16 @@ def _budget(study: Study) -> int:
     return budget
 
 
-@checked_by(lambda study, overwrite: _budget(study))
 def auto(study: Study) -> None:
     """Spend the budget on brackets, and take the best of those that reach round R."""
     cfg, tried = study.cfg, list[TrialGroup]()
     brackets = plan_brackets(_budget(study), cfg.federate.total_round_num)
     _warn_of_idle_keys(cfg, sum(bracket.sizes[0] for bracket in brackets))
-    looks = LOOKS if 0 < cfg.eval.sample_client_num < len(study._runner.clients) else 1
+    looks = LOOKS if 0 < cfg.eval.sample_client_num < len(study.clients) else 1
     judge, planned = _Judge(study, looks), sum(bracket.rounds for bracket in brackets)
 
     def left() -> int:  # of the plan, and not of the budget, so that `check` gives a bound
-        return planned - math.ceil(study._ledger.spent.rounds / cfg.hpo.repeat)
+        return planned - math.ceil(study.rounds_spent / cfg.hpo.repeat)
 
     for bracket in brackets:
         if not (groups := _new_groups(study, bracket.sizes[0], tried)):
@@ -79,10 +81,7 @@ def auto(study: Study) -> None:
             bracket = fit_bracket(left(), bracket.rungs, most=len(groups))
         study.record("bracket", {"first_group": len(tried), **asdict(bracket)})
         tried += groups
-        for size, rung in zip(bracket.sizes, bracket.rungs, strict=True):
-            ranked = judge.rank(groups)
-            study.release(ranked[size:])
-            judge.advance(groups := ranked[:size], rung)
+        halve(study, groups, bracket, judge)
         study.release(judge.rank(tried)[1:])
         if used_up:
             break
@@ -148,7 +147,12 @@ def _new_groups(study: Study, count: int, tried: list[TrialGroup]) -> list[Trial
     """Up to `count` groups. Params that come again would only repeat their course."""
     seen, groups = {repr(sorted(group.params.items())) for group in tried}, []
     for params in study.sample(count):
-        if (identity := repr(sorted(params.items()))) not in seen or study._pricing:
+        if (identity := repr(sorted(params.items()))) not in seen or study.dry_run:
             seen.add(identity)
             groups.append(study.add(params))
     return groups
+
+
+AUTO = over_a_space(
+    auto, check=_budget, searcher=RankSearcher, any_searcher=True, pictures=pictures
+)

@@ -36,9 +36,9 @@ class RankSearcher(GpSearcher):
     def _proposals(self, evidence: Evidence, rng: np.random.Generator) -> Iterator[Params]:
         """Under noise, expected improvement would spend a whole bracket on one spot."""
         pending = np.nan_to_num(evidence.pending, nan=0.5)
-        least = least_distance(len(self._space))
+        least = least_distance(len(self.space))
         for params in super()._proposals(evidence, rng):
-            if (((pending - self._space.to_unit(params)) ** 2).mean(axis=1) >= least**2).all():
+            if (((pending - self.space.to_unit(params)) ** 2).mean(axis=1) >= least**2).all():
                 yield params
 
     def _comparable(self) -> list[dict[str, float]]:

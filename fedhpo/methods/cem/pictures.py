@@ -1,13 +1,16 @@
-"""The returns of the cross-entropy method's episodes."""
+"""The cross-entropy method's episodes: their returns, and each as a trajectory."""
 
+from fedhpo.analysis.decisions import of_groups
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report.drawing import GREY, Picture, axis, dots, figure, thinned
 from fedhpo.analysis.wording import shown
+from fedhpo.trajectories import Trajectory
+from fedhpo.trials.group import as_score
 
 
 def pictures(experiment: Experiment) -> list[Picture]:
     """Each episode's return, by generation. The lineage pictures draw the schedules."""
-    generations = [value for name, value in experiment.ledger.records if name == "cem"]
+    generations = experiment.records("cem")
     points = [
         (number, value, shown(value))
         for number, generation in enumerate(generations, 1)
@@ -23,3 +26,9 @@ def pictures(experiment: Experiment) -> list[Picture]:
     note = "The gain in the metric over a whole course. The worst tenth may lie below the axis."
     plot = figure([trace], axis("generation", dtick=1), y, 300)
     return [Picture("Returns of the episodes", plot, note, small=True)]
+
+
+def trajectories(experiment: Experiment) -> list[Trajectory]:
+    """Each episode, with gains from the score of the untrained model."""
+    starts = [as_score(generation["start"]) for generation in experiment.records("cem")]
+    return list(of_groups(experiment, *starts[:1]))

@@ -8,9 +8,8 @@ import math
 
 import numpy as np
 
-from fedhpo.config import is_round_key
-from fedhpo.errors import ConfigError
-from fedhpo.search.space import Space
+from fedhpo.methods.cem.pictures import pictures, trajectories
+from fedhpo.methods.common import over_a_space, require_last_round, require_round_keys
 from fedhpo.study.probes import Probe
 from fedhpo.study.study import Study
 from fedhpo.trajectories import TrajectoryDataset
@@ -21,13 +20,9 @@ FIRST_STD = 0.3
 LEAST_STD = 0.05  # a few elites would let a deviation collapse before its mean has arrived
 
 
-def require_round_keys(space: Space, method: str) -> None:
-    """Refuse keys that hold for a whole course."""
-    if fixed := [key for key in space.keys if not is_round_key(key)]:
-        raise ConfigError(
-            f"{method} changes params during a course, which {', '.join(fixed)} cannot do. "
-            "Set that in the config."
-        )
+def _check(study: Study) -> None:
+    require_last_round(study)
+    require_round_keys(study.cfg, study.space, study.cfg.hpo.scheduler)
 
 
 def cem(study: Study) -> None:
@@ -36,13 +31,12 @@ def cem(study: Study) -> None:
     ends = interval_ends(cfg.federate.total_round_num, cfg.hpo.cem.interval)
     start = 0.0  # a trainable has no score before its first iteration
     if not cfg.hpo.trainable:
-        require_round_keys(study.space, "cem")
-        (start,) = study._probe([Probe({}, rounds=0)])
+        (start,) = study.probe([Probe({}, rounds=0)])
     mean = np.full((len(ends), len(study.space)), 0.5)  # [stretches, keys]
     std, groups = np.full_like(mean, FIRST_STD), list[TrialGroup]()
     for generation in range(cfg.hpo.cem.generations):
         # Under a budget, fewer episodes are played to the end, not all of them half way.
-        affordable = study._rounds_left() // (ends[-1] * cfg.hpo.repeat)
+        affordable = study.rounds_left // (ends[-1] * cfg.hpo.repeat)
         if generation and not affordable:
             return
         shape = (max(min(count, affordable), 1), *mean.shape)
@@ -61,12 +55,9 @@ def cem(study: Study) -> None:
 
 
 def _add(study: Study, actions: np.ndarray, ends: list[int]) -> list[TrialGroup]:
-    # The config of `run` may hold grids and computed values, which are no part of the space.
-    whole = getattr(study._searcher, "_whole_schedule", list)
-    schedules = (whole([study.space.from_unit(step) for step in episode]) for episode in actions)
+    schedules = ([study.space.from_unit(step) for step in episode] for episode in actions)
     return [
-        study._add(first, {}, later=list(zip(ends[:-1], rest, strict=True)))
-        for first, *rest in schedules
+        study.add(first, later=dict(zip(ends, rest, strict=False))) for first, *rest in schedules
     ]
 
 
@@ -84,3 +75,6 @@ def _play(
         trajectory.info = {"episode": number, "sound": math.isfinite(own[-1])}
         episodes.append_trajectory(trajectory)
     return episodes
+
+
+CEM = over_a_space(cem, check=_check, pictures=pictures, trajectories=trajectories)

@@ -7,9 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from fedhpo.errors import ConfigError
+
 MOST_COMBINATIONS = 64
 
 Factor = list[dict[str, Any]]  # the params of each choice
+
+
+def require_arms(arms: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`hpo.fedex.ss`, which a course needs. Under `wrap_<name>`, each trial is given its own."""
+    if not arms:
+        raise ConfigError(
+            "FedEx has no arms. List them in hpo.fedex.ss, such as {train.optimizer.lr: [0.01, "
+            "0.1]}, or let `fedhpo tune` build them from hpo.ss with hpo.scheduler: wrap_sha."
+        )
+    return arms
 
 
 def read_factors(arms: Mapping[str, Any], flatten: bool) -> list[Factor]:
@@ -18,13 +30,17 @@ def read_factors(arms: Mapping[str, Any], flatten: bool) -> list[Factor]:
         return [[dict(arms[name]) for name in sorted(arms, key=lambda name: (len(name), name))]]
     factors = [[{key: value} for value in arms[key]] for key in sorted(arms)]
     if flatten and math.prod(map(len, factors)) <= MOST_COMBINATIONS:
-        return [[joined(parts) for parts in itertools.product(*factors)]]
+        return [[_joined(parts) for parts in itertools.product(*factors)]]
     return factors
 
 
-def joined(parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """One choice of each factor, as params."""
+def _joined(parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return {key: value for part in parts for key, value in part.items()}
+
+
+def chosen(factors: Sequence[Factor], choices: Sequence[int]) -> dict[str, Any]:
+    """One choice of each factor, as params."""
+    return _joined([factor[k] for factor, k in zip(factors, choices, strict=True)])
 
 
 def draw(theta: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

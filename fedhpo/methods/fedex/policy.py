@@ -1,15 +1,14 @@
 """FedEx (Khodak et al. 2021): each client tries an arm, and the server learns which are good."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fedhpo.config import CN
-from fedhpo.config.sections.hpo_checks import require_arms
 from fedhpo.course.policy import Choice, Feedback, Policy
-from fedhpo.methods.fedex.arms import joined, read_factors
+from fedhpo.methods.fedex.arms import chosen, read_factors, require_arms
 from fedhpo.methods.fedex.exponentiated import ExponentiatedGradient
 from fedhpo.methods.fedex.psn import PersonalNetwork
 
@@ -20,13 +19,12 @@ _DECIMALS = 6
 class FedEx(Policy):
     """Draws arms from shared probabilities, or with `hpo.fedex.psn` from each client's own."""
 
-    _drops_diverged = True
+    drops_diverged = True
 
     def __init__(self, cfg: CN, clients: Sequence[str]) -> None:
-        require_arms(cfg)
         own = cfg.hpo.fedex
         self._diff = own.diff
-        self._factors = read_factors(own.ss, own.flatten_ss)
+        self._factors = read_factors(require_arms(own.ss), own.flatten_ss)
         sizes = [len(factor) for factor in self._factors]
         self._form = [own.psn, sizes]
         self._learner: ExponentiatedGradient | PersonalNetwork
@@ -47,10 +45,7 @@ class FedEx(Policy):
             self._choices = self._learner.draw(len(clients), rng)  # [clients, factors]
         if len(self._factors) == 1:
             return [self._factors[0][choice] for choice in self._choices[:, 0].tolist()]
-        return [self._params(choices) for choices in self._choices.tolist()]
-
-    def _params(self, choices: Sequence[int]) -> Mapping[str, Any]:
-        return joined([factor[k] for factor, k in zip(self._factors, choices, strict=True)])
+        return [chosen(self._factors, choices) for choices in self._choices.tolist()]
 
     def update(self, feedback: Feedback) -> None:
         """Move the probabilities towards the arms whose clients reported low losses."""
@@ -79,7 +74,7 @@ class FedEx(Policy):
             self._rounds = state["rounds"]
             self._learner.load_state_dict(state["learner"])
 
-    def _decision(self) -> dict[str, Any]:
+    def decision_record(self) -> dict[str, Any]:
         learner = self._learner
         decision: dict[str, Any] = {
             "clients": list(self._clients),

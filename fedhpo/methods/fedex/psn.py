@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from fedhpo.adam import adam_factors, adam_step
 from fedhpo.methods.fedex.arms import draw, usable_reports
 
 WIDTHS = (8, 64, 32)
 _WEIGHT_DECAY = 1e-5
-_BETAS = (0.9, 0.999)
 _EPSILON = 1e-8
 _SLOWEST = 0.1  # the least that a client's running moments move on a report
 
@@ -108,14 +108,12 @@ class PersonalNetwork:
 
     def _adam(self, gradients: list[np.ndarray]) -> None:
         self._steps += 1
-        warm = [1 - beta**self._steps for beta in _BETAS]
-        for weight, gradient, (mean, square) in zip(
-            self._weights, gradients, self._moments, strict=True
-        ):
+        factors = adam_factors(self._steps)
+        for weight, gradient, moments in zip(self._weights, gradients, self._moments, strict=True):
             gradient = gradient + _WEIGHT_DECAY * weight
-            mean += (1 - _BETAS[0]) * (gradient - mean)
-            square += (1 - _BETAS[1]) * (gradient**2 - square)
-            weight -= self._lr * mean / warm[0] / (np.sqrt(square / warm[1]) + _EPSILON)
+            step = adam_step(gradient, moments[0], moments[1], factors, self._lr)
+            weight -= step[0]
+            moments[:] = step[1:]
 
     def state_dict(self) -> dict[str, Any]:
         """All that was drawn and learnt."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fedhpo.errors import ConfigError
-from fedhpo.methods import per_client as personalised
+from fedhpo.methods import per_client
 from fedhpo.methods.fts.client import FIRST_POINTS
 from fedhpo.methods.fts.cube import Cube
 from fedhpo.search.space import Space
@@ -30,7 +30,7 @@ def cube_of(space: Space) -> Cube:
 
 def targets_of(study: Study, clients: tuple[str, ...]) -> list[int]:
     """The places of `hpo.fts.target_clients` among `clients`, which are those that can search."""
-    names, numbers = study._runner.clients, sorted(set(study.cfg.hpo.fts.target_clients))
+    names, numbers = study.clients, sorted(set(study.cfg.hpo.fts.target_clients))
     if not clients:
         raise ConfigError("fts needs a client with training and validation rows. See data.splits.")
     for number in numbers:
@@ -51,7 +51,7 @@ def affordable_steps(study: Study, clients: int, targets: int) -> tuple[int, int
     """The local and the federated steps, cut in proportion so that the closing courses fit."""
     cfg, fts = study.cfg, study.cfg.hpo.fts
     closing = 2 * cfg.federate.total_round_num * cfg.hpo.repeat
-    left = study._rounds_left(closing) // cfg.hpo.repeat - FIRST_POINTS * clients
+    left = (study.rounds_left - closing) // cfg.hpo.repeat - FIRST_POINTS * clients
     if left < 0:
         raise ConfigError(
             f"hpo.budget is too small for fts: the clients' first points take "
@@ -68,4 +68,4 @@ def depends_on(study: Study, local_steps: int, boxes: int) -> dict[str, Any]:
     """All that decides what the clients find alone."""
     own_keys = (f"hpo.fts.{name}" for name in (*_SHARED_FEATURES, *_OWN_SEARCH))
     own = {"space": list(study.space.to_dict().items()), "local steps": local_steps, "boxes": boxes}
-    return personalised.score_settings(study, *own_keys) | own
+    return per_client.score_settings(study, *own_keys) | own

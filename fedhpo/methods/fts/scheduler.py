@@ -2,20 +2,20 @@
 
 import logging
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fedhpo.errors import RunError
-from fedhpo.methods import per_client as personalised
+from fedhpo.methods import per_client
+from fedhpo.methods.common import over_a_space
 from fedhpo.methods.fts import cache, planning
 from fedhpo.methods.fts.client import FIRST_POINTS, Modelling
 from fedhpo.methods.fts.features import Kernel
 from fedhpo.methods.fts.optimiser import OWN, Optimiser, Sources
 from fedhpo.methods.fts.server import Mechanism
+from fedhpo.methods.fts.summary import lines, pictures, summary
 from fedhpo.study.probes import Probe
-from fedhpo.study.refusing import checked_by
 from fedhpo.study.study import Study
 from fedhpo.trials.work import Params
 
@@ -23,36 +23,35 @@ logger = logging.getLogger("fedhpo")
 STEPS = "train.local_update_steps"
 
 
-def _check(study: Study, overwrite: bool) -> None:
-    personalised.require_client_space(study)
-    names = study._runner.tunable_clients
+def _check(study: Study) -> None:
+    per_client.require_client_space(study)
+    names = study.federation.tunable
     planning.affordable_steps(study, len(names), len(planning.targets_of(study, names)))
 
 
-@checked_by(_check)
 def fts(study: Study) -> None:
     """Each target searches for its own params, helped by its peers; then all train together."""
-    names = study._runner.tunable_clients
+    names = study.federation.tunable
     targets = planning.targets_of(study, names)
     local, federated = planning.affordable_steps(study, len(names), len(targets))
-    if (folder := study._advancer.folder) is None:
+    if study.dry_run:
         middle = study.space.from_unit(np.full(len(study.space), 0.5))
         probes = [_probe(study, name, middle) for name in names]
-        study._probe(probes * (FIRST_POINTS + local) + [probes[n] for n in targets] * federated)
-        per_client = {names[n]: middle for n in targets}
+        study.probe(probes * (FIRST_POINTS + local) + [probes[n] for n in targets] * federated)
+        found = {names[n]: middle for n in targets}
     else:
         _say_what_differs(study, local, federated)
-        per_client = _Search(study, names).run(folder, targets, local, federated)
-    tuned = study._add({}, personalised.with_table(study, per_client))
-    untuned = study.add(personalised.untuned_params(study))
+        found = _Search(study, names).run(targets, local, federated)
+    tuned = study.add({}, overrides=per_client.with_table(study, found))
+    untuned = study.add(per_client.untuned_params(study))
     study.advance([tuned, untuned], to_round=study.cfg.federate.total_round_num)
-    personalised.finish_beside_untuned(study, tuned, untuned, per_client)
+    per_client.finish_beside_untuned(study, tuned, untuned, found)
 
 
 def _probe(study: Study, client: str, params: Params, rounds: int = 1) -> Probe:
-    own = personalised.own_settings(study, client) | params
+    own = per_client.own_settings(study, client) | params
     steps = own.get(STEPS, study.cfg.train.local_update_steps) * study.cfg.hpo.fts.local_bo_epochs
-    return personalised.alone(study, client, params | {STEPS: steps}, rounds)
+    return per_client.alone(study, client, params | {STEPS: steps}, rounds)
 
 
 def _say_what_differs(study: Study, local: int, federated: int) -> None:
@@ -74,7 +73,7 @@ class _Search:
         self._sign = 1.0 if study.cfg.hpo.larger_better else -1.0
         self._baselines = [0.0] * len(names)
         if keys.diff:
-            self._baselines = study._probe([_probe(study, name, {}, rounds=0) for name in names])
+            self._baselines = study.probe([_probe(study, name, {}, rounds=0) for name in names])
         self._optimiser = Optimiser(
             self._evaluate,
             len(names),
@@ -85,12 +84,10 @@ class _Search:
             study.cfg.seed,
         )
 
-    def run(
-        self, folder: Path, targets: list[int], local: int, federated: int
-    ) -> dict[str, Params]:
+    def run(self, targets: list[int], local: int, federated: int) -> dict[str, Params]:
         """Search, record each step, and give each target's best params."""
         optimiser, dp, privacy = self._optimiser, self._keys.dp, None
-        omegas = self._search_alone(folder, local, dp.regions if dp.use else 1)
+        omegas = self._search_alone(local, dp.regions if dp.use else 1)
         if dp.use:
             mechanism = Mechanism(dp.sample_rate, dp.clip, dp.noise_multiplier, dp.regions)
             sources = optimiser.search_privately(mechanism, targets, federated)
@@ -113,12 +110,12 @@ class _Search:
     def _evaluate(self, points: Mapping[int, np.ndarray]) -> list[float]:
         study = self._study
         probes = [_probe(study, self._names[n], study.space.from_unit(points[n])) for n in points]
-        scores = zip(points, study._probe(probes), strict=True)
+        scores = zip(points, study.probe(probes), strict=True)
         return [self._sign * (score - self._baselines[n]) for n, score in scores]
 
-    def _search_alone(self, folder: Path, steps: int, boxes: int) -> np.ndarray:
+    def _search_alone(self, steps: int, boxes: int) -> np.ndarray:
         """The omegas after the local steps, which a cache that fits spares the clients."""
-        study, clients = self._study, self._optimiser.clients
+        study, clients, folder = self._study, self._optimiser.clients, self._study.folder
         depends_on = planning.depends_on(study, steps, boxes)
 
         def reusable() -> dict[str, Any] | None:
@@ -126,7 +123,7 @@ class _Search:
             return found and {name: array.tolist() for name, array in found.items()}
 
         # The journal takes the content, so that a resume does not depend on the cache's files.
-        if cached := study._once("fts cache read", reusable, None):
+        if cached := study.once("fts cache read", reusable):
             arrays = {name: np.array(rows, dtype=float) for name, rows in cached.items()}
             for n, client in enumerate(clients):
                 for point, score in zip(arrays["points"][n], arrays["scores"][n], strict=True):
@@ -138,7 +135,7 @@ class _Search:
             "points": np.array([client.points for client in clients]),  # [clients, steps, axes]
             "scores": np.array([client.scores for client in clients]),  # [clients, steps]
         }
-        study._once("fts cache written", lambda: cache.save(folder, arrays, depends_on), None)
+        study.once("fts cache written", lambda: cache.save(folder, arrays, depends_on))
         return arrays["omegas"]
 
     def _found(self, target: int, local: int, sources: Sources) -> dict[str, Any]:
@@ -158,3 +155,16 @@ class _Search:
             "score": None if best is None else sign * client.scores[best],
             "steps": [{**origin, "score": sign * score} for origin, score in steps],
         }
+
+
+FTS = over_a_space(
+    fts,
+    check=_check,
+    space="hpo.fts.ss",
+    implies={"hpo.fts.use": True, "federate.use_diff": True},
+    files=[f"{cache.FOLDER}/{name}" for name in (cache.MANIFEST, *cache.FILES)],
+    on_change=lambda changed: "beside" if set(changed) == {"hpo.fts.target_clients"} else None,
+    summary=summary,
+    lines=lines,
+    pictures=pictures,
+)

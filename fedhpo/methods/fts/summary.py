@@ -1,18 +1,23 @@
-"""What the targets of FTS found alone, and the privacy of its broadcasts."""
+"""What FTS shows: whose each step was, what each target found alone, and its privacy."""
 
 from typing import Any
 
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.wording import shown
+from fedhpo.analysis.report import drawing
+from fedhpo.analysis.report.drawing import BLUE, GREY, WINNER, Picture, dots, figure, label, thinned
+from fedhpo.analysis.wording import is_number, shown
+from fedhpo.methods import untuned
 
 BORROWED = ("peer", "broadcast")
+MAX_CLIENTS, MAX_ROWS = 500, 40
+COLOURS = {"random": GREY, "own": BLUE, "peer": WINNER, "broadcast": WINNER}
 
 
-def fts_summary(experiment: Experiment) -> dict[str, Any]:
+def summary(experiment: Experiment) -> dict[str, Any]:
     """The summary's entries `fts` and `privacy`, where the search has them."""
-    record = dict(experiment.ledger.records).get("fts")
-    if record is None:
+    if not experiment.records("fts"):
         return {}
+    record = experiment.records("fts")[-1]
     targets = record["targets"].items()
     found = {
         "diff": record["diff"],
@@ -22,7 +27,14 @@ def fts_summary(experiment: Experiment) -> dict[str, Any]:
             for name, target in targets
         },
     }
-    return {"fts": found} | ({"privacy": record["privacy"]} if record["privacy"] else {})
+    privacy = {"privacy": record["privacy"]} if record["privacy"] else {}
+    return untuned.summary(experiment) | {"fts": found} | privacy
+
+
+def lines(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    """The clients' scores, and the privacy."""
+    privacy = [("Privacy", privacy_in_words(summary["privacy"]))] if "privacy" in summary else []
+    return untuned.lines(summary) + privacy
 
 
 def privacy_in_words(privacy: dict[str, Any]) -> str:
@@ -33,3 +45,52 @@ def privacy_in_words(privacy: dict[str, Any]) -> str:
         f"epsilon {shown(privacy['epsilon'])} at delta {shown(privacy['delta'])}, for the "
         f"{privacy['broadcasts']} broadcasts only (not the folder or the closing course)"
     )
+
+
+def pictures(experiment: Experiment) -> list[Picture]:
+    """The steps, the local scores, and the comparison with the untuned course."""
+    own = [(_steps(r), _local_scores(experiment, r)) for r in experiment.records("fts")]
+    return [*(own[-1] if own else ()), *untuned.pictures(experiment)]
+
+
+def _steps(record: dict[str, Any]) -> Picture:
+    targets = dict(thinned(list(record["targets"].items()), MAX_ROWS))
+    points: dict[str, list[tuple[int, int, str]]] = {by: [] for by in COLOURS}
+    best = []
+    for row, (name, target) in enumerate(targets.items()):
+        for number, step in enumerate(target["steps"], 1):
+            source = f"from {label(step['peer'])}" if "peer" in step else step["by"]
+            hover = f"{label(name)}, {source}: {shown(step['score'])}"
+            points[step["by"]].append((number, row, hover))
+        if is_number(target["score"]):
+            number = [step["score"] for step in target["steps"]].index(target["score"]) + 1
+            best.append((number, row, f"{label(name)}, best: {shown(target['score'])}"))
+    traces = [dots(by, points[by], marker={"color": COLOURS[by], "size": 7}) for by in points]
+    traces.append(
+        dots("best", best, marker={"symbol": "circle-open", "size": 14, "color": "black"})
+    )
+    y = drawing.named_axis("client", list(targets))
+    plot = figure(traces, drawing.axis("evaluation"), y, 130 + 18 * len(targets))
+    note = "A row is a target. The ring marks the evaluation whose params it keeps."
+    if len(targets) < len(record["targets"]):
+        note += f" Drawn: {len(targets)} of {len(record['targets']):,} targets."
+    if record["privacy"]:
+        note += f" Privacy: {privacy_in_words(record['privacy'])}."
+    return Picture("Whose each step was", plot, note)
+
+
+def _local_scores(experiment: Experiment, record: dict[str, Any]) -> Picture:
+    targets = dict(thinned(list(record["targets"].items()), MAX_CLIENTS))
+    points = [
+        (place, target["score"], f"{label(name)}: {shown(target['score'])}")
+        for place, (name, target) in enumerate(targets.items())
+        if is_number(target["score"])
+    ]
+    y = drawing.axis("gain over the untrained model")
+    if not record["diff"]:
+        scores = [point[1] for point in points]
+        y = drawing.score_axis(experiment, scores)
+    trace = dots("", points, marker={"color": BLUE, "size": 9}, showlegend=False)
+    plot = figure([trace], drawing.named_axis("", list(targets)), y, 280)
+    note = "What suits training alone may not suit the federation: compare the scores there."
+    return Picture("Each target's best score, training alone", plot, note)

@@ -2,29 +2,18 @@
 
 import logging
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from fractions import Fraction
 
 from fedhpo.config import CN
 from fedhpo.errors import ConfigError
+from fedhpo.methods.common import over_a_space, require_last_round
+from fedhpo.methods.halving.bracket import Bracket, halve
+from fedhpo.methods.halving.pictures import pictures
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup
 
 logger = logging.getLogger("fedhpo")
-
-
-@dataclass(frozen=True)
-class Bracket:
-    """One successive halving: `sizes[i]` candidates are trained to round `rungs[i]`."""
-
-    sizes: list[int]
-    rungs: list[int]
-
-    @property
-    def rounds(self) -> int:
-        """What it costs for each repeat."""
-        stages = zip(self.sizes, [0, *self.rungs], self.rungs, strict=False)
-        return sum(size * (rung - start) for size, start, rung in stages)
 
 
 def plan_brackets(low: int, high: int, eta: int) -> list[Bracket]:
@@ -47,27 +36,24 @@ def hyperband(study: Study) -> None:
     brackets = [cycle[k % len(cycle)] for k in range(hpo.sha.iter or len(cycle))]
     count = sum(bracket.sizes[0] for bracket in brackets)
     # `fedhpo.run` passes on its default of 1.
-    if "init_cand_num" in hpo._places and hpo.init_cand_num not in (1, count):
+    if study.cfg.place_of("hpo.init_cand_num") is not None and hpo.init_cand_num not in (1, count):
         logger.warning("hpo.init_cand_num has no effect: the brackets take %d candidates.", count)
-    added = 0
     for bracket in brackets:
-        study.record("bracket", {"first_group": added, **asdict(bracket)})
-        groups = _first_rung(study, bracket)
-        if not groups:
+        study.record("bracket", {"first_group": len(study.groups), **asdict(bracket)})
+        if not (groups := _first_rung(study, bracket)):
             return
-        added += len(groups)
-        for rung in bracket.rungs[1:]:
-            ranked, kept = study.rank(groups), max(len(groups) // hpo.sha.elim_rate, 1)
-            study.release(ranked[kept:])
-            groups = ranked[:kept]
-            study.advance(groups, to_round=rung)
+        # A searcher that runs out leaves fewer than were planned.
+        sizes = [max(len(groups) // hpo.sha.elim_rate**k, 1) for k in range(len(bracket.rungs))]
+        halve(study, groups, Bracket(sizes, bracket.rungs))
 
 
 def _first_rung(study: Study, bracket: Bracket) -> list[TrialGroup]:
     """The bracket's candidates, scored; in small batches if the searcher learns."""
     groups: list[TrialGroup] = []
     while missing := bracket.sizes[0] - len(groups):
-        batch = [study.add(params) for params in study.sample(min(study._batch, missing))]
+        batch = [
+            study.add(params) for params in study.sample(min(study.suggestions_at_once, missing))
+        ]
         if not batch:
             break
         study.advance(batch, to_round=bracket.rungs[0])
@@ -95,3 +81,6 @@ def _round_range(cfg: CN) -> tuple[int, int]:
             "The last of hpo.sha.budgets replaces federate.total_round_num: %d rounds.", high
         )
     return low, high
+
+
+HB = over_a_space(hyperband, check=require_last_round, pictures=pictures)

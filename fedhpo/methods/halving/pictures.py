@@ -23,21 +23,20 @@ MAX_BRACKETS, MAX_CANDIDATES = 12, 250
 
 def pictures(experiment: Experiment) -> list[Picture]:
     """A picture for each bracket, all on the same axes, with a line for each candidate."""
-    ledger = experiment.ledger
-    brackets = [value for name, value in ledger.records if name == "bracket"]
+    brackets = experiment.records("bracket")
     paths: dict[int, list[tuple[Any, Any, str]]] = defaultdict(list)
-    if not brackets or not experiment.hpo["scheduler"].endswith(("hb", "auto")):
+    if not brackets:
         return []
-    for _, number, round, score in ledger.timeline:
+    for _, number, round, score in experiment.timeline:
         if math.isfinite(score):
-            text = f"{label(ledger.groups[number].group_id)}: {label(score)} at round {round}"
+            text = f"{label(experiment.groups[number].group_id)}: {label(score)} at round {round}"
             paths[number].append((round, score, text))
     scores = [score for path in paths.values() for _, score, _ in path]
     y = score_axis(experiment, scores)
     rungs = brackets[0]["rungs"]
     span = [math.log10(rungs[0]) - 0.1, math.log10(rungs[-1]) + 0.1]
     x = axis("round", type="log", tickvals=rungs, range=span)
-    winner, drawn = ledger.winner(), []
+    winner, drawn = experiment.winner, []
     for index, bracket in thinned(list(enumerate(brackets, 1)), MAX_BRACKETS):
         first = bracket["first_group"]
         members = [n for n in range(first, first + bracket["sizes"][0]) if n in paths]

@@ -5,22 +5,11 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate
 
+from fedhpo.methods.common import over_a_space, require_last_round
+from fedhpo.methods.halving.bracket import Bracket, halve
 from fedhpo.study.study import Study
-from fedhpo.trials.group import TrialGroup
 
 logger = logging.getLogger("fedhpo")
-
-
-def successive_halving(
-    study: Study, groups: list[TrialGroup], rungs: Sequence[int], eta: int
-) -> None:
-    """Train all groups to each rung in turn, keeping the best 1/eta after each but the last."""
-    for rung in rungs[:-1]:
-        study.advance(groups, to_round=rung)
-        ranked, kept = study.rank(groups), math.ceil(len(groups) / eta)
-        study.release(ranked[kept:])
-        groups = ranked[:kept]
-    study.advance(groups, to_round=rungs[-1])
 
 
 def plan_rungs(count: int, rounds: int, eta: int, budgets: Sequence[int]) -> list[int]:
@@ -51,4 +40,8 @@ def sha(study: Study) -> None:
     groups = [study.add(params) for params in study.sample(hpo.init_cand_num)]
     rounds = study.cfg.federate.total_round_num
     rungs = plan_rungs(len(groups), rounds, hpo.sha.elim_rate, hpo.sha.budgets)
-    successive_halving(study, groups, rungs, hpo.sha.elim_rate)
+    sizes = [math.ceil(len(groups) / hpo.sha.elim_rate**stage) for stage in range(len(rungs))]
+    halve(study, groups, Bracket(sizes, rungs))
+
+
+SHA = over_a_space(sha, check=require_last_round)

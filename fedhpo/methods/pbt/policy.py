@@ -21,17 +21,14 @@ INTERVAL, DISCOUNT, REPLACED = 5, 0.9, 0.3
 class FedPop(Policy):
     """One slot for each sampled client, near the member's own params."""
 
-    _drops_diverged = True
+    drops_diverged = True
 
     def __init__(self, cfg: CN, client_names: Sequence[str]) -> None:
-        self._space, self._eps, self._member = (
-            Space(cfg.hpo.ss),
-            cfg.hpo.table.eps,
-            cfg.hpo.table.idx,
-        )
+        self._space = Space(cfg.hpo.ss)
+        self._eps, self._member = cfg.hpo.table.eps, cfg.hpo.table.idx
         values = cfg.flat()
         known = self._space.active({key: values[key] for key in self._space.keys if key in values})
-        self._keys = client_keys(self._space)
+        self._keys = client_keys(cfg, self._space)
         self._centre = {key: value for key, value in known.items() if self._holds(key, value)}
         self._slots: list[Params] = []
         self._losses, self._weights = np.zeros(0), np.zeros(0)  # discounted sums, for each slot
@@ -78,7 +75,7 @@ class FedPop(Policy):
             "scores": feedback.loss_after.tolist(),
         }
 
-    def _decision(self) -> dict[str, Any]:
+    def decision_record(self) -> dict[str, Any]:
         return self._record
 
     def state_dict(self) -> dict[str, Any]:

@@ -8,12 +8,12 @@ with the policy `fedpop` in each member.
 import logging
 import math
 
-from fedhpo.config import CN, global_cfg, is_round_key
+from fedhpo.config import CN, global_cfg
 from fedhpo.errors import ConfigError
+from fedhpo.methods.common import over_a_space, require_last_round, round_keys
 from fedhpo.search.perturb import client_keys, mutated
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup
-from fedhpo.trials.work import Stage
 
 logger = logging.getLogger("fedhpo")
 
@@ -21,8 +21,6 @@ logger = logging.getLogger("fedhpo")
 def pbt(study: Study) -> None:
     """Train n members; after each generation the worst quarter copy and perturb the best."""
     cfg, rounds = study.cfg, study.cfg.federate.total_round_num
-    if cfg.hpo.trainable:  # one that cannot hand its state on is refused before it trains
-        study._runner.check((Stage(0, 0, {}), Stage(1, 1, {})))
     members = [study.add(params) for params in study.sample(cfg.hpo.init_cand_num)]
     generations = min(cfg.hpo.pbt.max_stage, rounds)
     for generation in range(1, generations + 1):
@@ -35,14 +33,18 @@ def pbt(study: Study) -> None:
         members = [copies.get(member, member) for member in members]
 
 
-def fedpop(study: Study) -> None:
-    """PBT among members that each search near their own client params."""
-    if not client_keys(study.space):
+def _check(study: Study) -> None:
+    require_last_round(study)
+    if study.cfg.hpo.trainable:  # one that cannot hand its state on is refused before it trains
+        study.add({}, later={1: {}})
+
+
+def _check_fedpop(study: Study) -> None:
+    if not client_keys(study.cfg, study.space):
         raise ConfigError(
             "fedpop needs a key in hpo.ss that can differ between clients, such as "
             "train.optimizer.lr. Add one, or use the scheduler pbt."
         )
-    pbt(study)
 
 
 def _exploit_and_explore(study: Study, ranked: list[TrialGroup]) -> dict[TrialGroup, TrialGroup]:
@@ -50,7 +52,7 @@ def _exploit_and_explore(study: Study, ranked: list[TrialGroup]) -> dict[TrialGr
     quarter = max(len(ranked) // 4, 1)
     donors = [group for group in ranked[:quarter] if math.isfinite(group.score)]
     # A key that fixes the model's shape or the data must stay with the weights.
-    keys = [key for key in study.space.keys if study.cfg.hpo.trainable or is_round_key(key)]
+    keys = round_keys(study.cfg, study.space)
     copies = {}
     for member in ranked[-quarter:] if donors and len(ranked) > 1 else ():
         donor = donors[study.rng.integers(len(donors))]
@@ -70,3 +72,7 @@ def _on_target(cfg: CN, best: TrialGroup) -> bool:
             *(best.round, best.score, target),
         )
     return reached
+
+
+PBT = over_a_space(pbt, check=_check)
+FEDPOP = over_a_space(pbt, check=_check_fedpop, policy="fedpop")

@@ -1,16 +1,19 @@
 """The first phase: an untuned course, whose weights and scores are kept along the way."""
 
 import shutil
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fedhpo.methods import per_client as personalised
+from fedhpo.errors import FolderError
+from fedhpo.methods import per_client
+from fedhpo.methods.manifests import DamagedError, Manifest, changed
 from fedhpo.methods.pfedhpo import saved
 from fedhpo.store.atomic import write_atomically
-from fedhpo.store.checkpoints import STATE_FILE
+from fedhpo.store.checkpoints import STATE_FILE, load_state
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup
 
@@ -27,7 +30,7 @@ def kept_rounds(length: int, bytes_each: int) -> list[int]:
 
 def checkpoints(study: Study, folder: Path, round: int) -> tuple[Path, ...]:
     """Where each repeat's state after `round` is kept."""
-    return tuple(folder / f"anchor_{round:06d}_{repeat}" for repeat in study._repeats)
+    return tuple(folder / f"anchor_{round:06d}_{repeat}" for repeat in study.repeats)
 
 
 def train_anchor(
@@ -35,37 +38,35 @@ def train_anchor(
 ) -> tuple[TrialGroup, Scores]:
     """Train the anchor for `length` rounds, in place of any that `folder` holds.
 
-    Files are touched only inside `_once`, as a replay passes rounds whose checkpoints are gone.
+    Files are touched only inside `once`, as a replay passes rounds whose checkpoints are gone.
     """
-    group = study.add(personalised.untuned_params(study))
+    group = study.add(per_client.untuned_params(study))
     scores: Scores = {}
 
     def clear() -> int:
         (folder / saved.ANCHOR).unlink(missing_ok=True)
         for old in folder.glob(f"anchor_*/{STATE_FILE}"):
             shutil.rmtree(old.parent)
-        states = study._advancer.checkpoints(group)
+        states = study.checkpoints(group)
         return sum((state / STATE_FILE).stat().st_size for state in states if state)
 
     def keep(round: int) -> None:
-        pairs = zip(
-            study._advancer.checkpoints(group), checkpoints(study, folder, round), strict=True
-        )
+        pairs = zip(study.checkpoints(group), checkpoints(study, folder, round), strict=True)
         for state, copy in pairs:
             if state:
                 copy.mkdir(parents=True, exist_ok=True)
                 write_atomically(copy / STATE_FILE, (state / STATE_FILE).read_bytes())
 
     study.advance([group], to_round=1)
-    for round in kept_rounds(length, study._once("anchor begun", clear, 0)):
+    for round in kept_rounds(length, study.once("anchor begun", clear, 0)):
         study.advance([group], to_round=round)
-        if group.failed or any(trial.round < round for trial in group._trials):
+        if group.failed or group.metrics["training_iteration"] < round:
             break
-        study._once("anchor round", partial(keep, round), None)
+        study.once("anchor round", partial(keep, round))
         scores[round] = group.score
     study.advance([group], to_round=length)
     notes = {"depends_on": depends_on, "length": length, "scores": list(scores.items())}
-    study._once("anchor", lambda: saved.write_notes(folder / saved.ANCHOR, notes), None)
+    study.once("anchor", lambda: Manifest(folder / saved.ANCHOR).write(notes))
     return group, scores
 
 
@@ -76,10 +77,11 @@ def finished_anchor(
 
     A longer anchor can, if it has kept every round that this one would.
     """
-    notes = saved.read_notes(folder / saved.ANCHOR)
-    if notes is None or saved.changed(notes, depends_on):
-        return []
-    scores = [(round, score) for round, score in notes["scores"] if round < length]
-    fits = notes["length"] == length or len(scores) == length - 1
-    states = (state for round, _ in scores for state in checkpoints(study, folder, round))
-    return scores if fits and all(map(study._runner.usable, states)) else []
+    with suppress(DamagedError, FolderError):
+        notes, _ = Manifest(folder / saved.ANCHOR).read()
+        scores = [(round, score) for round, score in notes["scores"] if round < length]
+        fits = notes["length"] == length or len(scores) == length - 1
+        states = (state for round, _ in scores for state in checkpoints(study, folder, round))
+        if fits and not changed(notes, depends_on) and all(map(load_state, states)):
+            return scores
+    return []

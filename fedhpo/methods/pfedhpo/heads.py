@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fedhpo.search.scales import scale_of
 from fedhpo.search.space import Space
 from fedhpo.trials.work import Params
 
@@ -98,4 +99,4 @@ def _values(space: Space, key: str) -> list[Any]:
     if dimension.kind == "cate":
         return list(dimension.choices)
     units = np.linspace(0, 1, CUTS).tolist()
-    return list(dict.fromkeys(space._scales[key].from_unit(unit) for unit in units))
+    return list(dict.fromkeys(scale_of(key, dimension).from_unit(unit) for unit in units))

@@ -4,9 +4,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from fedhpo.adam import adam_factors, adam_step
+
 WIDTH, LAYERS = 64, 3
 RATE, WEIGHT_DECAY = 3e-3, 1e-4
-_BETAS, _EPSILON = (0.9, 0.999), 1e-8
 
 Weights = dict[str, np.ndarray]  # 'weight<layer>' [inputs, outputs] and 'bias<layer>' [outputs]
 
@@ -50,10 +51,8 @@ class Adam:
     def step(self, gradients: Weights) -> None:
         """One step down `gradients`, with weight decay."""
         self._steps += 1
-        first, second = (1 - beta**self._steps for beta in _BETAS)
         for name, array in self._weights.items():
-            gradient = gradients[name] + WEIGHT_DECAY * array
-            mean, square = self._moments[name]
-            mean += (1 - _BETAS[0]) * (gradient - mean)
-            square += (1 - _BETAS[1]) * (gradient * gradient - square)
-            array -= RATE / first * mean / (np.sqrt(square / second) + _EPSILON)
+            gradient, moments = gradients[name] + WEIGHT_DECAY * array, self._moments[name]
+            step = adam_step(gradient, moments[0], moments[1], adam_factors(self._steps), RATE)
+            array -= step[0]
+            moments[:] = step[1:]

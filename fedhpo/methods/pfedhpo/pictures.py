@@ -1,8 +1,10 @@
 """pFedHPO's search: the gains of its trials, and the clients as its policy sees them."""
 
 import statistics
+from collections.abc import Iterator
 from typing import Any
 
+from fedhpo.analysis.decisions import step
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report.drawing import (
     GREY,
@@ -16,17 +18,34 @@ from fedhpo.analysis.report.drawing import (
     thinned,
 )
 from fedhpo.analysis.wording import shown
+from fedhpo.methods import untuned
+from fedhpo.trajectories import Trajectory
+from fedhpo.trials.group import as_score
 
 MAX_DOTS, STRETCHES = 500, 15
 
 
 def pictures(experiment: Experiment) -> list[Picture]:
     """The gains, then a map of the clients for each param."""
-    found = dict(experiment.ledger.records).get("pfedhpo")
-    if found is None:
+    if not experiment.records("pfedhpo"):
         return []
+    found = experiment.records("pfedhpo")[-1]
     keys = dict.fromkeys(key for params in found["per_client"].values() for key in params)
-    return [*_gains(found["gains"]), *(_clients(experiment, found, key) for key in keys)]
+    maps = [_clients(experiment, found, key) for key in keys]
+    return [*_gains(found["gains"]), *maps, *untuned.pictures(experiment)]
+
+
+def trajectories(experiment: Experiment) -> Iterator[Trajectory]:
+    """Each of the search's trials, as a single step."""
+    for number, tried in enumerate(next(iter(experiment.records("pfedhpo trials")), ())):
+        before = {"round": tried["start"], "score": as_score(tried["anchor"])}
+        after = {"round": tried["start"] + 1, "score": as_score(tried["score"])}
+        gain = (after["score"] - before["score"]) * (1 if experiment.larger_better else -1)
+        trajectory = Trajectory()
+        trajectory.info = {"kind": "probe", "number": number}
+        action = {"clients": tried["clients"], "params": tried["params"]}
+        trajectory.append(step(before, action, gain, after, True))
+        yield trajectory
 
 
 def _gains(gains: list[float | None]) -> list[Picture]:

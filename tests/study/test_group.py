@@ -5,15 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedhpo.trials.group import TrialGroup, TrialState, rank
+from fedhpo.trials.group import Group, TrialState, rank
 
 NAN, INF = math.nan, math.inf
 
 
 def group(number, scores, round=5):
     trials = [TrialState(f"t{k}", k, arrived=round, score=score) for k, score in enumerate(scores)]
-    made = TrialGroup(str(number), number, {}, trials)
-    made._settle(round)
+    made = Group(str(number), number, {}, trials)
+    made.settle(round)
     return made
 
 

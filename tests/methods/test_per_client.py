@@ -7,8 +7,8 @@ import pytest
 
 import fedhpo
 from fedhpo.errors import InputError
+from fedhpo.methods import manifests
 from fedhpo.methods.fts import cache
-from fedhpo.methods.pfedhpo import saved
 from tests.commands import SMALL, cli, files_in, write_config
 
 FTS = {"hpo.scheduler": "fts", "hpo.fts.local_bo_max_iter": 0, "hpo.fts.fed_bo_max_iter": 0}
@@ -23,7 +23,7 @@ def cache_fits(then, now):
 
 
 def phase_fits(then, now):
-    return not saved.changed({"depends_on": then}, now)
+    return not manifests.changed({"depends_on": then}, now)
 
 
 @pytest.mark.parametrize("fits", [cache_fits, phase_fits])

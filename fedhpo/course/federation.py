@@ -1,0 +1,47 @@
+"""What a method may know of the clients of a search."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fedhpo.course.plan.segments import Plan
+from fedhpo.course.rounds import Rounds
+from fedhpo.data.dataset import FederatedData
+
+
+class Federation:
+    """The clients under the config's own values. `Study.federation` gives one.
+
+    Attributes:
+        trainable: The names of the clients that take part and have rows to train on.
+        tunable: Those of them that also have rows for `hpo.metric`.
+        classes: The label of each class index; None for regression.
+        is_table: Whether the inputs are columns of numbers, which `data.standardize` scales.
+        fingerprint: JSON data that differs if the data or the model does.
+    """
+
+    def __init__(
+        self, plan: Plan, fingerprint: dict[str, Any], unscaled: Callable[[], FederatedData]
+    ) -> None:
+        task, trainable = plan.shared.task, plan.at(1).pool.trainable
+        self._plan, self._data, self._unscaled = plan, task.data, cache(unscaled)
+        scored = task.splits[plan.shared.target.split].sizes
+        self.trainable = tuple(task.data.names[client] for client in trainable)
+        self.tunable = tuple(task.data.names[client] for client in trainable if scored[client])
+        self.classes, self.is_table = task.data.classes, bool(task.data.number_columns)
+        self.fingerprint = fingerprint
+
+    def rows(self, client: str | None = None, raw: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The training inputs and labels of `client`, or of all; `raw` ones are not scaled."""
+        train, span = (self._unscaled() if raw else self._data).splits["train"], slice(None)
+        if client is not None:
+            index = self._plan.shared.client(client, "federation.rows")
+            span = slice(*train.offsets[index : index + 2])
+        return train.x[span], train.y[span]
+
+    def sampled(self, round: int, repeat: int) -> list[str]:
+        """The names of the clients that train in `round` of the repeat with the index `repeat`."""
+        rounds = Rounds(self._plan.shared, [self._plan.at(round)], [repeat])
+        return [self._data.names[client] for client in rounds.clients(round)[0]]
