@@ -6,11 +6,11 @@ import math
 from pathlib import Path
 from typing import Any
 
-from fedhpo.cli.options import _NAMED_BY
+from fedhpo.cli.listings import _NAMED_BY
 from fedhpo.config import kinds
 from fedhpo.config.defaults import frozen_defaults
 from fedhpo.config.tree import leaves, meta
-from fedhpo.metrics import SUPPORT_METRICS
+from fedhpo.metrics.registry import SUPPORT_METRICS
 
 PAGE = Path(__file__).with_name("config-reference.md")
 INTRODUCTION = """\

@@ -8,6 +8,7 @@ from typing import Any
 
 __version__ = "0.1.0"
 
+_PARTS = ["config", "criterion", "data", "model", "policy", "scheduler", "searcher", "splitter"]
 _PUBLIC = {
     "analysis.analysis": ["ExperimentAnalysis"],
     "analysis.checkpoint": ["Checkpoint"],
@@ -20,20 +21,10 @@ _PUBLIC = {
     "config.declaring": ["declare"],
     "errors": ["ConfigError", "DataError"],
     "course.policy": ["Policy"],
-    "metrics": ["SUPPORT_METRICS", "register_metric"],
+    "metrics.registry": ["SUPPORT_METRICS", "register_metric"],
     "method": ["Method"],
-    "register": [
-        "get_scheduler",
-        "register_config",
-        "register_criterion",
-        "register_data",
-        "register_model",
-        "register_policy",
-        "register_scheduler",
-        "register_searcher",
-        "register_splitter",
-    ],
-    "methods.pfedhpo.unseen": ["params_for_client"],
+    "register": ["get_scheduler", *(f"register_{part}" for part in _PARTS)],
+    "methods.pfedhpo.saved": ["params_for_client"],
     "search.domains": ["choice", "grid_search", "loguniform", "randint", "sample_from", "uniform"],
     "trials.group": ["TrialGroup"],
     "search.repeater": ["Repeater"],

@@ -2,7 +2,10 @@
 
 import difflib
 import errno
+import logging
 from collections.abc import Iterable
+
+logger = logging.getLogger("fedhpo")
 
 
 class InputError(ValueError):

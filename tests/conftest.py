@@ -37,7 +37,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 def clean_registries():
     """What a test registers is gone after it."""
     from fedhpo import register
-    from fedhpo.metrics import SUPPORT_METRICS
+    from fedhpo.metrics.registry import SUPPORT_METRICS
 
     registries = [r for r in vars(register).values() if isinstance(r, register.Registry)]
     before = [dict(registry.entries) for registry in registries]

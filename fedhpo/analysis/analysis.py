@@ -10,13 +10,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedhpo.analysis import decisions, frames, group_rows
+from fedhpo.analysis import decisions, frames
 from fedhpo.analysis.checkpoint import Checkpoint
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.goals import Goals, best_of, check_mode
-from fedhpo.analysis.histories import FILETYPES
 from fedhpo.analysis.plotting import Plots
-from fedhpo.analysis.trial import ITERATION, StoredTrial, Trial
+from fedhpo.analysis.trial import FILETYPES, ITERATION, StoredTrial, Trial
 from fedhpo.errors import InputError
 from fedhpo.store.folder import read_journal
 from fedhpo.trajectories import TrajectoryDataset
@@ -242,17 +241,17 @@ class ExperimentAnalysis(Plots):
     @property
     def groups_df(self) -> "DataFrame":
         """A row a group, best first: n, mean, deviation and 95% interval over its repeats."""
-        groups = group_rows.ranked_groups(self._goals)
-        rows = (group_rows.group_row(self._experiment, group) for group in groups)
-        return frames.frame(rows, group_rows.COLUMNS)
+        groups = frames.ranked_groups(self._goals)
+        rows = (frames.group_row(self._experiment, group) for group in groups)
+        return frames.frame(rows, frames.GROUP_COLUMNS)
 
     @property
     def best_group(self) -> dict[str, Any] | None:
         """The first row of `groups_df`; None without a finite score."""
-        groups = group_rows.ranked_groups(self._goals)
+        groups = frames.ranked_groups(self._goals)
         if not groups or not groups[0].sound():
             return None
-        return group_rows.group_row(self._experiment, groups[0])
+        return frames.group_row(self._experiment, groups[0])
 
     def client_dataframe(self, trial: TrialOrLogdir | None = None) -> "DataFrame":
         """A row a client, with its metrics at the last evaluation of a trial, or of the best."""
@@ -275,7 +274,7 @@ class ExperimentAnalysis(Plots):
             raise InputError("pareto_front() needs metrics, such as ['val_acc', 'val_acc_std'].")
         given = metrics if isinstance(metrics, Mapping) else {}
         modes = {name: self._goals.goal(name, given.get(name))[1] for name in names}
-        rows = group_rows.pareto_rows(self._experiment, modes)
+        rows = frames.pareto_rows(self._experiment, modes)
         return frames.frame(rows, ["group_id", *modes, "rounds"])
 
     def trajectories(self) -> TrajectoryDataset:

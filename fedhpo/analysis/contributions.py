@@ -1,6 +1,5 @@
 """What the methods of an experiment add to its summary, its report and its trajectories."""
 
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -10,11 +9,9 @@ from fedhpo.config.defaults import frozen_defaults
 from fedhpo.config.kinds import Switch
 from fedhpo.config.plugins import load_plugins
 from fedhpo.config.tree import keys_of_kind
-from fedhpo.errors import ConfigError
+from fedhpo.errors import ConfigError, logger
 from fedhpo.method import Method
 from fedhpo.register import find_scheduler
-
-logger = logging.getLogger("fedhpo")
 
 
 def _methods(experiment: Experiment) -> list[Method]:

@@ -10,7 +10,7 @@ from fedhpo.analysis.experiment import Experiment
 from fedhpo.trajectories import Trajectory, TrajectoryDataset
 from fedhpo.trajectories.episodes import played
 from fedhpo.trials.group import Group, TrialState, mean_and_std
-from fedhpo.trials.work import Params
+from fedhpo.trials.work import Params, chosen
 
 
 def trajectories(experiment: Experiment) -> TrajectoryDataset:
@@ -24,12 +24,6 @@ def trajectories(experiment: Experiment) -> TrajectoryDataset:
     for trajectory in found:
         dataset.append_trajectory(trajectory)
     return dataset
-
-
-def chosen(factors: list[list[Params]], choices: list[int]) -> Params:
-    """One choice of each factor, as params."""
-    parts = (factor[k] for factor, k in zip(factors, choices, strict=True))
-    return {key: value for part in parts for key, value in part.items()}
 
 
 def of_groups(experiment: Experiment, start: float = 0.0) -> Iterator[Trajectory]:

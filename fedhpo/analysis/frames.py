@@ -1,17 +1,22 @@
-"""Trials' results as pandas frames."""
+"""Trials and groups as rows of pandas frames, and the Pareto front."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from fedhpo.analysis.goals import best_of
-from fedhpo.analysis.histories import with_nan
-from fedhpo.analysis.trial import StoredTrial
+from fedhpo.analysis.certainty import interval
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.goals import Goals, best_of
+from fedhpo.analysis.summary import rounds_trained
+from fedhpo.analysis.trial import StoredTrial, with_nan
 from fedhpo.store.encoding import flattened
 from fedhpo.store.trial_files import Row
-from fedhpo.trials.group import as_score
+from fedhpo.trials.group import Group, as_score, rank
+from fedhpo.trials.template import TRIAL_INDEX
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+GROUP_COLUMNS = ("group_id", "n", "mean", "std", "ci_low", "ci_high", "failed", "rounds")
 
 
 def frame(rows: Iterable[Row], if_empty: Sequence[str] = ()) -> "DataFrame":
@@ -62,3 +67,70 @@ def client_frame(table: dict[str, list[Any]]) -> "DataFrame":
 
 def _row(trial: StoredTrial, result: Row) -> Row:
     return result | {"trial_id": trial.trial_id} | config_columns(trial.config)
+
+
+def ranked_groups(goals: Goals) -> list[Group]:
+    """The scored groups, best first by the default metric and mode."""
+    experiment, (metric, mode) = goals.experiment, goals.goal()
+    if (metric, mode) == goals.own:
+        return experiment.ledger.ranked()
+    return rank(_scored_by(experiment, metric), larger_better=mode == "max")
+
+
+def group_row(experiment: Experiment, group: Group) -> Row:
+    """The `GROUP_COLUMNS` of a group, and its config."""
+    n = len(group.sound())
+    low, high = interval(group.score, group.std, n)
+    cells = group.group_id, n, group.score, group.std, low, high, group.failed
+    row = dict(zip(GROUP_COLUMNS, (*cells, rounds_trained(group)), strict=True))
+    return row | _config(experiment, group)
+
+
+def pareto_rows(experiment: Experiment, modes: dict[str, str]) -> list[Row]:
+    """The groups that no other beats in one metric without losing in another, by their means.
+
+    A group with a repeat that is not finite takes no part: its mean flatters it.
+    """
+    scorings = [_scored_by(experiment, experiment.full_name(name)) for name in modes]
+    sound = [same for same in zip(*scorings, strict=True) if not any(g.failed for g in same)]
+    signs = [-1 if mode == "max" else 1 for mode in modes.values()]
+    costs = [tuple(sign * g.score for sign, g in zip(signs, same, strict=True)) for same in sound]
+    return [
+        {"group_id": same[0].group_id}
+        | {name: group.score for name, group in zip(modes, same, strict=True)}
+        | {"rounds": rounds_trained(same[0])}
+        | _config(experiment, same[0])
+        for same in (sound[index] for index in undominated(costs))
+    ]
+
+
+def undominated(costs: Sequence[tuple[float, ...]]) -> list[int]:
+    """The indices of the Pareto front, where lower is better, in the order of the first cost."""
+    front: dict[tuple[float, ...], list[int]] = {}
+    # In sorted order, a point can be beaten only by one before it.
+    for index in sorted(range(len(costs)), key=costs.__getitem__):
+        cost = costs[index]
+        beaten = (all(a <= b for a, b in zip(o, cost, strict=True)) for o in reversed(front))
+        if cost in front or not any(beaten):
+            front.setdefault(cost, []).append(index)
+    return [index for equal in front.values() for index in equal]
+
+
+def _scored_by(experiment: Experiment, metric: str) -> list[Group]:
+    """Copies of the scored groups, as if the search had been after `metric`."""
+    copies = []
+    for group in experiment.groups:
+        if group.settled:
+            trials = [
+                replace(state, score=StoredTrial(experiment, group, state).score(metric, "last"))
+                for state in group.settled
+            ]
+            copies.append(Group(group.group_id, group.number, group.params, trials))
+            copies[-1].settle(group.round)
+    return copies
+
+
+def _config(experiment: Experiment, group: Group) -> Row:
+    config = experiment.template.fill(group.params, 0)
+    config.pop(TRIAL_INDEX, None)
+    return config_columns(config)

@@ -1,6 +1,5 @@
 """Which metric a question is about, and in which direction."""
 
-import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -8,11 +7,10 @@ from typing import TypeVar
 
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.trial import ITERATION, StoredTrial
-from fedhpo.errors import ConfigError, InputError, did_you_mean
+from fedhpo.errors import ConfigError, InputError, did_you_mean, logger
 from fedhpo.store.encoding import flattened
 from fedhpo.trials.group import as_score
 
-logger = logging.getLogger("fedhpo")
 T = TypeVar("T")
 _BOOKKEEPING = (ITERATION, "done")
 
@@ -78,7 +76,7 @@ class Goals:
             return self.own[1]
         if not (name and self.experiment.federated):
             return None
-        from fedhpo.metrics import parse_metric
+        from fedhpo.metrics.names import parse_metric
 
         try:
             return "max" if parse_metric(name).larger_better else "min"

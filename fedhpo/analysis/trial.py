@@ -1,19 +1,25 @@
-"""`Trial`: one trial of an experiment, as an analysis shows it."""
+"""`Trial`: one trial as an analysis shows it, with the same history from either of its files."""
 
+import csv
 import math
 import os
 import statistics
 from functools import cached_property
+from itertools import islice
+from pathlib import Path
 from typing import Any
+
+import orjson
 
 from fedhpo.analysis.checkpoint import Checkpoint
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.histories import read_history, with_nan
 from fedhpo.store.encoding import flattened
-from fedhpo.store.trial_files import Row
+from fedhpo.store.trial_files import PROGRESS, Row
 from fedhpo.trials.group import Group, TrialState, as_score
 
 ITERATION = "training_iteration"
+FILETYPES = ("csv", "json")
+_WORDS = {"True": True, "False": False} | dict.fromkeys(("", "nan", "inf", "-inf"))
 
 
 class Trial:
@@ -140,3 +146,61 @@ def _summary(values: list[float]) -> dict[str, float]:
     finite = [value for value in values if math.isfinite(value)] or [math.nan]
     mean = float(statistics.mean(finite))
     return {"last": values[-1], "min": min(finite), "max": max(finite), "avg": mean}
+
+
+def with_nan(row: Row) -> Row:
+    """A copy of a stored result, with NaN in place of null."""
+    return {name: _with_nan(value) for name, value in row.items()}
+
+
+def _with_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return with_nan(value)
+    if isinstance(value, list):
+        return [_with_nan(item) for item in value]
+    return math.nan if value is None else value
+
+
+def read_history(experiment: Experiment, trial: TrialState, filetype: str) -> list[Row]:
+    """The results that the journal counted when the experiment was opened."""
+    if not trial.curve:
+        return []
+    experiment.locate()  # a run that has overwritten this one has the same trial ids
+    rows = None
+    if filetype == "csv":
+        rows = _from_csv(experiment.root / trial.trial_id / PROGRESS, trial)
+    if rows is None:
+        rows = [flattened(row) for row in experiment.history(trial)]
+    return [with_nan(row) | {"trial_id": trial.trial_id} for row in rows]
+
+
+def _from_csv(path: Path, trial: TrialState) -> list[Row] | None:
+    """The rows of `progress.csv`, or None where it cannot say for sure what was reported.
+
+    CSV has no types: 3 and '3' read the same. A column has the type of the journal's last result.
+    """
+    last = flattened(trial.last_result)
+    try:
+        with path.open(newline="", encoding="utf-8") as file:
+            names, *lines = islice(csv.reader(file), len(trial.curve) + 1)
+        if len(lines) < len(trial.curve):
+            return None
+        return [
+            {name: _cell(text, last[name]) for name, text in zip(names, line, strict=True)}
+            for line in lines
+        ]
+    except (OSError, csv.Error, KeyError, ValueError):
+        return None
+
+
+def _cell(text: str, last: Any) -> Any:
+    try:
+        value = _WORDS[text] if text in _WORDS else orjson.loads(text)
+    except orjson.JSONDecodeError:
+        value = text
+    if isinstance(last, str):
+        if value == text and not text.startswith(("'", "(", "[")):
+            return text
+    elif value is None or (isinstance(last, int | float) and isinstance(value, int | float)):
+        return value
+    raise ValueError(text)

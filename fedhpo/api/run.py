@@ -16,10 +16,9 @@ from fedhpo.search.repeater import Repeater
 from fedhpo.search.searcher import Searcher, batch_of
 from fedhpo.study.progress import Progress
 from fedhpo.study.searchers import make_searcher, require_free_choice
-from fedhpo.trainables.checkpoint_notes import checkpoint_to_restore
 from fedhpo.trainables.classes import Checkpointing
 from fedhpo.trainables.runner import TrainableRunner
-from fedhpo.trainables.session import DEFAULT_METRIC
+from fedhpo.trainables.session import DEFAULT_METRIC, checkpoint_to_restore
 from fedhpo.trainables.variants import Variants, VariantSearcher
 from fedhpo.trials.ledger import Ledger
 from fedhpo.trials.work import ENDLESS

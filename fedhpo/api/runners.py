@@ -1,13 +1,11 @@
 """The runner that a config asks for."""
 
-import logging
 from typing import Any
 
 from fedhpo.config import CN, global_cfg
-from fedhpo.errors import ConfigError
+from fedhpo.errors import ConfigError, logger
 from fedhpo.trainables.classes import Checkpointing
-from fedhpo.trainables.lookup import find_trainable
-from fedhpo.trainables.runner import TrainableRunner
+from fedhpo.trainables.runner import TrainableRunner, find_trainable
 from fedhpo.trials.template import Template
 from fedhpo.trials.work import Runner
 
@@ -33,9 +31,7 @@ def make_runner(cfg: CN, data: Any, model: Any) -> Runner:
         if key.startswith(_OF_COURSES) and key not in _OF_BOTH and value != defaults.get(key)
     ]
     if idle:
-        logging.getLogger("fedhpo").warning(
-            "These keys have no effect with hpo.trainable: %s.", ", ".join(idle)
-        )
+        logger.warning("These keys have no effect with hpo.trainable: %s.", ", ".join(idle))
     trainable, name = find_trainable(cfg)
     template = Template(indexed=cfg.hpo.repeat > 1 or cfg.hpo.trial_index > 0)
     checkpointing = Checkpointing(cfg.federate.total_round_num, at_end=True)

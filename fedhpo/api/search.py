@@ -1,16 +1,18 @@
-"""A search whose parts have passed their checks, ready to be run."""
+"""A search whose parts have passed their checks, and the files that sum it up."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.api.outputs import write_outputs
+from fedhpo.analysis.report.page import render
+from fedhpo.analysis.summary import results_table
 from fedhpo.config import CN
 from fedhpo.execution.choice import open_executor
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import Space
-from fedhpo.store.atomic import writing_to
+from fedhpo.store import layout
+from fedhpo.store.atomic import write_atomically, writing_to
 from fedhpo.store.folder import Start, open_folder
 from fedhpo.store.tensorboard import require_tensorboard
 from fedhpo.study.dry_run import check_methods, cost_of
@@ -56,3 +58,32 @@ class Search:
             experiment = Experiment(path, folder.header, ledger, "finished")
             write_outputs(experiment, cfg, runner)
         return experiment
+
+
+def write_outputs(experiment: Experiment, cfg: CN, runner: Any) -> None:
+    """Write the winner's config and model, and then the leaderboard and the report."""
+    _write_winner(experiment, cfg, runner)
+    _update(experiment.path / layout.RESULTS, results_table(experiment))
+    _update(experiment.path / layout.REPORT, render([experiment]))
+
+
+def _write_winner(experiment: Experiment, cfg: CN, runner: Any) -> None:
+    winner = experiment.winner
+    if winner is None or not (experiment.federated or runner.name):  # `run` has no config file
+        return
+    trial = winner.sound()[0]  # the first repeat, unless that one failed
+    overrides = runner.export(winner.stages)
+    overrides |= {"federate.total_round_num": winner.round, "hpo.trial_index": trial.repeat}
+    _update(experiment.path / layout.BEST_CONFIG, cfg.with_params(overrides).dump().encode())
+    if not experiment.federated:
+        return
+    checkpoint = experiment.path / trial.checkpoints[trial.round]
+    runner.save_model(winner.stages, checkpoint, experiment.path / layout.BEST_MODEL)
+    if cfg.federate.save_to:
+        runner.save_model(winner.stages, checkpoint, Path(cfg.federate.save_to))
+
+
+def _update(path: Path, content: bytes) -> None:
+    """Running a finished search again mends a lost file and leaves the others alone."""
+    if not path.is_file() or path.read_bytes() != content:
+        write_atomically(path, content)

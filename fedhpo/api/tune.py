@@ -8,8 +8,8 @@ from fedhpo.analysis.analysis import ExperimentAnalysis
 from fedhpo.api.runners import make_runner
 from fedhpo.api.search import Search
 from fedhpo.config import CN, load_config
-from fedhpo.config.active import switched_on
 from fedhpo.config.loading import searched_space
+from fedhpo.config.roles import switched_on
 from fedhpo.errors import ConfigError
 from fedhpo.register import get_scheduler
 from fedhpo.search.space import Space

@@ -111,7 +111,7 @@ def check(
 ) -> None:
     """Validate config, space and data, and print the plan, without training."""
     with guarded():
-        from fedhpo.cli.plan import print_plan
+        from fedhpo.cli.listings import print_plan
 
         print_plan(_load(words, cfg, client_cfg), json)
 
@@ -170,7 +170,7 @@ def init(
 def options(prefix: Annotated[str, typer.Argument(help="Only keys that start so.")] = "") -> None:
     """List every config key with its default and help, and every registered name."""
     with guarded():
-        from fedhpo.cli.options import print_options
+        from fedhpo.cli.listings import print_options
 
         print_options(prefix)
 

@@ -1,17 +1,15 @@
 """The `report` command."""
 
-import logging
 from pathlib import Path
 
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report.comparison import mismatches
 from fedhpo.analysis.report.page import render
 from fedhpo.cli.terminal import printable
-from fedhpo.errors import InputError
+from fedhpo.errors import InputError, logger
 from fedhpo.store import layout
 from fedhpo.store.atomic import write_atomically
 
-logger = logging.getLogger("fedhpo")
 COMPARISON = "comparison.html"
 
 

@@ -9,9 +9,8 @@ from typing import Any
 import typer
 from rich.console import Console
 
-from fedhpo.errors import InputError, RunError
+from fedhpo.errors import InputError, RunError, logger
 
-logger = logging.getLogger("fedhpo")
 _CONTROL = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if code != 10}
 
 

@@ -11,8 +11,7 @@ from fedhpo.config.entries import Entries, combine, read_overrides
 from fedhpo.config.kinds import Arms, PathOrMapping, refusal
 from fedhpo.config.merging import INPUT_KEYS, adopt, apply, load_named_plugins, slot
 from fedhpo.config.node import CN
-from fedhpo.config.paths import absolute_input, find_input, looked_in
-from fedhpo.config.places import Located, at
+from fedhpo.config.places import Located, absolute_input, at, find_input, looked_in
 from fedhpo.config.roles import without_effect
 from fedhpo.config.searched import checked_arms, checked_space
 from fedhpo.config.sections.changes import Clients

@@ -2,7 +2,6 @@
 
 import copy
 import io
-import logging
 import os
 import pickle
 from collections.abc import Callable, Mapping
@@ -18,9 +17,7 @@ from fedhpo.config.kinds import Key, Role, kind_of, refusal
 from fedhpo.config.plugins import load_plugins
 from fedhpo.config.tree import Check, Node, copy_value, leaves, meta, set_meta
 from fedhpo.config.yaml_text import dump_yaml, read_mapping
-from fedhpo.errors import ConfigError, did_you_mean
-
-logger = logging.getLogger("fedhpo")
+from fedhpo.errors import ConfigError, did_you_mean, logger
 
 
 class CN(Node):

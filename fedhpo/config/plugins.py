@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
-from fedhpo.config.paths import find_input, looked_in
+from fedhpo.config.places import find_input, looked_in
 from fedhpo.errors import ConfigError
 
 ENTRY_POINT_GROUP = "fedhpo.plugins"

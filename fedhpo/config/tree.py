@@ -3,7 +3,6 @@
 These are functions, since every method of a node is public and hides a key of that name.
 """
 
-import logging
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from yacs.config import CfgNode
 from fedhpo.config.federatedscope import ALIASES, graph_hint
 from fedhpo.config.kinds import Key, Kind, Role
 from fedhpo.config.places import error_at
-from fedhpo.errors import ConfigError, did_you_mean
+from fedhpo.errors import ConfigError, did_you_mean, logger
 
 Check = Callable[[Any], object]
 
@@ -140,4 +139,4 @@ def say(cfg: Node, level: int, message: str) -> None:
     """Log a message once for this config and its copies."""
     if not meta(cfg).quiet and message not in meta(cfg).said:
         set_meta(cfg, said=meta(cfg).said | {message})
-        logging.getLogger("fedhpo").log(level, message)
+        logger.log(level, message)

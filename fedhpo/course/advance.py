@@ -10,7 +10,7 @@ from fedhpo.course.cohort import Cohort, RoundReport
 from fedhpo.course.plan.shared import Shared
 from fedhpo.course.scores.evaluation import Evaluation
 from fedhpo.course.state import CourseState
-from fedhpo.engines.cuda_flags import reproducible
+from fedhpo.engines.device import reproducible
 from fedhpo.metrics.names import WEIGHTED_AVG
 from fedhpo.trials.work import Outcome, Status
 

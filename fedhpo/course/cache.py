@@ -1,8 +1,11 @@
-"""A small cache for what is costly to build and too large to keep without bound."""
+"""What a search would otherwise repeat for each of its trials: costly values, and warnings."""
 
+import logging
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
+
+from fedhpo.errors import logger
 
 T = TypeVar("T")
 
@@ -23,3 +26,16 @@ class Cache(Generic[T]):
         if len(self._values) > self._size:
             self._values.popitem(last=False)
         return value
+
+
+class Notices:
+    """Logs one warning for each subject."""
+
+    def __init__(self) -> None:
+        self._given: set[str] = set()
+
+    def warn(self, message: str, subject: str | None = None, level: int = logging.WARNING) -> None:
+        """Log `message`, unless its subject (by default the message itself) has come up before."""
+        if (subject or message) not in self._given:
+            self._given.add(subject or message)
+            logger.log(level, message)

@@ -13,8 +13,7 @@ from fedhpo.course.fedopt import Server, ServerState
 from fedhpo.course.local_params import Kept, on_client, train_client_by_client
 from fedhpo.course.plan.client_settings import ClientParams
 from fedhpo.course.plan.segments import Plan, Segment
-from fedhpo.course.policy import Feedback, Policy
-from fedhpo.course.policy_calls import build_policy, in_order
+from fedhpo.course.policy import Feedback, Policy, build_policy, in_order
 from fedhpo.course.rounds import Rounds, trials_alike
 from fedhpo.course.scores.early_stop import Patience
 from fedhpo.course.scores.evaluation import Evaluation, evaluate

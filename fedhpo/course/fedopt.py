@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from fedhpo.adam import adam_factors, adam_step
-from fedhpo.course.notices import Notices
+from fedhpo.course.cache import Notices
 from fedhpo.course.plan.client_settings import Values, section_of
 from fedhpo.engines.interface import Weights
 from fedhpo.errors import ConfigError, did_you_mean
@@ -61,12 +61,7 @@ def read_server(values: Values, notices: Notices) -> ServerSettings:
     if not values["fedopt.use"]:
         return ServerSettings()
     given = section_of(values, _PLACE)
-    wanted = given.pop("type")
-    name = next((name for name in _ARGUMENTS if name.lower() == wanted.lower()), None)
-    if name is None:
-        raise ConfigError(
-            f"{_PLACE}.type: unknown server optimiser '{wanted}'. Known: {', '.join(_ARGUMENTS)}."
-        )
+    name = given.pop("type")
     known = {"lr": 0.0, "weight_decay": 0.0, **_ARGUMENTS[name]}
     if name != "SGD" and given.pop("momentum", 0.0):
         notices.warn(f"{_PLACE}.momentum has no effect on {name}, which has no such argument.")

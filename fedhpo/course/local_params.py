@@ -14,8 +14,8 @@ from fedhpo.course.plan.shared import Shared
 from fedhpo.course.secret_sharing import SecretAverage
 from fedhpo.engines.average import Average
 from fedhpo.engines.batches import list_pairs, steps_taken
+from fedhpo.engines.device import upload
 from fedhpo.engines.interface import LocalWork, Trained, Weights
-from fedhpo.engines.transfer import upload
 
 Kept = dict[int, Weights]  # a trial's local parameters by client, without a trial axis
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from fedhpo.course.plan.client_settings import ClientParams, SettingsTable
 from fedhpo.course.plan.segments import Segment
-from fedhpo.course.plan.shared import Shared
-from fedhpo.course.sampling import draw
+from fedhpo.course.plan.shared import Shared, draw
 from fedhpo.engines.interface import ClientSettings, LocalWork
 from fedhpo.engines.streams import Purpose, key, subkeys
 

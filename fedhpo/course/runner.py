@@ -14,14 +14,13 @@ import torch
 from fedhpo.config import CN
 from fedhpo.course.advance import advance_cohort
 from fedhpo.course.cache import Cache
-from fedhpo.course.checkpoint_checks import CheckpointChecks
 from fedhpo.course.cohort import Cohort
 from fedhpo.course.federation import Federation
 from fedhpo.course.plan.lineage import export_stages
 from fedhpo.course.plan.planner import Planner, Shape
 from fedhpo.course.plan.segments import Plan
-from fedhpo.course.policy_calls import build_policy
-from fedhpo.course.state import CourseState, load_course, save_course
+from fedhpo.course.policy import build_policy
+from fedhpo.course.state import CheckpointChecks, CourseState, load_course, save_course
 from fedhpo.data import load_data
 from fedhpo.data.dataset import FederatedData
 from fedhpo.engines.interface import Weights

@@ -11,9 +11,9 @@ import torch
 
 from fedhpo.engines.average import Average
 from fedhpo.engines.batches import Pairs
+from fedhpo.engines.device import upload
 from fedhpo.engines.interface import Weights
 from fedhpo.engines.streams import Purpose, key
-from fedhpo.engines.transfer import upload
 
 _HOLDERS = 3
 _SCALE = 2.0**32

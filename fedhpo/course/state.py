@@ -1,6 +1,6 @@
 """All that a course carries from one round to the next, and its checkpoint."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from fedhpo.course.cache import Cache
 from fedhpo.course.fedopt import ServerState
 from fedhpo.course.local_params import Kept
 from fedhpo.course.scores.early_stop import Patience
 from fedhpo.engines.interface import Weights
-from fedhpo.errors import ConfigError
-from fedhpo.store.checkpoints import load_state, save_state
+from fedhpo.errors import ConfigError, FolderError
+from fedhpo.store.checkpoints import STATE_FILE, load_state, save_state
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,3 +93,27 @@ def load_course(checkpoint: Path, device: torch.device) -> CourseState:
         _unpack(notes["policy"], arrays),
         Patience(**_unpack(notes["progress"], arrays)),
     )
+
+
+def _version(checkpoint: Path) -> Hashable:
+    """Equal for as long as nothing writes to the checkpoint."""
+    file = (checkpoint / STATE_FILE).stat()
+    return str(checkpoint), file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns
+
+
+class CheckpointChecks:
+    """Remembers the checkpoints that this process has written or found whole."""
+
+    def __init__(self) -> None:
+        self._whole: Cache[bool] = Cache(16384)
+
+    def written(self, checkpoint: Path) -> None:
+        """This process has just written `checkpoint`."""
+        self._whole.get(_version(checkpoint), lambda: True)
+
+    def whole(self, checkpoint: Path) -> bool:
+        """Whether `checkpoint` is there and matches its checksum."""
+        try:
+            return self._whole.get(_version(checkpoint), lambda: bool(load_state(checkpoint)))
+        except (OSError, FolderError):
+            return False

@@ -1,10 +1,8 @@
 """What is to be learnt: the data, the model and the criterion, on a device and with an engine."""
 
 import copy
-import inspect
 import logging
 import traceback
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +10,7 @@ import torch
 from torch import nn
 
 from fedhpo.config import CN, global_cfg
-from fedhpo.course.cache import Cache
-from fedhpo.course.notices import Notices
+from fedhpo.course.cache import Cache, Notices
 from fedhpo.data.dataset import FederatedData
 from fedhpo.engines import cohort_limit, make_engine
 from fedhpo.engines.average import frozen_names, unbounded_names
@@ -22,9 +19,10 @@ from fedhpo.engines.device import to_device
 from fedhpo.engines.interface import Weights
 from fedhpo.engines.streams import Purpose, key
 from fedhpo.errors import ConfigError
+from fedhpo.models.build import build_model, model_factory
 from fedhpo.models.files import read_model
 from fedhpo.models.lstm import lstm, vocabulary_size
-from fedhpo.register import CRITERIA, MODELS
+from fedhpo.register import CRITERIA
 
 _ODD_RATE = 0.3125  # a dropout rate that no model has unless it reads model.dropout
 
@@ -40,27 +38,6 @@ def pick_device(use_gpu: bool, index: int, notices: Notices) -> torch.device:
         notices.warn(f"device: there is no GPU {index}. Training on GPU 0.")
         index = 0
     return torch.device("cuda", max(index, 0))
-
-
-def _factory(model: Any, name: str) -> Callable[..., Any]:
-    if model is None:
-        return MODELS[name]
-    if isinstance(model, nn.Module):
-        return lambda model_cfg, input_shape: copy.deepcopy(model)
-    if not callable(model):
-        raise ConfigError(
-            f"model: give a torch.nn.Module or a function that makes one, not {model!r:.60}."
-        )
-    parameters = inspect.signature(model).parameters.values()
-    # A class such as Net(hidden=32, classes=10) is called without arguments, although it takes two.
-    optional = all(
-        p.default is not p.empty or p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters
-    )
-    if optional and (
-        isinstance(model, type) or not any(p.kind is p.VAR_POSITIONAL for p in parameters)
-    ):
-        return lambda model_cfg, input_shape: model()
-    return model
 
 
 def _rates(model: nn.Module) -> set[float]:
@@ -79,7 +56,7 @@ class Task:
             cfg.criterion.type or ("CrossEntropyLoss" if data.classes else "MSELoss")
         )
         self.criterion = CRITERIA[self.criterion_name]
-        self._factory = _factory(model, cfg.model.type)
+        self._factory = model_factory(model, cfg.model.type)
         self._model_cfg = cfg.with_params({"model.out_channels": self._width(cfg)}).model
         self.model = self._build(self._model_cfg, repeat=0)
         self.model_name = cfg.model.type if model is None else type(self.model).__name__
@@ -120,20 +97,8 @@ class Task:
         return cfg.model.out_channels or (1 if one_logit else data.outputs)
 
     def _build(self, model_cfg: CN, repeat: int) -> nn.Module:
-        # Layers draw from torch's global generator, so it is seeded for them and then put back.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(key(self.seed, repeat, Purpose.INITIAL_WEIGHTS))
-            model = self._factory(model_cfg, self.data.input_shape)
-            if not isinstance(model, nn.Module):
-                raise ConfigError(
-                    f"The model's factory returned {model!r:.60}. Return a torch.nn.Module."
-                )
-            model.cpu()
-            if any(map(nn.parameter.is_lazy, model.parameters())):
-                with torch.no_grad():
-                    model.eval()(torch.from_numpy(self.data.splits["train"].x[:2]))
-                model.train()
-        return model
+        seed, rows = key(self.seed, repeat, Purpose.INITIAL_WEIGHTS), self.data.splits["train"].x
+        return build_model(self._factory, model_cfg, rows[:2], seed)
 
     def _read_dropout(self, cfg: CN) -> None:
         """Find out how `model.dropout` reaches the model.

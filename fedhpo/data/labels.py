@@ -1,6 +1,5 @@
 """Whether labels are classes or regression targets, and their encoding as either."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,9 +8,7 @@ import numpy as np
 from fedhpo.data.arrays import Place, finite_floats
 from fedhpo.data.names import sorted_codes
 from fedhpo.data.settings import DataSettings
-from fedhpo.errors import DataError
-
-logger = logging.getLogger("fedhpo")
+from fedhpo.errors import DataError, logger
 
 MOST_GUESSED_CLASSES = 20
 _MOST_CLASSES_BY_METRIC = 100

@@ -1,14 +1,12 @@
 """From a config to the data that it names."""
 
-import logging
 from typing import Any
 
 from fedhpo.data.dataset import FederatedData
 from fedhpo.data.parts import from_parts
 from fedhpo.data.settings import DataSettings
+from fedhpo.errors import logger
 from fedhpo.register import DATA
-
-logger = logging.getLogger("fedhpo")
 
 
 def load_data(cfg: Any, data: Any = None) -> FederatedData:

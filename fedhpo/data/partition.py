@@ -1,6 +1,5 @@
 """Which client and which split each row goes to."""
 
-import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -10,10 +9,8 @@ from fedhpo.data.dataset import SPLITS, FederatedData, Split
 from fedhpo.data.labels import Labels
 from fedhpo.data.names import generated_names
 from fedhpo.data.settings import DEFAULT_CLIENTS, DataSettings
-from fedhpo.errors import DataError
+from fedhpo.errors import DataError, logger
 from fedhpo.register import SPLITTERS
-
-logger = logging.getLogger("fedhpo")
 
 TRAIN, VAL, TEST = range(3)
 Clients = tuple[tuple[str, ...], np.ndarray]  # names, and each row's index among them (-1: none)

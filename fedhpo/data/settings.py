@@ -1,7 +1,6 @@
 """What the config says about the data."""
 
 import inspect
-import logging
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -11,29 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from fedhpo.errors import ConfigError, DataError, did_you_mean
-from fedhpo.metrics import needs_classes, parse_metric
-
-logger = logging.getLogger("fedhpo")
+from fedhpo.config.defaults import frozen_defaults
+from fedhpo.errors import ConfigError, DataError, did_you_mean, logger
+from fedhpo.metrics.names import parse_metric
+from fedhpo.metrics.registry import needs_classes
 
 DEFAULT_CLIENTS = 10
 DEFAULT_SPLITS = (0.8, 0.1, 0.1)
 
-# The keys that only some types of data read, with their defaults.
-_OPTIONAL: dict[str, Any] = {
-    "root": "data",
-    "file_path": "",
-    "label_column": "",
-    "client_column": "",
-    "split_column": "",
-    "drop_columns": (),
-    "standardize": True,
-    "splits": DEFAULT_SPLITS,
-    "splitter": "",
-    "splitter_args": {},
-    "subsample": 1.0,
-    "transform": (),
-}
+# The keys that only some types of data read.
+_OPTIONAL = (
+    *("root", "file_path", "label_column", "client_column", "split_column", "drop_columns"),
+    *("standardize", "splits", "splitter", "splitter_args", "subsample", "transform"),
+)
 PARTITION_KEYS = ("splits", "splitter", "splitter_args", "subsample")
 
 
@@ -68,18 +57,7 @@ class DataSettings:
             type=data.type,
             seed=data.seed if data.seed >= 0 else cfg.seed,
             client_num=cfg.federate.client_num,
-            root=data.root,
-            file_path=data.file_path,
-            label_column=data.label_column,
-            client_column=data.client_column,
-            split_column=data.split_column,
-            drop_columns=tuple(data.drop_columns),
-            standardize=data.standardize,
-            splits=tuple(data.splits),
-            splitter=data.splitter,
-            splitter_args=dict(data.splitter_args),
-            subsample=data.subsample,
-            transform=tuple(data.transform),
+            **{key: _frozen(data[key]) for key in _OPTIONAL},
             criterion=cfg.criterion.type,
             model=cfg.model.type.lower(),
             out_channels=cfg.model.out_channels,
@@ -122,9 +100,9 @@ class DataSettings:
 
     def changed(self) -> list[str]:
         """The optional keys that are set to something other than their default."""
-        values = {key: getattr(self, key) for key in _OPTIONAL}
+        values, defaults = {key: getattr(self, key) for key in _OPTIONAL}, frozen_defaults().data
         values["root"] = Path(self.root).name  # the default may have been made absolute
-        return [key for key, value in values.items() if value != _OPTIONAL[key]]
+        return [key for key, value in values.items() if value != _frozen(defaults[key])]
 
     def reads_only(self, *keys: str) -> None:
         """Give notice of the optional keys that are set but not among `keys`."""
@@ -146,6 +124,10 @@ class DataSettings:
             known = ", ".join(list(signature.parameters)[len(fixed) :]) or "no arguments"
             raise ConfigError(f"data.splitter_args: {error}. {owner} takes {known}.") from None
         return fn(*fixed, **self.splitter_args)
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
 
 
 def no_such_file(path: Path) -> DataError:

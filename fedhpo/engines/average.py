@@ -7,9 +7,8 @@ import torch
 from torch import nn
 
 from fedhpo.engines.batches import Pairs
-from fedhpo.engines.device import DeviceSplit
+from fedhpo.engines.device import DeviceSplit, upload
 from fedhpo.engines.interface import LocalWork, Weights
-from fedhpo.engines.transfer import upload
 
 
 def frozen_names(model: nn.Module) -> set[str]:

@@ -1,12 +1,18 @@
 """What both engines do around a call into a user's model or criterion."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
+from torch import nn
+from torch.nn import functional
 
 from fedhpo.engines.interface import Criterion
 from fedhpo.errors import ConfigError
+
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
 def as_outputs(result: object, rows: int) -> torch.Tensor:
@@ -50,3 +56,23 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     finally:
         for generator, state in zip(generators, states, strict=True):
             generator.set_state(state)
+
+
+def allow_single_rows(module: nn.Module) -> None:
+    """Let batch norm take a batch of one row, which torch refuses and clients often have.
+
+    Where a channel has one value, and so no deviation, the layer's running statistics are used.
+    """
+    for layer in module.modules():
+        if isinstance(layer, _BATCH_NORMS):
+            layer.forward = functools.partial(_normalise, layer, layer.forward)  # type: ignore[method-assign]
+
+
+def _normalise(layer: Any, forward: Callable[..., torch.Tensor], x: torch.Tensor) -> torch.Tensor:
+    if x.ndim < 2 or x.numel() != x.shape[1]:
+        return forward(x)
+    if layer.running_mean is None:
+        # Two copies have the statistics of the one row.
+        return forward(torch.cat([x, x]))[:1]
+    statistics = layer.running_mean, layer.running_var
+    return functional.batch_norm(x, *statistics, layer.weight, layer.bias, eps=layer.eps)

@@ -16,8 +16,8 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from fedhpo.engines.device import upload
 from fedhpo.engines.streams import key, subkeys
-from fedhpo.engines.transfer import upload
 
 _ROWS, _UNITS = 0, 1
 

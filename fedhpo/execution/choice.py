@@ -1,11 +1,14 @@
 """The executor that a config asks for."""
 
-import logging
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from fedhpo.config import CN
+from fedhpo.errors import logger
 from fedhpo.execution.executor import Executor, InlineExecutor
+from fedhpo.execution.pool import PoolExecutor
+from fedhpo.execution.ray.cluster import connected
 from fedhpo.trials.work import Runner
 
 
@@ -14,34 +17,22 @@ def open_executor(cfg: CN, runner: Runner) -> Iterator[Executor]:
     """No worker outlives the block."""
     hpo = cfg.hpo
     if hpo.ray.address and hpo.executor != "ray":
-        logging.getLogger("fedhpo").warning(
-            "hpo.ray.address has no effect: hpo.executor is not ray."
-        )
-    if hpo.executor == "ray":
-        with _on_ray(cfg, runner) as executor:
-            yield executor
-        return
-    # Only a process of its own can be ended where it hangs.
-    if not hpo.num_workers and not hpo.trial_timeout:
-        yield InlineExecutor(runner)
-        return
-    from fedhpo.execution.pool import PoolExecutor
-    from fedhpo.execution.processes import Processes
-    from fedhpo.execution.worker import WorkerSetup
+        logger.warning("hpo.ray.address has no effect: hpo.executor is not ray.")
+    with ExitStack() as stack:
+        workers: Any = None
+        if hpo.executor == "ray":
+            from fedhpo.execution.ray.bundle import Bundle
 
-    with closing(Processes(WorkerSetup.pack(cfg, runner), max(hpo.num_workers, 1))) as workers:
-        yield PoolExecutor(workers, hpo.trial_timeout)
+            bundle = Bundle.pack(cfg, runner)
+            stack.enter_context(connected(hpo.ray.address, hpo.num_workers))
+            from fedhpo.execution.ray.workers import RayWorkers
 
+            workers = RayWorkers(bundle, hpo.num_workers, cfg.use_gpu)
+        elif hpo.num_workers or hpo.trial_timeout:  # only a process can be ended where it hangs
+            from fedhpo.execution.processes import Processes
+            from fedhpo.execution.worker import WorkerSetup
 
-@contextmanager
-def _on_ray(cfg: CN, runner: Runner) -> Iterator[Executor]:
-    from fedhpo.execution.pool import PoolExecutor
-    from fedhpo.execution.ray.bundle import Bundle
-    from fedhpo.execution.ray.cluster import connected
-
-    hpo, bundle = cfg.hpo, Bundle.pack(cfg, runner)
-    with connected(hpo.ray.address, hpo.num_workers):
-        from fedhpo.execution.ray.workers import RayWorkers
-
-        with closing(RayWorkers(bundle, hpo.num_workers, cfg.use_gpu)) as workers:
-            yield PoolExecutor(workers, hpo.trial_timeout)
+            workers = Processes(WorkerSetup.pack(cfg, runner), max(hpo.num_workers, 1))
+        if workers:
+            stack.callback(workers.close)
+        yield PoolExecutor(workers, hpo.trial_timeout) if workers else InlineExecutor(runner)

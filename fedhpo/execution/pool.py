@@ -1,6 +1,5 @@
 """Running tasks on workers that may die or hang."""
 
-import logging
 import math
 import time
 from collections import defaultdict, deque
@@ -9,10 +8,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from fedhpo.errors import logger
 from fedhpo.execution.executor import Assignment
 from fedhpo.trials.work import Outcome
-
-logger = logging.getLogger("fedhpo")
 
 TRIES = 3  # of a trial by itself, before it counts as what kills its worker
 _POLL_SECONDS = 0.1

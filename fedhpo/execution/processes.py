@@ -82,7 +82,7 @@ class _Worker:
 
     def kill(self) -> None:
         self.dead = True
-        for process in list((self.pool._processes or {}).values()):
+        for process in list((self.pool._processes or {}).values()):  # noqa: SLF001
             with suppress(OSError):
                 os.kill(process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
         self.pool.shutdown(wait=True)

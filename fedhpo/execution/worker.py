@@ -13,11 +13,11 @@ import cloudpickle
 from fedhpo import register
 from fedhpo.config import CN
 from fedhpo.config.plugins import load_plugins
-from fedhpo.errors import ConfigError
+from fedhpo.errors import ConfigError, logger
 from fedhpo.execution.executor import Assignment
 from fedhpo.execution.pool import Done
 from fedhpo.method import Method
-from fedhpo.metrics import SUPPORT_METRICS
+from fedhpo.metrics.registry import SUPPORT_METRICS
 from fedhpo.trials.work import Runner
 
 # A worker only trains, so searchers stay behind, and of a method all but what a course reads.
@@ -67,7 +67,6 @@ class WorkerSetup:
 
     def unpack(self) -> Runner:
         """Load the plugins, register the rest, and build the runner."""
-        logger = logging.getLogger("fedhpo")
         logger.propagate, logger.handlers = False, [_WARNINGS]
         load_plugins(self.plugins)
         for entry in self.registered:

@@ -1,6 +1,5 @@
 """FedEx (Khodak et al. 2021) as a strategy of Flower's message API."""
 
-import logging
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -8,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from fedhpo.config import load_config
-from fedhpo.errors import ConfigError
-from fedhpo.methods.fedex.arms import Factor, chosen, read_factors
+from fedhpo.errors import ConfigError, logger
+from fedhpo.methods.fedex.arms import Factor, read_factors
 from fedhpo.methods.fedex.exponentiated import ExponentiatedGradient
+from fedhpo.trials.work import chosen
 
 try:
     from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
@@ -172,7 +172,7 @@ class FedEx(FedAvg):
     def _warn(self, wanted: str, effect: str, reply: Message) -> None:
         if wanted not in self._warned:
             self._warned.add(wanted)
-            logging.getLogger("fedhpo").warning(
+            logger.warning(
                 f"Flower node {reply.metadata.src_node_id}: a reply without {wanted} {effect}. "
                 "Have the ClientApp send that. Further such replies are not reported."
             )

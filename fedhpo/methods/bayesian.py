@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from fedhpo.methods import proposals
 from fedhpo.methods.common import over_a_space
 from fedhpo.methods.halving.hyperband import HB
-from fedhpo.methods.random_search import random_search
+from fedhpo.methods.random_search import proposals, random_search
 from fedhpo.search.tpe import TpeSearcher
 
 
@@ -16,7 +15,7 @@ class BohbSearcher(TpeSearcher):
 
 
 BO_KDE, BO_GP, BO_RF = (
-    over_a_space(random_search, searcher=searcher, pictures=proposals.pictures)
+    over_a_space(random_search, searcher=searcher, pictures=proposals)
     for searcher in ("tpe", "gp", "rf")
 )
 BOHB = replace(HB, searcher=BohbSearcher)

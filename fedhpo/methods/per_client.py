@@ -1,17 +1,14 @@
 """What the methods that tune client by client have in common."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
-from fedhpo.errors import ConfigError
+from fedhpo.errors import ConfigError, logger
 from fedhpo.search.perturb import client_keys
 from fedhpo.study.probes import Probe
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup
 from fedhpo.trials.work import Params
-
-logger = logging.getLogger("fedhpo")
 
 _OF_A_SCORE = ("hpo.metric", "hpo.larger_better", "hpo.repeat", "hpo.trial_index")
 

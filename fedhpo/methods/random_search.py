@@ -1,14 +1,48 @@
 """Random search (Bergstra and Bengio 2012)."""
 
-import logging
+import math
+from itertools import accumulate
 from typing import Any
 
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.report import drawing
+from fedhpo.analysis.report.drawing import BLUE, GREY, STAR, Picture, axis, dots, label, thinned
 from fedhpo.config import CN
-from fedhpo.methods import proposals
+from fedhpo.errors import logger
 from fedhpo.methods.common import over_a_space
 from fedhpo.study.study import Study
 
-logger = logging.getLogger("fedhpo")
+MAX_CANDIDATES = 2000
+
+
+def _if_learning(experiment: Experiment) -> list[Picture]:
+    """`proposals`, unless `hpo.searcher` ignores the results."""
+    return [] if experiment.hpo["searcher"] in ("random", "sobol") else proposals(experiment)
+
+
+def proposals(experiment: Experiment) -> list[Picture]:
+    """Each candidate's score by its order of proposal, where all are trained equally long."""
+    groups = [group for group in experiment.groups if math.isfinite(group.score)]
+    if not groups:
+        return []
+    points = {g: (g.number + 1, g.score, f"{label(g.group_id)}: {label(g.score)}") for g in groups}
+    scores = [group.score for group in groups]
+    records = accumulate(scores, max if experiment.larger_better else min)
+    best = [(g.number + 1, score, label(score)) for g, score in zip(groups, records, strict=True)]
+    line = {"color": GREY, "shape": "hv"}
+    traces = [
+        dots("best so far", thinned(best, MAX_CANDIDATES), mode="lines", line=line),
+        dots("candidates", thinned([*points.values()], MAX_CANDIDATES), marker={"color": BLUE}),
+    ]
+    if winner := experiment.winner:
+        traces.append(dots("winner", [points[winner]], marker=STAR))
+    y = drawing.score_axis(experiment, scores)
+    note = "A searcher that learns proposes better candidates towards the right."
+    if failed := sum(bool(group.failed) and group not in points for group in experiment.groups):
+        note += f" Not drawn: {failed:,} without a finite score."
+    return [
+        Picture("Score by order of proposal", drawing.figure(traces, axis("candidate"), y), note)
+    ]
 
 
 def candidates_and_rounds(cfg: CN) -> tuple[int, int]:
@@ -43,4 +77,4 @@ def _with_more_candidates(changed: dict[str, tuple[Any, Any]]) -> str | None:
     return "extend" if len(changed) == 1 and wanted > had else None
 
 
-RS = over_a_space(random_search, on_change=_with_more_candidates, pictures=proposals.if_learning)
+RS = over_a_space(random_search, on_change=_with_more_candidates, pictures=_if_learning)

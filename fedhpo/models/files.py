@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from fedhpo.engines.interface import Weights
 from fedhpo.errors import ConfigError
+
+Weights = dict[str, torch.Tensor]
 
 _TORCH_SUFFIXES = (".pt", ".pth")
 # There is one key only, since safetensors writes several in an order that differs between runs.

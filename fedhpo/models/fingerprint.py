@@ -73,7 +73,7 @@ def _layers(layer: nn.Module, name: str = "") -> Iterator[list[Any]]:
     yield [name, base, arguments, *([type(layer).__name__, _own_words(layer)] if own else [])]
     if own or not listed:
         # Unlike `named_children`, this has a layer at each place where it is used.
-        for inner, child in layer._modules.items():
+        for inner, child in layer._modules.items():  # noqa: SLF001
             if child is not None:
                 yield from _layers(child, f"{name}.{inner}")
 

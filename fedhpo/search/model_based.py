@@ -1,6 +1,5 @@
 """What the searchers that fit a model to their results have in common."""
 
-import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -10,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from fedhpo.errors import logger
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import Space
 from fedhpo.trials.group import as_score
 from fedhpo.trials.work import Params
-
-logger = logging.getLogger("fedhpo")
 
 MAX_RESULTS = 128  # that a model is fitted to, which bounds the time of a proposal
 _DRAWS = 200  # tries for params that are new, before a finite space counts as used up

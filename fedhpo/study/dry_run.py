@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from fedhpo.config import CN
-from fedhpo.config.active import active_methods
+from fedhpo.config.roles import active_methods
 from fedhpo.search.sampling import RandomSearcher, SobolSearcher
 from fedhpo.search.space import Space
 from fedhpo.study.advance import journal_entry

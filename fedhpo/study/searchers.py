@@ -1,16 +1,13 @@
 """The searcher that a config names, or that its method brings."""
 
-import logging
 from typing import Any
 
 from fedhpo.config import CN
-from fedhpo.errors import ConfigError
+from fedhpo.errors import ConfigError, logger
 from fedhpo.register import SEARCHERS, get_scheduler
 from fedhpo.search.model_based import ModelSearcher
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import Space
-
-logger = logging.getLogger("fedhpo")
 
 
 def searcher_factory(cfg: CN) -> Any:

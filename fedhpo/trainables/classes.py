@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedhpo.store.checkpoints import checkpoint_name
-from fedhpo.trainables.checkpoint_notes import read_notes, write_notes
-from fedhpo.trainables.session import Session
+from fedhpo.trainables.session import Session, read_notes, write_notes
 from fedhpo.trainables.trainable import Trainable
 
 

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fedhpo.store.checkpoints import checkpoint_name
-from fedhpo.trainables.checkpoint_notes import write_notes
-from fedhpo.trainables.session import DEFAULT_METRIC, Session
+from fedhpo.trainables.session import DEFAULT_METRIC, Session, write_notes
 
 
 class _Enough(BaseException):

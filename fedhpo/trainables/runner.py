@@ -1,8 +1,9 @@
 """The runner whose trials are a user's function or class. An iteration stands for a round."""
 
+import functools
 import inspect
-import logging
 import math
+import sys
 import time
 import traceback
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -10,12 +11,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fedhpo.errors import ConfigError, is_disk_fault
+from fedhpo.config import CN
+from fedhpo.config.plugins import load_plugins
+from fedhpo.errors import ConfigError, did_you_mean, is_disk_fault, logger
 from fedhpo.store.encoding import flattened
-from fedhpo.trainables.checkpoint_notes import read_notes
 from fedhpo.trainables.classes import Checkpointing, run_class, saves
 from fedhpo.trainables.functions import resumes, run_function
-from fedhpo.trainables.session import Session
+from fedhpo.trainables.session import Session, read_notes
 from fedhpo.trainables.trainable import Trainable
 from fedhpo.trials.template import Template
 from fedhpo.trials.work import Job, Outcome, Params, Stage
@@ -174,8 +176,36 @@ class TrainableRunner:
         names = {name for result in outcome.results for name in flattened(result)}
         if self.metric and names and self.metric not in names | self._warned:
             self._warned.add(self.metric)
-            logging.getLogger("fedhpo").warning(
+            logger.warning(
                 "A trial has no score, since it did not report '%s'. It reported: %s.",
                 self.metric,
                 ", ".join(sorted(names)),
             )
+
+
+def find_trainable(cfg: CN) -> tuple[Any, str]:
+    """The function or class, and a name under which it is found from any folder."""
+    place, _, name = cfg.hpo.trainable.rpartition(":")
+    try:
+        (located,) = load_plugins([place], cfg.source_folder())
+    except ConfigError as error:
+        raise ConfigError(f"hpo.trainable: {error}".replace("the plugin", "the module")) from None
+    module = sys.modules.get(located) or _module_of(Path(located))
+    try:
+        return functools.reduce(getattr, name.split("."), module), f"{located}:{name}"
+    except AttributeError:
+        hint = did_you_mean(name, vars(module))
+        raise ConfigError(f"hpo.trainable: {located} has no '{name}'.{hint}") from None
+
+
+def _module_of(path: Path) -> Any:
+    files = (
+        (module, vars(module).get("__file__")) for module in list(sys.modules.values()) if module
+    )
+    return next(
+        module
+        for module, file in files
+        if isinstance(file, str)
+        and file.endswith(path.name)
+        and Path(file).resolve() == path.resolve()
+    )

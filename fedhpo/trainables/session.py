@@ -1,17 +1,23 @@
-"""One unbroken run of a trainable under one config: what it has reported, and when it ends."""
+"""One unbroken run of a trainable: what it has reported, when it ends, and its checkpoints."""
 
+import json
 import numbers
+import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedhpo.errors import ConfigError
+from fedhpo.store.atomic import write_atomically
 from fedhpo.store.encoding import flattened, loosely_stored
+from fedhpo.store.layout import CHECKPOINT_FOLDER
 from fedhpo.trials.group import as_score
 from fedhpo.trials.work import Job, Outcome
 
 DEFAULT_METRIC = "_metric"
+NOTES = ".fedhpo.json"
 
 
 @dataclass
@@ -59,3 +65,31 @@ class Session:
         """`checkpoint` holds the state after the present iteration."""
         self.checkpoint = checkpoint
         self.outcome.checkpoints[self.iteration] = checkpoint.name
+
+
+def write_notes(checkpoint: Path, iteration: int, state: dict[str, Any] | None = None) -> None:
+    """Note the iteration, since a function names its checkpoints as it likes."""
+    content = json.dumps({"iteration": iteration, "state": state}, default=_listed)
+    write_atomically(checkpoint / NOTES, content.encode())
+
+
+def _listed(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"save_checkpoint returned {value!r:.60}, which is not JSON data.")
+    return value.tolist()
+
+
+def read_notes(checkpoint: Path) -> dict[str, Any]:
+    """A checkpoint's 'iteration' and 'state'. Without notes, its name gives the iteration."""
+    if (checkpoint / NOTES).is_file():
+        return json.loads((checkpoint / NOTES).read_bytes())
+    named = CHECKPOINT_FOLDER.fullmatch(checkpoint.name)
+    return {"iteration": int(named[1]) if named else 0, "state": None}
+
+
+def checkpoint_to_restore(restore: str | os.PathLike[str]) -> Path:
+    """The folder of the checkpoint that `run` is given, which may be named by a file in it."""
+    path = Path(restore).expanduser().absolute()
+    if not path.exists():
+        raise ConfigError(f"restore: the checkpoint {path} does not exist.")
+    return path if path.is_dir() else path.parent

@@ -8,17 +8,8 @@ from typing import Any
 import numpy as np
 
 from fedhpo.trajectories import _files
-from fedhpo.trajectories._records import (
-    FIELDS,
-    Trajectory,
-    Transition,
-    as_reward,
-    as_transition,
-    by_return,
-    check_step,
-    check_steps,
-    copy_of,
-)
+from fedhpo.trajectories import _records as records
+from fedhpo.trajectories._records import FIELDS, Trajectory, Transition, as_reward, as_transition
 from fedhpo.trajectories._tabular import Tally, require_deterministic
 from fedhpo.trajectories._values import copied, equal, stacked, unstacked
 
@@ -65,11 +56,13 @@ class TrajectoryDataset:
 
     def append_trajectory(self, trajectory: Trajectory) -> None:
         """Add a whole, consistent trajectory."""
-        self._extend([copy_of(trajectory)], "", whole=True)
+        self._extend([records.copy_of(trajectory)], "", whole=True)
 
     def merge(self, dataset: "TrajectoryDataset") -> None:
         """Add the trajectories of another data set."""
-        self._extend([copy_of(trajectory) for trajectory in dataset.trajectories], "merge: ")
+        self._extend(
+            [records.copy_of(trajectory) for trajectory in dataset.trajectories], "merge: "
+        )
 
     def append_sample_sequentially(self, transition: Mapping[str, Any]) -> None:
         """Add a transition to the unfinished trajectory, or start one with it."""
@@ -116,7 +109,7 @@ class TrajectoryDataset:
     def _append(self, step: Transition) -> None:
         if self.samples and not self.samples[-1].done:
             try:
-                check_step(self.samples[-1], step, len(self.trajectories[-1]))
+                records.check_step(self.samples[-1], step, len(self.trajectories[-1]))
             except ValueError as error:
                 raise ValueError(f"trajectory {self.nTrajectories() - 1}: {error}") from None
         else:
@@ -238,7 +231,9 @@ class TrajectoryDataset:
         if not 0 <= fraction <= 1:
             raise ValueError(f"fraction must be from 0 to 1, not {fraction}.")
         self._require_ended()
-        ordered = sorted(self.trajectories, key=lambda each: by_return(each, from_high_to_low))
+        ordered = sorted(
+            self.trajectories, key=lambda each: records.by_return(each, from_high_to_low)
+        )
         # The margin keeps 0.29 of 100 from being rounded down to 28.
         self.trajectories = ordered[: math.floor(fraction * len(ordered) + 1e-9)]
         self.samples = [step for each in self.trajectories for step in each.transitions]
@@ -253,7 +248,7 @@ class TrajectoryDataset:
         """A new data set of the trajectories whose `info` has this entry."""
         kept = TrajectoryDataset()
         matching = (t for t in self.trajectories if key in t.info and equal(t.info[key], value))
-        kept._extend([copy_of(trajectory) for trajectory in matching], "")
+        kept._extend([records.copy_of(trajectory) for trajectory in matching], "")
         return kept
 
     # Reshape
@@ -319,7 +314,7 @@ def _check(trajectories: list[Trajectory], source: str, whole: bool, first: int)
             if whole or number < len(trajectories) - 1:
                 trajectory.check_consistency()
             else:
-                check_steps(trajectory)
+                records.check_steps(trajectory)
         except ValueError as error:
             raise ValueError(f"{source}trajectory {first + number}: {error}") from None
 

@@ -108,3 +108,9 @@ class Runner(Protocol):
 
     def export(self, stages: tuple[Stage, ...]) -> Params:
         """Overrides on the config, under which `fedhpo train` runs exactly this trial."""
+
+
+def chosen(factors: Sequence[Sequence[Params]], choices: Sequence[int]) -> Params:
+    """The params of one choice from each factor, as a policy may record its decisions."""
+    parts = (factor[k] for factor, k in zip(factors, choices, strict=True))
+    return {key: value for part in parts for key, value in part.items()}

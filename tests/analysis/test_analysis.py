@@ -14,7 +14,7 @@ from pandas.testing import assert_frame_equal
 
 import fedhpo
 from fedhpo import Checkpoint, ExperimentAnalysis
-from fedhpo.analysis.group_rows import undominated
+from fedhpo.analysis.frames import undominated
 
 NAN, INF = math.nan, math.inf
 

@@ -1,7 +1,7 @@
 import pytest
 
 import fedhpo
-from fedhpo.analysis.edges import edges
+from fedhpo.analysis.certainty import edges
 from fedhpo.analysis.experiment import Experiment
 from tests.scripted import LR, ScriptedRunner, run_scripted, scripted_config
 

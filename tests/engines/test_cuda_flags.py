@@ -7,7 +7,7 @@ from tests.commands import python
 SCRIPT = """
 import torch
 from torch.backends import cuda, cudnn
-from fedhpo.engines.cuda_flags import reproducible
+from fedhpo.engines.device import reproducible
 
 def flags():
     parts = cuda.matmul, cudnn.conv, cudnn.rnn

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 import fedhpo
 from fedhpo.methods.auto.scheduler import plan_brackets
 from fedhpo.methods.auto.searcher import RankSearcher
-from fedhpo.methods.halving import pictures as brackets
 from tests.commands import cli, cli_json, write_config
 from tests.scripted import LR, METRIC, SPACE, ScriptedRunner, run_scripted, scripted_config
 
@@ -48,7 +47,9 @@ def test_six_courses_are_one_bracket_of_the_documented_shape():
     assert experiment.ledger.winner().params[LR] == min(
         group.params[LR] for group in experiment.ledger.groups
     )
-    assert [picture.title for picture in brackets.pictures(experiment)] == ["Bracket 1 of 1"]
+    assert [picture.title for picture in fedhpo.get_scheduler("auto").pictures(experiment)] == [
+        "Bracket 1 of 1"
+    ]
 
 
 def test_the_models_proposals_come_closer_than_the_design_did():

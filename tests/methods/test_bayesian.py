@@ -1,7 +1,6 @@
 import pytest
 
 import fedhpo
-from fedhpo.methods import proposals
 from fedhpo.methods.bayesian import BohbSearcher
 from fedhpo.search.improvement import ForestSearcher, GpSearcher
 from fedhpo.search.model_based import ModelSearcher
@@ -63,9 +62,11 @@ def test_a_searcher_with_nothing_to_learn_from_says_so_once(name, notices, caplo
 
 def test_only_a_searcher_that_learns_has_its_proposals_drawn():
     experiment = run_scripted(scripted_config("bo_kde", init_cand_num=6))
-    (picture,) = proposals.pictures(experiment)
+    (picture,) = fedhpo.get_scheduler("bo_kde").pictures(experiment)
     assert picture.figure["data"][1]["y"] == [group.score for group in experiment.ledger.groups]
-    assert not proposals.pictures(run_scripted(scripted_config(working_folder="random")))
+    assert not fedhpo.get_scheduler("rs").pictures(
+        run_scripted(scripted_config(working_folder="random"))
+    )
 
 
 def test_run_resumes_an_implied_searcher_beside_a_grid(caplog):

@@ -8,7 +8,6 @@ from pytest import approx
 import fedhpo
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.course.runner import FederatedRunner
-from fedhpo.methods.fedex import pictures as report
 from fedhpo.methods.fedex.summary import learning
 from fedhpo.trials.work import Job, Stage
 from tests.commands import SMALL, cli, cli_json, write_config
@@ -38,7 +37,7 @@ def test_the_probability_moves_to_the_one_useful_rate(seed):
     assert found["params"] == {LR: 0.1}
     assert found["probability"] > 0.3
     assert "lr 0.1 (probability" in cli("show", "hpo").stdout
-    (picture,) = report.pictures(experiment)
+    (picture,) = fedhpo.get_scheduler("fedex").pictures(experiment)
     assert picture.figure["data"][-1]["y"][-1] == found["probability"]
 
 
@@ -105,7 +104,9 @@ def test_psn_reports_params_and_probabilities_for_each_client():
     experiment = tuned(ALONE | {"hpo.fedex.psn": True, "federate.sample_client_num": 2})
     summary = cli_json("show", "hpo")
     assert len(summary["per_client"]) == 4
-    assert [picture.title[-9:] for picture in report.pictures(experiment)] == [
+    assert [
+        picture.title[-9:] for picture in fedhpo.get_scheduler("fedex").pictures(experiment)
+    ] == [
         " by round",
         "by client",
     ]

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from benchmarks.methods_parts.planted_fts import rates
 from fedhpo.methods.fts.client import Modelling, own_probability, standardised
 from fedhpo.methods.fts.cube import Cube, box_of
-from fedhpo.methods.fts.features import Features, Kernel, draw_omega, posterior_mean
-from fedhpo.methods.fts.likelihood import fit_kernel
+from fedhpo.methods.fts.features import Features, Kernel, draw_omega, fit_kernel, posterior_mean
 from fedhpo.methods.fts.optimiser import Optimiser
 from fedhpo.methods.fts.server import Mechanism, Relay
 

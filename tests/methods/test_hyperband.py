@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import fedhpo
 from fedhpo import ConfigError
-from fedhpo.methods.halving import pictures as brackets
 from fedhpo.methods.halving.hyperband import plan_brackets
 from tests.scripted import LR, run_scripted, scripted_config
 
@@ -42,7 +42,7 @@ def test_the_best_go_on_and_budgets_are_total_rounds(tmp_path):
     assert Counter(group.round for group in groups) == {2: 6, 6: 2 + 4, 18: 1 + 1 + 3}
     assert experiment.ledger.spent.rounds == 6 * 2 + 6 * 6 + 5 * 18
     assert min(groups[:9], key=lambda group: group.params[LR]).round == 18
-    assert [picture.note for picture in brackets.pictures(experiment)] == [
+    assert [picture.note for picture in fedhpo.get_scheduler("hb").pictures(experiment)] == [
         "Candidates: 9 to round 2, 3 to round 6, 1 to round 18.",
         "Candidates: 5 to round 6, 1 to round 18.",
         "Candidates: 3 to round 18.",

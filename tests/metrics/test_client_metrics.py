@@ -6,7 +6,8 @@ from scipy.special import softmax
 from sklearn import metrics as sk
 
 from fedhpo.errors import ConfigError
-from fedhpo.metrics import SUPPORT_METRICS, client_metrics, register_metric
+from fedhpo.metrics.clients import client_metrics
+from fedhpo.metrics.registry import SUPPORT_METRICS, register_metric
 
 CLASS_METRICS = ["acc", "correct", "f1", "roc_auc", "ap", "hits@1", "hits@2"]
 

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedhpo.errors import ConfigError
-from fedhpo.metrics import SUPPORT_METRICS, check_metrics, parse_metric, register_metric
+from fedhpo.metrics.names import parse_metric
+from fedhpo.metrics.registry import SUPPORT_METRICS, check_metrics, register_metric
 
 
 def gap(y_true, y_pred, y_prob):

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from fedhpo.metrics import parse_metric, summarize
+from fedhpo.metrics.names import parse_metric
+from fedhpo.metrics.summaries import summarize
 
 
 def summaries(sizes, **values):

@@ -8,24 +8,9 @@ from typing import Any
 from fedhpo.analysis import importance
 from fedhpo.analysis.contributions import contributions
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.report import lineage, per_client
-from fedhpo.analysis.report.drawing import (
-    BLUE,
-    GREY,
-    STAR,
-    WINNER,
-    Picture,
-    Spec,
-    axis,
-    dots,
-    figure,
-    in_house_style,
-    label,
-    named_axis,
-    param_axis,
-    score_axis,
-    thinned,
-)
+from fedhpo.analysis.report import drawing
+from fedhpo.analysis.report.drawing import BLUE, GREY, Picture, axis, dots, figure, label, thinned
+from fedhpo.analysis.report.params import lineage, per_client
 from fedhpo.analysis.wording import short_names, shown
 from fedhpo.trials.group import Group
 
@@ -78,9 +63,9 @@ def progress(experiment: Experiment) -> list[Picture]:
     traces = [
         dots("a group's score", points, marker={"color": GREY, "size": 6}),
         dots("best so far", best_so_far(experiment), mode="lines", line=line),
-        dots("winner", star, marker=STAR),
+        dots("winner", star, marker=drawing.STAR),
     ]
-    y = score_axis(experiment, [point[1] for point in points + star])
+    y = drawing.score_axis(experiment, [point[1] for point in points + star])
     note = "Each dot is a group's score when the scheduler asked for it."
     note += _part(len(points), len(scored), "scores")
     return [
@@ -108,7 +93,7 @@ def curves(experiment: Experiment) -> list[Picture]:
     lines = {group: line for group in chosen if (line := _curve(experiment, group))}
     if not lines:
         return []
-    y = score_axis(experiment, [point[1] for line in lines.values() for point in line])
+    y = drawing.score_axis(experiment, [point[1] for line in lines.values() for point in line])
     furthest = max(group.round for group in ranked)
     broken = [line[-1] for group, line in lines.items() if not math.isfinite(group.score)]
     cut = [ends[-1] for g, ends in lines.items() if math.isfinite(g.score) and g.round < furthest]
@@ -122,7 +107,10 @@ def curves(experiment: Experiment) -> list[Picture]:
         best = [p for p in inherited if p[0] <= child.after_round and p[0] < first] + best
     others = [point for line in lines.values() for point in (*line, (None, None, ""))]
     faint = {"line": {"color": GREY, "width": 1}, "marker": {"color": GREY, "size": 3}}
-    bold = {"line": {"color": WINNER, "width": 3}, "marker": {"size": 4 if best[1:] else 10}}
+    bold = {
+        "line": {"color": drawing.WINNER, "width": 3},
+        "marker": {"size": 4 if best[1:] else 10},
+    }
     traces = [
         dots("other groups", others, mode="lines+markers", **faint),
         dots("eliminated", cut, marker={"symbol": "x", "color": BLUE, "size": 7}),
@@ -140,17 +128,17 @@ def params(experiment: Experiment) -> list[Picture]:
     limit = max(100, min(MAX_POINTS, 4 * MAX_POINTS // max(len(keys), 1)))
     groups = thinned(ranked, limit, first=limit // 10)
     scores = [group.score for group in groups if math.isfinite(group.score)]
-    y = score_axis(experiment, scores)
+    y = drawing.score_axis(experiment, scores)
     worst = min(scores) if experiment.larger_better else max(scores)
     if "range" in y:
         top = y["range"][1] - 0.04 * (y["range"][1] - y["range"][0])
         worst = 10 ** min(top, 308) if y.get("type") == "log" else top
     furthest = max(group.round for group in groups)
-    markers: dict[str, Spec] = {
+    markers: dict[str, drawing.Spec] = {
         "eliminated": {"color": GREY, "size": 7},
         "trained to the end": {"color": BLUE, "size": 7, "opacity": 0.7},
         "no score, or off the scale": {"symbol": "triangle-up", "color": "black", "size": 7},
-        "winner": STAR,
+        "winner": drawing.STAR,
     }
     cut, full, off, won = markers
     marks = {}
@@ -162,7 +150,7 @@ def params(experiment: Experiment) -> list[Picture]:
     pictures = []
     for key in keys:
         if active := [group for group in groups if key in group.params]:
-            x, places = param_axis(experiment, key, [group.params[key] for group in active])
+            x, places = drawing.param_axis(experiment, key, [group.params[key] for group in active])
             points: dict[str, list[Any]] = {kind: [] for kind in markers}
             for group, place in zip(active, places, strict=True):
                 kind, score, hover = marks[group]
@@ -183,7 +171,7 @@ def importances(experiment: Experiment) -> list[Picture]:
     points = [(shares[key], row, label(key)) for row, key in enumerate(shares)]
     bars = _bars(points, orientation="h", text=[f"{share:.0%}" for share in shares.values()])
     x = axis("share", tickformat=".0%", range=[0, 1.02])
-    y = named_axis("", [names[key] for key in shares], range=[len(shares) - 0.4, -0.6])
+    y = drawing.named_axis("", [names[key] for key in shares], range=[len(shares) - 0.4, -0.6])
     note = (
         "Each param's share of the differences in rank that the params explain, estimated from "
         f"{len(experiment.ledger.ranked()):,} groups. It holds for these ranges only."
@@ -192,7 +180,7 @@ def importances(experiment: Experiment) -> list[Picture]:
     return [Picture("Importances", drawn, note)]
 
 
-def _bars(points: list[Any], **style: Any) -> Spec:
+def _bars(points: list[Any], **style: Any) -> drawing.Spec:
     trace = dots("", points, type="bar", marker={"color": BLUE}, showlegend=False, **style)
     return {name: value for name, value in trace.items() if name != "mode"}
 
@@ -210,7 +198,7 @@ def clients(experiment: Experiment) -> list[Picture]:
         for place, name in thinned(list(enumerate(order)), MAX_POINTS)
     ]
     if len(order) <= MAX_BARS:
-        trace, x = _bars(points), named_axis("", order, showgrid=False)
+        trace, x = _bars(points), drawing.named_axis("", order, showgrid=False)
     else:
         trace = dots("clients", points, marker={"color": BLUE, "size": 5})
         x = axis("clients, from the worst served to the best")
@@ -225,5 +213,7 @@ def clients(experiment: Experiment) -> list[Picture]:
 
 def method(experiment: Experiment) -> list[Picture]:
     """The method's own pictures, then those of any that starts trials anew or tunes by client."""
-    own = contributions(experiment, "pictures", read=lambda some: list(map(in_house_style, some)))
-    return [*own, *lineage.pictures(experiment), *per_client.pictures(experiment)]
+    own = contributions(
+        experiment, "pictures", read=lambda some: list(map(drawing.in_house_style, some))
+    )
+    return [*own, *lineage(experiment), *per_client(experiment)]

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from fedhpo.analysis import certainty
-from fedhpo.analysis.edges import edges
+from fedhpo.analysis.certainty import edges
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.findings import lost_repeats, ranked_by, score_of, scores_on_test, tally
 from fedhpo.analysis.report import figures

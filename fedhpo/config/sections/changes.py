@@ -1,6 +1,5 @@
 """The values that change other keys: `clients` by client, and `train.schedule` by round."""
 
-import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ from fedhpo.config.merging import checked_value, slot
 from fedhpo.config.node import CN
 from fedhpo.config.places import at, place_of
 from fedhpo.config.tree import unknown_key
-from fedhpo.errors import ConfigError, did_you_mean
+from fedhpo.errors import ConfigError, did_you_mean, logger
 
 _ENTRY_FIELDS = ("round", "params", "restart_policy")
 
@@ -40,9 +39,7 @@ def _params(value: Any, require: Callable[[CN, str], None], defaults: CN) -> dic
             if slot(defaults, key):
                 require(defaults, key)
             elif federatedscope.accepts(key, item):
-                logging.getLogger("fedhpo").info(
-                    f"The FederatedScope key {key} has no effect here."
-                )
+                logger.info(f"The FederatedScope key {key} has no effect here.")
                 continue
             params[key] = checked_value(defaults, key, item)
     return params

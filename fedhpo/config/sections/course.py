@@ -28,7 +28,7 @@ class _Split(OneOf):
 
 class _MetricName(Text):
     def check(self, value: str) -> str:
-        from fedhpo.metrics import lookup_metric
+        from fedhpo.metrics.registry import lookup_metric
 
         lookup_metric(value)
         return value

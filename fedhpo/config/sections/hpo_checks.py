@@ -45,7 +45,7 @@ def _refuse(cfg: CN, key: str, message: str) -> ConfigError:
 
 def check_metric(cfg: CN) -> None:
     """Give `hpo.metric` its full name, and `hpo.larger_better` the metric's direction."""
-    from fedhpo.metrics import parse_metric
+    from fedhpo.metrics.names import parse_metric
 
     hpo = cfg["hpo"]
     if hpo["trainable"]:
@@ -79,7 +79,8 @@ def check_metric(cfg: CN) -> None:
 
 def _direct_own_metric(hpo: CN) -> None:
     """A trainable reports names of its own, and the direction is the user's if they gave one."""
-    from fedhpo.metrics import SUPPORT_METRICS, parse_metric
+    from fedhpo.metrics.names import parse_metric
+    from fedhpo.metrics.registry import SUPPORT_METRICS
 
     if "larger_better" in meta(hpo).places:
         return

@@ -8,24 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from fedhpo.course.notices import Notices
-from fedhpo.course.plan.optimizers import checked_optimizer, optimizer_defaults, optimizer_name
+from fedhpo.course.cache import Notices
 from fedhpo.engines.interface import ClientSettings, Optimizer
+from fedhpo.engines.optimizers import checked_optimizer, optimizer_defaults
 
 Values = Mapping[str, Any]  # a config's values by dotted key
 
-_COLUMNS = {
-    "lr": np.float64,
-    "weight_decay": np.float64,
-    "momentum": np.float64,
-    "dropout": np.float64,
-    "grad_clip": np.float64,
-    "mu": np.float64,
-    "steps": np.int64,
-    "epochs": np.bool_,
-    "batch_size": np.int64,
-    "shuffle": np.bool_,
-    "drop_last": np.bool_,
+_COLUMNS: dict[str, type] = {
+    **dict.fromkeys(("lr", "weight_decay", "momentum", "dropout", "grad_clip", "mu"), np.float64),
+    **{"steps": np.int64, "epochs": np.bool_, "batch_size": np.int64},
+    **dict.fromkeys(("shuffle", "drop_last"), np.bool_),
 }
 _ROW = struct.Struct(f"{len(_COLUMNS) + 3}d")  # and lr_decay, and the `Decay`
 
@@ -56,9 +48,7 @@ def overlay(values: Values, changes: Values) -> dict[str, Any]:
     """`values` after `changes`; a change of optimiser drops arguments that the new one lacks."""
     merged = dict(values)
     if "train.optimizer.type" in changes:
-        known = optimizer_defaults(
-            optimizer_name(changes["train.optimizer.type"], "train.optimizer")
-        )
+        known = optimizer_defaults(changes["train.optimizer.type"])
         for name in section_of(values, "train.optimizer").keys() - known.keys():
             if name not in ("type", "momentum", "weight_decay"):
                 del merged[f"train.optimizer.{name}"]
@@ -72,7 +62,7 @@ def read_client(
     """A client's settings for training, or with the section 'finetune' for fine-tuning."""
     place = f"{section}.optimizer"
     arguments = section_of(values, place)
-    name = optimizer_name(arguments.pop("type"), place)
+    name = arguments.pop("type")
     numbers = {key: arguments.pop(key, 0.0) for key in ("lr", "weight_decay", "momentum")}
     for key, value in numbers.items():
         if value and key not in optimizer_defaults(name):

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fedhpo.config import CN
-from fedhpo.config.active import policy_name
 from fedhpo.config.federatedscope import ALIASES
-from fedhpo.config.roles import is_round_key
-from fedhpo.course.plan.optimizers import optimizer_defaults, optimizer_name
+from fedhpo.config.roles import is_round_key, policy_name
+from fedhpo.engines.optimizers import optimizer_defaults
 from fedhpo.errors import ConfigError
 from fedhpo.trials.work import Params, Stage
 
@@ -88,7 +87,7 @@ def _changes(cfg: CN, base: Params, before: Params, after: Params, stage: Stage)
             changes[key] = base[key]
         elif key.startswith(_ARGUMENT):
             kind = (base | after)[f"{_ARGUMENT}type"]
-            defaults = optimizer_defaults(optimizer_name(kind, "train.optimizer"))
+            defaults = optimizer_defaults(kind)
             if (name := key.removeprefix(_ARGUMENT)) in defaults:
                 changes[key] = defaults[name]
         else:

@@ -3,8 +3,7 @@
 from typing import Any
 
 from fedhpo.config import CN
-from fedhpo.course.cache import Cache
-from fedhpo.course.notices import Notices
+from fedhpo.course.cache import Cache, Notices
 from fedhpo.course.plan.lineage import export_stages
 from fedhpo.course.plan.segments import Plan, read_plan
 from fedhpo.course.plan.shared import Shared, read_shared

@@ -10,14 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fedhpo.config import CN
-from fedhpo.config.active import policy_name
 from fedhpo.config.kinds import Arms
+from fedhpo.config.roles import policy_name
 from fedhpo.config.sections.changes import client_params
 from fedhpo.config.tree import keys_of_kind, meta
 from fedhpo.course.fedopt import ServerSettings, read_server
 from fedhpo.course.plan.client_settings import ClientParams, Decay, Values, overlay, read_client
-from fedhpo.course.plan.shared import Shared
-from fedhpo.course.sampling import Pool
+from fedhpo.course.plan.shared import Pool, Shared
 from fedhpo.errors import ConfigError
 
 _SECTIONS = ("train", "dataloader", "grad", "fedprox", "fedopt", "finetune", "federate")

@@ -5,14 +5,33 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fedhpo.config import CN
-from fedhpo.course.cache import Cache
-from fedhpo.course.notices import Notices
-from fedhpo.course.sampling import Pool
+from fedhpo.course.cache import Cache, Notices
 from fedhpo.course.scores.early_stop import EarlyStop
 from fedhpo.course.task import Task
+from fedhpo.engines.streams import Purpose, generator
 from fedhpo.errors import ConfigError, did_you_mean
-from fedhpo.metrics import MetricName, check_metrics, parse_metric
-from fedhpo.metrics.names import GLOBAL
+from fedhpo.metrics.names import GLOBAL, MetricName, parse_metric
+from fedhpo.metrics.registry import check_metrics
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The clients that a course may use, as sorted indices. Trials that share one share a draw."""
+
+    only: tuple[str, ...]  # federate.only_clients
+    members: np.ndarray = field(compare=False)
+    trainable: np.ndarray = field(compare=False)  # the members with training rows
+    scorable: np.ndarray = field(compare=False)  # those with rows in the split of `hpo.metric`
+
+
+def draw(
+    clients: np.ndarray, count: int, seed: int, repeat: int, purpose: Purpose, round: int
+) -> np.ndarray:
+    """`count` of `clients` without replacement, sorted, at a cost that follows `count`."""
+    if count >= len(clients):
+        return clients
+    rng = generator(seed, repeat, purpose, round)
+    return clients[np.sort(rng.choice(len(clients), count, replace=False, shuffle=False))]
 
 
 @dataclass(frozen=True, eq=False)

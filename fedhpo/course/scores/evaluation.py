@@ -10,14 +10,14 @@ import torch
 from fedhpo.course.local_params import Kept, on_client
 from fedhpo.course.plan.client_settings import SettingsTable
 from fedhpo.course.plan.segments import Segment
-from fedhpo.course.plan.shared import Shared
+from fedhpo.course.plan.shared import Shared, draw
 from fedhpo.course.rounds import trials_alike
-from fedhpo.course.sampling import draw
 from fedhpo.course.scores.scoring import Rows, blocks, of_trials, rows_of, score
 from fedhpo.engines.interface import LocalWork, Weights
 from fedhpo.engines.streams import Purpose, key
-from fedhpo.metrics import MetricName, client_metrics, summarize
-from fedhpo.metrics.names import GLOBAL
+from fedhpo.metrics.clients import client_metrics
+from fedhpo.metrics.names import GLOBAL, MetricName
+from fedhpo.metrics.summaries import summarize
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ import torch
 
 from fedhpo.course.task import Task
 from fedhpo.engines.calling import row_losses
+from fedhpo.engines.device import upload
 from fedhpo.engines.interface import Weights
-from fedhpo.engines.transfer import upload
 from fedhpo.models.criteria import cross_entropy
 
 _ELEMENTS = 1 << 22  # of the outputs held at once, and of one layer's activations

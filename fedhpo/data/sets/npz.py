@@ -1,6 +1,5 @@
 """A NumPy archive with the arrays `x` and `y`, and optionally `client` and `split`."""
 
-import logging
 import zipfile
 import zlib
 from pathlib import Path
@@ -15,9 +14,7 @@ from fedhpo.data.labels import array_labels
 from fedhpo.data.names import sorted_codes, split_codes
 from fedhpo.data.partition import partition
 from fedhpo.data.settings import PARTITION_KEYS, DataSettings
-from fedhpo.errors import DataError
-
-logger = logging.getLogger("fedhpo")
+from fedhpo.errors import DataError, logger
 
 _ARRAYS = ("x", "y", "client", "split")
 

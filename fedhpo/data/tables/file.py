@@ -5,7 +5,6 @@ import codecs
 import csv
 import gzip
 import io
-import logging
 import lzma
 import warnings
 import zipfile
@@ -23,9 +22,7 @@ from fedhpo.data.tables.arff import is_arff, read_arff
 from fedhpo.data.tables.cells import Cells, column_names
 from fedhpo.data.tables.delimited import OpenText, read_delimited
 from fedhpo.data.tables.text_layout import SAVE_AS
-from fedhpo.errors import DataError
-
-logger = logging.getLogger("fedhpo")
+from fedhpo.errors import DataError, logger
 
 _OTHER_FORMATS = {".feather", ".xls", ".ods", ".json", ".jsonl", ".npz", ".npy", ".tar", ".tgz"}
 _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}

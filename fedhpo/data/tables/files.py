@@ -1,7 +1,6 @@
 """The table that a path names: one file, or a folder or glob with one file a client."""
 
 import glob
-import logging
 import re
 from collections import Counter
 from collections.abc import Collection
@@ -15,9 +14,7 @@ from fedhpo.data.dataset import listing
 from fedhpo.data.settings import no_such_file
 from fedhpo.data.tables.cells import Cells, is_unnamed
 from fedhpo.data.tables.file import read_file
-from fedhpo.errors import DataError
-
-logger = logging.getLogger("fedhpo")
+from fedhpo.errors import DataError, logger
 
 _PACKED = {".gz", ".bz2", ".xz", ".zip"}
 _TABLES = {".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".xls", ".arff"}

@@ -1,6 +1,5 @@
 """A table: which of its columns are the label, the client, the split and the inputs."""
 
-import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,9 +19,7 @@ from fedhpo.data.tables.columns import type_column
 from fedhpo.data.tables.encoding import Column, encode
 from fedhpo.data.tables.files import read_cells
 from fedhpo.data.tables.suspects import is_unique_text, leaks_label, looks_like_id
-from fedhpo.errors import DataError, did_you_mean
-
-logger = logging.getLogger("fedhpo")
+from fedhpo.errors import DataError, did_you_mean, logger
 
 _KEYS = ("file_path", "label_column", "client_column", "split_column", "drop_columns")
 _MOST_CATEGORIES = 1000

@@ -1,7 +1,6 @@
 """How a text table is laid out: its separator, title lines, header and decimal mark."""
 
 import csv
-import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Container, Iterable, Iterator
@@ -11,9 +10,7 @@ from itertools import chain, pairwise
 
 from fedhpo.data.tables.cells import LABEL_NAMES, MISSING, MISSING_NUMBER, column_names
 from fedhpo.data.tables.number_forms import decimal_mark, is_ambiguous, is_numeral
-from fedhpo.errors import DataError
-
-logger = logging.getLogger("fedhpo")
+from fedhpo.errors import DataError, logger
 
 SAVE_AS = "Save the table as CSV in UTF-8, with commas and a header line."
 # A tie goes to the earlier one: commas also occur inside numbers and sentences.

@@ -14,11 +14,10 @@ import numpy as np
 import torch
 
 from fedhpo.engines.batches import BatchPlan, Pairs
-from fedhpo.engines.device import DeviceSplit
+from fedhpo.engines.device import DeviceSplit, upload
 from fedhpo.engines.dropout import step_seeds
 from fedhpo.engines.interface import ClientSettings
 from fedhpo.engines.streams import key, subkeys
-from fedhpo.engines.transfer import upload
 
 _FEWEST_MEMBERS = 4  # smaller lanes are split into single pairs, which all fit one grid
 _VECTOR = 8  # floats in a SIMD register

@@ -3,7 +3,6 @@
 All planning is done on the host, and nothing is read back from the device within a round.
 """
 
-import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,27 +12,17 @@ from torch import nn
 
 from fedhpo.engines.average import Average, frozen_names, unbounded_names
 from fedhpo.engines.batches import Pairs, list_pairs, steps_taken
-from fedhpo.engines.device import DeviceSplit
-from fedhpo.engines.fused.chunks import (
-    Chunk,
-    fingerprint,
-    gather,
-    grids,
-    mean_weights,
-    padded_width,
-    tiles,
-)
-from fedhpo.engines.fused.copy_free import CopyFreeLayer
+from fedhpo.engines.device import DeviceSplit, upload
+from fedhpo.engines.fused import chunks
+from fedhpo.engines.fused.chunks import Chunk, gather
 from fedhpo.engines.fused.dense import DensePasses
-from fedhpo.engines.fused.descent import CopiedLayer, descend, is_plain
+from fedhpo.engines.fused.descent import CopiedLayer, CopyFreeLayer, descend, is_plain
 from fedhpo.engines.fused.optimizers import SGD, batched_form
 from fedhpo.engines.fused.output_errors import pair_losses
 from fedhpo.engines.fused.vmapped import FunctionalPasses
 from fedhpo.engines.interface import LocalWork, Optimizer, Trained, Weights
 from fedhpo.engines.loop.reference import ROWS_AT_ONCE, LoopEngine
-from fedhpo.engines.transfer import upload
-
-_LOG = logging.getLogger("fedhpo")
+from fedhpo.errors import logger
 
 
 class Budget(NamedTuple):
@@ -127,10 +116,10 @@ class FusedEngine:
             if this.work.report_losses:
                 columns.append(self._data["val"].sizes[pairs.client])
         own_grid_from = self._budget.floats // (4 * self._model_floats)
-        yield from grids(pairs, fingerprint(*columns), own_grid_from)
+        yield from chunks.grids(pairs, chunks.fingerprint(*columns), own_grid_from)
 
     def _chunks(self, this: RoundInputs, grid: np.ndarray, capacity: int) -> Iterator[Chunk]:
-        for tile in tiles(grid, capacity):
+        for tile in chunks.tiles(grid, capacity):
             train, padding = self._data["train"], self._passes.padding
             yield Chunk(this.pairs, tile, this.work.settings, train, padding)
 
@@ -156,7 +145,7 @@ class FusedEngine:
 
     def _train_plainly(self, this: RoundInputs, grid: np.ndarray, passes: DensePasses) -> None:
         name, trials = passes.first.weight, this.pairs.trial[grid]
-        width = padded_width(int(this.pairs.batch[grid[:, 0]].max()))
+        width = chunks.padded_width(int(this.pairs.batch[grid[:, 0]].max()))
         rows = width * int(this.pairs.steps[grid[0, 0]])
         # Steps that see fewer rows than there are features are cheaper in terms of the rows.
         if this.work.report_losses or not 0 < rows <= self._features or (trials != trials[0]).any():
@@ -187,7 +176,7 @@ class FusedEngine:
         if optimizer.type not in self._announced:
             self._announced.add(optimizer.type)
             arguments = f" with {dict(optimizer.arguments)}" if optimizer.arguments else ""
-            _LOG.info(
+            logger.info(
                 "The optimiser %s%s has no batched form, so its clients train one at a time.",
                 optimizer.type,
                 arguments,
@@ -213,7 +202,7 @@ class FusedEngine:
             rows = np.maximum(val.offsets[clients, None] + within, 0)  # [lanes, width]
             outputs = self._passes.outputs(weights, gather(val.x, rows))
             losses = pair_losses(self._passes.criterion, outputs, gather(val.y, rows))
-            weight = chunk.floats(mean_weights(sizes - start, sizes, width))
+            weight = chunk.floats(chunks.mean_weights(sizes - start, sizes, width))
             means += (losses.view(*means.shape, width) * weight[:, None]).sum(2)
         return means.view(pairs)
 

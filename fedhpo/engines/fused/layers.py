@@ -45,7 +45,7 @@ def dense_layers(model: nn.Module, x: torch.Tensor) -> list[Layer] | None:
 
 def _as_chain(model: nn.Module, x: torch.Tensor) -> list[nn.Module] | None:
     for module in model.modules():
-        hooks = (module._forward_hooks, module._forward_pre_hooks, module._backward_hooks)
+        hooks = (module._forward_hooks, module._forward_pre_hooks, module._backward_hooks)  # noqa: SLF001
         if any(hooks) or "forward" in vars(module):
             return None
     if type(model) is LinearModel:

@@ -11,8 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedhpo.engines.batch_norm import allow_single_rows
-from fedhpo.engines.calling import as_outputs
+from fedhpo.engines.calling import allow_single_rows, as_outputs
 from fedhpo.engines.dropout import KeyedDropout
 from fedhpo.engines.fused.chunks import Chunk, for_members, leading
 from fedhpo.engines.fused.output_errors import output_errors

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -11,13 +10,12 @@ import torch
 from torch import nn
 
 from fedhpo.engines.average import Average, frozen_names, unbounded_names
-from fedhpo.engines.batch_norm import allow_single_rows
 from fedhpo.engines.batches import BatchPlan, Pairs, list_pairs, steps_taken
-from fedhpo.engines.calling import as_outputs, row_losses, seeded
-from fedhpo.engines.device import DeviceSplit
+from fedhpo.engines.calling import allow_single_rows, as_outputs, row_losses, seeded
+from fedhpo.engines.device import DeviceSplit, upload
 from fedhpo.engines.dropout import KeyedDropout, step_seeds
 from fedhpo.engines.interface import Criterion, LocalWork, Optimizer, Trained, Weights
-from fedhpo.engines.transfer import upload
+from fedhpo.engines.optimizers import optimizer_defaults
 from fedhpo.errors import ConfigError
 
 ROWS_AT_ONCE = 512  # in evaluation
@@ -143,7 +141,7 @@ class LoopEngine:
 def _make_optimizer(
     choice: Optimizer, parameters: list[nn.Parameter], lr: float, decay: float, momentum: float
 ) -> "torch.optim.Optimizer":
-    kind, accepted = _optimizer_class(choice.type)
+    kind, accepted = getattr(torch.optim, choice.type), optimizer_defaults(choice.type)
     arguments = dict(choice.arguments, lr=lr)
     for name, value in (("weight_decay", decay), ("momentum", momentum)):
         if value or name in accepted:
@@ -155,12 +153,5 @@ def _make_optimizer(
     except (TypeError, ValueError) as error:
         raise ConfigError(
             f"train.optimizer: {kind.__name__} refuses its settings ({error}). "
-            f"It takes {', '.join(accepted[1:])}."
+            f"It takes {', '.join(accepted)}."
         ) from error
-
-
-@functools.cache
-def _optimizer_class(name: str) -> tuple[type, tuple[str, ...]]:
-    """The optimiser of that name, and the names of its arguments."""
-    kind = getattr(torch.optim, name)
-    return kind, tuple(inspect.signature(kind).parameters)

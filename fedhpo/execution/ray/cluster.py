@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
-from fedhpo.errors import ConfigError, RunError
+from fedhpo.errors import ConfigError, RunError, logger
 
 _ANSWER_SECONDS = 10.0
 _HTTP2_HELLO = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
@@ -28,7 +28,7 @@ def connected(address: str, cpus: int) -> Iterator[None]:
         ) from None
     if ray.is_initialized():
         if address not in ("", "auto", ray.get_runtime_context().gcs_address):
-            logging.getLogger("fedhpo").warning(
+            logger.warning(
                 "hpo.ray.address has no effect: this process is already connected to Ray."
             )
         yield

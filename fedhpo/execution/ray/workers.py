@@ -1,6 +1,5 @@
 """Workers on a Ray cluster."""
 
-import logging
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -11,15 +10,13 @@ from typing import Any
 import ray
 from ray import exceptions
 
-from fedhpo.errors import InputError, RunError, is_disk_fault
+from fedhpo.errors import InputError, RunError, is_disk_fault, logger
 from fedhpo.execution.executor import Assignment
 from fedhpo.execution.pool import Done, WorkerLostError
 from fedhpo.execution.ray.bundle import Bundle
 from fedhpo.execution.ray.task_files import Entries, TaskFiles, deliver
 from fedhpo.execution.worker import run_task
 from fedhpo.trials.work import Runner
-
-logger = logging.getLogger("fedhpo")
 
 _POLL_SECONDS = 0.1
 _LOSSES = (

@@ -4,22 +4,19 @@ Early rounds favour rates that are too high for a whole course, so a bracket dro
 at a time and has many rungs. docs/schedulers/auto.md says how the constants were chosen.
 """
 
-import logging
 import math
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import asdict
 
 from fedhpo.config import CN, global_cfg
-from fedhpo.errors import ConfigError
+from fedhpo.errors import ConfigError, logger
 from fedhpo.methods.auto.searcher import RankSearcher
 from fedhpo.methods.common import over_a_space, require_last_round
 from fedhpo.methods.halving.bracket import Bracket, halve
 from fedhpo.methods.halving.pictures import pictures
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup, mean_and_std
-
-logger = logging.getLogger("fedhpo")
 
 GROWTH = 1.5  # of the round, from one rung to the next
 THINNING = 0.9  # candidates fall with this power of the round: 7 in 10 go on

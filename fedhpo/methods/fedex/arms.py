@@ -2,12 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from fedhpo.errors import ConfigError
+from fedhpo.trials.work import chosen
 
 MOST_COMBINATIONS = 64
 
@@ -30,17 +31,8 @@ def read_factors(arms: Mapping[str, Any], flatten: bool) -> list[Factor]:
         return [[dict(arms[name]) for name in sorted(arms, key=lambda name: (len(name), name))]]
     factors = [[{key: value} for value in arms[key]] for key in sorted(arms)]
     if flatten and math.prod(map(len, factors)) <= MOST_COMBINATIONS:
-        return [[_joined(parts) for parts in itertools.product(*factors)]]
+        return [[chosen(factors, ks) for ks in itertools.product(*map(range, map(len, factors)))]]
     return factors
-
-
-def _joined(parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    return {key: value for part in parts for key, value in part.items()}
-
-
-def chosen(factors: Sequence[Factor], choices: Sequence[int]) -> dict[str, Any]:
-    """One choice of each factor, as params."""
-    return _joined([factor[k] for factor, k in zip(factors, choices, strict=True)])
 
 
 def draw(theta: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,6 +1,5 @@
 """FedEx (Khodak et al. 2021): each client tries an arm, and the server learns which are good."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +7,11 @@ import numpy as np
 
 from fedhpo.config import CN
 from fedhpo.course.policy import Choice, Feedback, Policy
-from fedhpo.methods.fedex.arms import chosen, read_factors, require_arms
+from fedhpo.errors import logger
+from fedhpo.methods.fedex.arms import read_factors, require_arms
 from fedhpo.methods.fedex.exponentiated import ExponentiatedGradient
 from fedhpo.methods.fedex.psn import PersonalNetwork
+from fedhpo.trials.work import chosen
 
 _NETWORK_STREAM = 0x9541
 _DECIMALS = 6
@@ -55,7 +56,7 @@ class FedEx(Policy):
             with np.errstate(invalid="ignore"):
                 self._scores = feedback.loss_after - feedback.loss_before
         if self._rounds == 1 and not feedback.val_size.any():
-            logging.getLogger("fedhpo").warning(
+            logger.warning(
                 "FedEx learns nothing in rounds whose clients have no validation rows. "
                 "Give them some, for example with data.splits.",
             )

@@ -1,16 +1,12 @@
 """FedEx as a method: alone, or beside another scheduler. The tuning happens in its policy."""
 
-import logging
-
 from fedhpo.config import CN, global_cfg
+from fedhpo.errors import logger
 from fedhpo.method import Method
 from fedhpo.methods.fedex.arms import MOST_COMBINATIONS, read_factors, require_arms
-from fedhpo.methods.fedex.pictures import pictures
-from fedhpo.methods.fedex.summary import lines, summary
+from fedhpo.methods.fedex.summary import lines, pictures, summary
 from fedhpo.register import get_scheduler
 from fedhpo.study.study import Study
-
-logger = logging.getLogger("fedhpo")
 
 
 def fedex(study: Study) -> None:

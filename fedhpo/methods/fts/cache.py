@@ -1,15 +1,13 @@
 """What the clients found alone, kept in the experiment folder for runs with other targets."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
+from fedhpo.errors import logger
 from fedhpo.methods.manifests import DamagedError, Manifest, changed
-
-logger = logging.getLogger("fedhpo")
 
 FOLDER, MANIFEST = "fts", "manifest.json"
 # Each file's arrays, and whose they are.

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedhpo.methods.fts.cube import Cube, Surface, among, box_of
-from fedhpo.methods.fts.features import Features, Kernel, draw_omega
-from fedhpo.methods.fts.likelihood import fit_kernel
+from fedhpo.methods.fts.features import Features, Kernel, draw_omega, fit_kernel
 
 FIRST_POINTS = 3
 _FIRST, _OWN, _BORROWED, _OMEGA, _COIN = range(5)

@@ -1,12 +1,11 @@
 """FTS as a scheduler: an evaluation is a probe, and one federated course closes the search."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from fedhpo.errors import RunError
+from fedhpo.errors import RunError, logger
 from fedhpo.methods import per_client
 from fedhpo.methods.common import over_a_space
 from fedhpo.methods.fts import cache, planning
@@ -19,7 +18,6 @@ from fedhpo.study.probes import Probe
 from fedhpo.study.study import Study
 from fedhpo.trials.work import Params
 
-logger = logging.getLogger("fedhpo")
 STEPS = "train.local_update_steps"
 
 

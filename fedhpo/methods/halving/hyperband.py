@@ -1,19 +1,16 @@
 """Hyperband (Li et al. 2018, Algorithm 1). Survivors go on from their checkpoints."""
 
-import logging
 import math
 from dataclasses import asdict
 from fractions import Fraction
 
 from fedhpo.config import CN
-from fedhpo.errors import ConfigError
+from fedhpo.errors import ConfigError, logger
 from fedhpo.methods.common import over_a_space, require_last_round
 from fedhpo.methods.halving.bracket import Bracket, halve
 from fedhpo.methods.halving.pictures import pictures
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup
-
-logger = logging.getLogger("fedhpo")
 
 
 def plan_brackets(low: int, high: int, eta: int) -> list[Bracket]:

@@ -5,18 +5,8 @@ from collections import defaultdict
 from typing import Any
 
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.report.drawing import (
-    BLUE,
-    GREY,
-    STAR,
-    Picture,
-    axis,
-    dots,
-    figure,
-    label,
-    score_axis,
-    thinned,
-)
+from fedhpo.analysis.report import drawing
+from fedhpo.analysis.report.drawing import BLUE, GREY, STAR, Picture, axis, dots, label, thinned
 
 MAX_BRACKETS, MAX_CANDIDATES = 12, 250
 
@@ -32,7 +22,7 @@ def pictures(experiment: Experiment) -> list[Picture]:
             text = f"{label(experiment.groups[number].group_id)}: {label(score)} at round {round}"
             paths[number].append((round, score, text))
     scores = [score for path in paths.values() for _, score, _ in path]
-    y = score_axis(experiment, scores)
+    y = drawing.score_axis(experiment, scores)
     rungs = brackets[0]["rungs"]
     span = [math.log10(rungs[0]) - 0.1, math.log10(rungs[-1]) + 0.1]
     x = axis("round", type="log", tickvals=rungs, range=span)
@@ -55,7 +45,7 @@ def pictures(experiment: Experiment) -> list[Picture]:
         traces = [trace | {"cliponaxis": False} for trace in traces]
         stages = zip(bracket["sizes"], bracket["rungs"], strict=True)
         note = f"Candidates: {', '.join(f'{size} to round {rung}' for size, rung in stages)}."
-        plot = figure(traces, x, y | {"autorangeoptions": _including(y, scores)}, 300)
+        plot = drawing.figure(traces, x, y | {"autorangeoptions": _including(y, scores)}, 300)
         drawn.append(Picture(f"Bracket {index} of {len(brackets)}", plot, note, small=True))
     return drawn
 

@@ -1,15 +1,13 @@
 """Successive halving (Jamieson and Talwalkar 2016). Survivors go on from their checkpoints."""
 
-import logging
 import math
 from collections.abc import Sequence
 from itertools import accumulate
 
+from fedhpo.errors import logger
 from fedhpo.methods.common import over_a_space, require_last_round
 from fedhpo.methods.halving.bracket import Bracket, halve
 from fedhpo.study.study import Study
-
-logger = logging.getLogger("fedhpo")
 
 
 def plan_rungs(count: int, rounds: int, eta: int, budgets: Sequence[int]) -> list[int]:

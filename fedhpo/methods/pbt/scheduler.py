@@ -5,17 +5,14 @@ another is a new group, with the donor as its parent. FedPop (Chen et al. 2025) 
 with the policy `fedpop` in each member.
 """
 
-import logging
 import math
 
 from fedhpo.config import CN, global_cfg
-from fedhpo.errors import ConfigError
+from fedhpo.errors import ConfigError, logger
 from fedhpo.methods.common import over_a_space, require_last_round, round_keys
 from fedhpo.search.perturb import client_keys, mutated
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup
-
-logger = logging.getLogger("fedhpo")
 
 
 def pbt(study: Study) -> None:

@@ -6,17 +6,8 @@ from typing import Any
 
 from fedhpo.analysis.decisions import step
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.report.drawing import (
-    GREY,
-    WINNER,
-    Picture,
-    axis,
-    dots,
-    figure,
-    label,
-    param_axis,
-    thinned,
-)
+from fedhpo.analysis.report import drawing
+from fedhpo.analysis.report.drawing import GREY, WINNER, Picture, axis, dots, figure, label, thinned
 from fedhpo.analysis.wording import shown
 from fedhpo.methods import untuned
 from fedhpo.trajectories import Trajectory
@@ -74,7 +65,7 @@ def _clients(experiment: Experiment, found: dict[str, Any], key: str) -> Picture
     pairs = zip(found["per_client"].items(), found["places"], strict=True)
     clients = thinned([(name, own[key], at) for (name, own), at in pairs if key in own], MAX_DOTS)
     values = [value for _, value, _ in clients]
-    _, places = param_axis(experiment, key, values)
+    _, places = drawing.param_axis(experiment, key, values)
     # Ranks as colours suit any scale, and choices too.
     order = sorted(dict(zip(places, values, strict=True)).items())
     ranks = {place: rank for rank, (place, _) in enumerate(order)}

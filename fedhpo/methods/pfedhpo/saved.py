@@ -1,18 +1,22 @@
-"""What the phases leave in `<folder>/pfedhpo/`. A phase is finished once its JSON file is there."""
+"""The policy that the search phase leaves in `<folder>/pfedhpo/`, and its use for a new client."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from numpy.typing import ArrayLike
 
-from fedhpo.errors import FolderError
+from fedhpo.data.dataset import listing
+from fedhpo.errors import DataError, FolderError
 from fedhpo.methods.manifests import DamagedError, Manifest
 from fedhpo.methods.pfedhpo.encoding import Encoder
 from fedhpo.methods.pfedhpo.heads import heads_for
 from fedhpo.methods.pfedhpo.search import ClientPolicy
 from fedhpo.search.space import exact_space
+from fedhpo.store.layout import read_header
 
 SUBFOLDER = "pfedhpo"
 ANCHOR, POLICY, ARRAYS = "anchor.json", "policy.json", "policy.safetensors"
@@ -54,3 +58,85 @@ class SavedPolicy:
         policy = ClientPolicy(heads_for(exact_space(notes["space"]), discrete), weights)
         encoder = Encoder(arrays["frequencies"], arrays["centre"], notes["norm"])
         return cls(policy, encoder, arrays["scaling"], notes)
+
+
+def params_for_client(
+    folder: str | os.PathLike[str], x: ArrayLike, y: ArrayLike, *, encoded: bool = False
+) -> dict[str, Any]:
+    """The params, by dotted key, that a finished pFedHPO search gives a client with these rows.
+
+    Args:
+        folder: The search's experiment folder.
+        x: The client's training inputs, [rows, ...], as the model gets them. Only for a table are
+            they the raw numbers: they are standardised and filled in as the table's own were.
+        y: Its labels as the data writes them, or its regression targets.
+        encoded: `x` is standardised already, and `y` holds class indices from 0.
+    """
+    path = Path(folder).expanduser()
+    read_header(path)
+    found = SavedPolicy.read(path / SUBFOLDER)
+    inputs = _inputs(x, tuple(found.notes["input_shape"]), None if encoded else found.scaling)
+    classes = found.notes["classes"]
+    if classes and encoded:
+        classes = [str(index) for index in range(len(classes))]
+    labels = _labels(y, len(inputs), classes, found.notes["outputs"])
+    return found.policy.most_likely(found.encoder.encode((inputs, labels))[None])[0]
+
+
+def table_scaling(raw: np.ndarray | None, inputs: np.ndarray) -> np.ndarray:
+    """The fill, shift and scale [3, columns] that turn `raw` training rows into `inputs`."""
+    if raw is None:
+        return np.zeros(0)
+    before, after = (rows.std(0, dtype=np.float64) for rows in (raw, inputs))
+    scale = np.divide(before, after, out=np.ones_like(before), where=(before > 0) & (after > 0))
+    mean = raw.mean(0, dtype=np.float64)
+    return np.stack([mean, mean - scale * inputs.mean(0, dtype=np.float64), scale])
+
+
+def _inputs(x: ArrayLike, shape: tuple[int, ...], scaling: np.ndarray | None) -> np.ndarray:
+    try:
+        rows = np.asarray(x).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(
+            f"params_for_client: x is not an array of numbers ({error}). Give text one-hot."
+        ) from None
+    if rows.shape[1:] != shape or not rows.size:
+        raise DataError(
+            f"params_for_client: x has the shape {rows.shape}, and the search's data has "
+            f"(rows, {', '.join(map(str, shape))}). Give at least one row of that shape."
+        )
+    if np.asarray(x).dtype == np.uint8 and len(shape) > 1:
+        raise DataError(
+            "params_for_client: x holds images as bytes. Give the floats that the model gets."
+        )
+    if scaling is not None and scaling.size:
+        fill, shift, scale = scaling
+        rows = (np.where(np.isnan(rows), fill, rows) - shift) / scale
+    if len(wrong := np.argwhere(~np.isfinite(rows))):
+        raise DataError(f"params_for_client: x[{wrong[0][0]}] is not finite. Correct or drop it.")
+    return rows
+
+
+def _labels(y: ArrayLike, rows: int, classes: list[str] | None, outputs: int) -> np.ndarray:
+    labels, width = np.asarray(y), 1 if classes else outputs
+    if labels.shape[:1] != (rows,) or labels.size != rows * width:
+        raise DataError(
+            f"params_for_client: y has the shape {labels.shape}. Give {width} "
+            f"value{'s' * (width > 1)} for each of the {rows} rows of x."
+        )
+    if not classes:
+        return np.zeros(rows, int)
+    index = {name: place for place, name in enumerate(classes)}
+    names = [_name(label, index) for label in labels.ravel().tolist()]
+    if unknown := sorted(set(names) - set(index)):
+        raise DataError(
+            f"params_for_client: y has labels that the search never saw: {listing(unknown)}. "
+            f"Use only {listing(classes)}."
+        )
+    return np.array([index[name] for name in names])
+
+
+def _name(label: Any, known: dict[str, int]) -> str:
+    """1, 1.0 and True name one class."""
+    whole = isinstance(label, int | float) and label % 1 == 0
+    return str(int(label)) if whole and str(label) not in known else str(label)

@@ -1,27 +1,24 @@
 """The scheduler: which of the three phases run, which are reused, and the final course."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fedhpo.errors import ConfigError, FolderError, RunError
+from fedhpo.errors import ConfigError, FolderError, RunError, logger
 from fedhpo.methods import manifests, per_client, untuned
 from fedhpo.methods.common import over_a_space
 from fedhpo.methods.pfedhpo import anchor, saved
 from fedhpo.methods.pfedhpo.encoding import Encoder, scaled_frequencies
 from fedhpo.methods.pfedhpo.heads import heads_for
 from fedhpo.methods.pfedhpo.pictures import pictures, trajectories
+from fedhpo.methods.pfedhpo.saved import table_scaling
 from fedhpo.methods.pfedhpo.search import learn_policy
-from fedhpo.methods.pfedhpo.unseen import table_scaling
 from fedhpo.store.checkpoints import STATE_FILE
 from fedhpo.study.probes import Probe
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup
 from fedhpo.trials.work import Params
-
-logger = logging.getLogger("fedhpo")
 
 _PHASES = {"hpo.pfedhpo.train_fl", "hpo.pfedhpo.train_anchor"}
 _LENGTHS = {"federate.total_round_num", "hpo.pfedhpo.target_fl_total_round"}

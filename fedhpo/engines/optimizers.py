@@ -1,4 +1,4 @@
-"""Checks an optimiser's name and arguments against `torch.optim`."""
+"""Checks an optimiser's arguments against `torch.optim`."""
 
 import functools
 import inspect
@@ -9,36 +9,13 @@ import torch
 from fedhpo.engines.interface import Optimizer
 from fedhpo.errors import ConfigError, did_you_mean
 
-_UNUSABLE = {"SparseAdam": "it needs sparse gradients"}
-_CLASSES = {
-    name: thing
-    for name, thing in vars(torch.optim).items()
-    if isinstance(thing, type)
-    and issubclass(thing, torch.optim.Optimizer)
-    and thing is not torch.optim.Optimizer
-}
-_SPELLINGS = {name.lower(): name for name in _CLASSES}
-_PLAIN = {name: Optimizer(name) for name in _CLASSES}
-
-
-def optimizer_name(name: str, section: str) -> str:
-    """`name` as `torch.optim` spells it."""
-    spelling = _SPELLINGS.get(name.lower())
-    if spelling is None or spelling in _UNUSABLE:
-        usable = sorted(_CLASSES.keys() - _UNUSABLE.keys())
-        cause = (
-            f"{spelling} cannot train a client, since {_UNUSABLE[spelling]}."
-            if spelling
-            else f"unknown optimiser '{name}'.{did_you_mean(name, usable)}"
-        )
-        raise ConfigError(f"{section}.type: {cause} Choose from: {', '.join(usable)}.")
-    return spelling
+_plain = functools.cache(Optimizer)
 
 
 @functools.cache
 def optimizer_defaults(name: str) -> dict[str, Any]:
     """The arguments that the optimiser `name` takes, with their defaults."""
-    parameters = inspect.signature(_CLASSES[name]).parameters
+    parameters = inspect.signature(getattr(torch.optim, name)).parameters
     return {key: parameter.default for key, parameter in parameters.items() if key != "params"}
 
 
@@ -48,7 +25,7 @@ def _without_parameters(name: str) -> type:
     def add_param_group(self: torch.optim.Optimizer, group: dict[str, Any]) -> None:
         self.param_groups.append(group)  # LBFGS looks at its group
 
-    return type(name, (_CLASSES[name],), {"add_param_group": add_param_group})
+    return type(name, (getattr(torch.optim, name),), {"add_param_group": add_param_group})
 
 
 def checked_optimizer(
@@ -56,7 +33,7 @@ def checked_optimizer(
 ) -> Optimizer:
     """The optimiser `name` with its further `arguments`, if torch accepts them."""
     if not arguments:
-        return _PLAIN[name]
+        return _plain(name)
     known = optimizer_defaults(name)
     for key in arguments.keys() - known.keys():
         raise ConfigError(

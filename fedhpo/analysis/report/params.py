@@ -1,27 +1,19 @@
-"""Where trials start from one another: each param over the rounds, and the winner's path."""
+"""Params that differ within a trial: over the rounds, and between the clients."""
 
 from typing import Any
 
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.report.drawing import (
-    GREY,
-    WINNER,
-    Picture,
-    axis,
-    dots,
-    figure,
-    label,
-    param_axis,
-    thinned,
-)
+from fedhpo.analysis.report import drawing
+from fedhpo.analysis.report.drawing import BLUE, Picture, dots, figure, label, param_axis, thinned
 from fedhpo.analysis.summary import rounds_trained
 from fedhpo.trials.group import Group
 from fedhpo.trials.work import Stage
 
 MAX_GROUPS = 100
+MAX_CLIENTS = 500
 
 
-def pictures(experiment: Experiment) -> list[Picture]:
+def lineage(experiment: Experiment) -> list[Picture]:
     """A picture for each param that a child has changed."""
     ranked = experiment.ledger.ranked()
     if experiment.winner is None or all(len(group.stages) < 2 for group in ranked):
@@ -37,11 +29,16 @@ def pictures(experiment: Experiment) -> list[Picture]:
         won, *lines = ([(at, next(place), label(value)) for at, value in path] for path in paths)
         others = [point for line in lines for point in (*line, (None, None, ""))]
         traces = [
-            dots("others", others, mode="lines", line={"color": GREY, "width": 1}),
-            dots("the winner's schedule", won, mode="lines", line={"color": WINNER, "width": 3}),
+            dots("others", others, mode="lines", line={"color": drawing.GREY, "width": 1}),
+            dots(
+                "the winner's schedule",
+                won,
+                mode="lines",
+                line={"color": drawing.WINNER, "width": 3},
+            ),
         ]
         note = "A vertical step is a change of this param; in PBT, by a member that copies another."
-        plot = figure(traces, axis(experiment.unit), y, 300)
+        plot = figure(traces, drawing.axis(experiment.unit), y, 300)
         drawn.append(Picture(f"Lineage of {key}", plot, note, small=True))
     return drawn
 
@@ -60,3 +57,22 @@ def _path(stages: tuple[Stage, ...], last: int, key: str) -> list[tuple[int, Any
         if key in stage.params
         for round in (stage.after_round, end)
     ]
+
+
+def per_client(experiment: Experiment) -> list[Picture]:
+    """A picture for each param, with a dot for each client."""
+    every = experiment.ledger.per_client or {}
+    table = dict(thinned(list(every.items()), MAX_CLIENTS))
+    note = f"Drawn: {len(table):,} of {len(every):,} clients." if len(table) < len(every) else ""
+    drawn = []
+    for key in dict.fromkeys(key for params in table.values() for key in params):
+        values = {client: params[key] for client, params in table.items() if key in params}
+        y, places = param_axis(experiment, key, list(values.values()))
+        points = [
+            (index, places[index], f"{label(client)}: {label(value)}")
+            for index, (client, value) in enumerate(values.items())
+        ]
+        trace = dots("clients", points, marker={"color": BLUE, "size": 9}, showlegend=False)
+        plot = figure([trace], drawing.named_axis("", list(values)), y, 300)
+        drawn.append(Picture(f"{key} for each client", plot, note, small=len(values) <= 12))
+    return drawn
