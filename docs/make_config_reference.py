@@ -20,7 +20,10 @@ INTRODUCTION = """\
 
 Every built-in key. `fedhpo options [PREFIX]` prints the keys too, with those of installed plugins.
 [Configuration](config.md) says how files are read, and how to write a search space.
+A key [varies](plugins.md#config-keys) `never`, by `course` (it can be searched), by `round` (also
+scheduled) or by `client` (also set for each client).
 """
+HEADER = "| key | default | takes | varies | meaning |"
 TOP_LEVEL = "Top level"
 
 
@@ -31,10 +34,11 @@ def reference() -> str:
         declared = meta(node).keys[name]
         takes = "[name](#registered-names)" if key in _NAMED_BY else _takes(declared.kind)
         takes = takes or ("list" if isinstance(node[name], list) else "mapping")
-        cells = _row(f"`{key}`", f"`{_as_yaml(node[name])}`", takes, declared.help)
+        varies = frozen_defaults().role_of(key).varies
+        cells = _row(f"`{key}`", f"`{_as_yaml(node[name])}`", takes, varies, declared.help)
         sections.setdefault(_section(key), []).append(cells)
     tables = (
-        [f"## {title}", "", _row("key", "default", "takes", "meaning"), "|---|---|---|---|", *rows]
+        [f"## {title}", "", HEADER, "|---|---|---|---|---|", *rows]
         for title, rows in sections.items()
     )
     parts = ("\n".join(lines) + "\n" for lines in itertools.chain(tables, [_registered_names()]))

@@ -57,8 +57,8 @@ def check_scheduler(
 
         def search(folder: str, count: int = 0) -> Search:
             own = {"working_folder": f"{scratch}/{folder}", "num_workers": count}
-            settings = {"hpo": own | {"scheduler": name}, "outdir": scratch, **(overrides or {})}
-            return prepare(load_config(_CONFIG, settings))
+            settings = {"hpo": own | {"scheduler": name}, "outdir": scratch}
+            return prepare(load_config(load_config(_CONFIG, overrides), settings))
 
         plan, whole = search("whole").cost(), search("whole").run()
         spent, method = whole.ledger.spent, get_scheduler(name)

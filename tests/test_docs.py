@@ -18,6 +18,7 @@ import fedhpo
 from fedhpo.config.plugins import load_plugins
 from tests.commands import ROOT, cli, write_config
 from tests.manual import PAGES, Block, anchors, links, steps, text_of
+from tests.released.interface import PUBLIC_MODULES
 
 # What is not run, as a pattern for the start of a command or a block, and why.
 NOT_RUN = {
@@ -165,7 +166,7 @@ def test_the_api_page_lists_exactly_the_public_names():
         for module, body in sections
     }
     adapters = [f"fedhpo.integrations.{p.stem}" for p in ROOT.glob("fedhpo/integrations/[!_]*.py")]
-    modules = ["fedhpo", "fedhpo.trajectories", *adapters]
+    modules = [*PUBLIC_MODULES, *adapters]
     assert listed == {module: sorted(exported_by(module)) for module in modules}
 
 

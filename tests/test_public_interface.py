@@ -1,5 +1,6 @@
 """The public interface is the one in tests/released/interface.txt, no less and no more."""
 
+import re
 import subprocess
 import sys
 
@@ -12,7 +13,7 @@ PINNED = "tests/released/interface.txt"
 MODULE = "tests.released.interface"
 BROKEN = f"""These promises of {PINNED} do not hold.
 A program written against a release must keep working (docs/api.md), so keep the old form beside any
-new one. Edit a line only to add an optional parameter that leaves every existing call as it is:"""
+new one. A signature may only gain optional parameters at its end:"""
 ADDED = f"""These are public, and not in {PINNED}.
 What is released stays for good. Make each private, or add its line to promise it.
 `python -m {MODULE}` prints them in their places:"""
@@ -26,9 +27,17 @@ def today():
     return done.stdout.splitlines()
 
 
+def keeps(new, old):
+    """Whether the line `new` is `old`, or that with more optional parameters."""
+    if new == old or not (old.endswith(")") and new.startswith(old[:-1])):
+        return new == old
+    added = ((", " if old.endswith("()") else "") + new[len(old) - 1 : -1]).split(", ")
+    return not added[0] and all(re.match(r"\w+=|\*", part) for part in added[1:])
+
+
 def compare(pinned, today):
     """One test has both, so that a changed line is shown beside its new form."""
-    lost = [f"- {line}" for line in pinned if line and line not in today]
+    lost = [f"- {line}" for line in pinned if line and not any(keeps(new, line) for new in today)]
     new = [f"+ {line}" for line in today if line and line not in pinned]
     return "\n".join([BROKEN, *lost, *new] if lost else [ADDED, *new] if new else [])
 
@@ -45,8 +54,11 @@ def test_the_interface_is_the_pinned_one(today):
         (["f(a)"], f"{BROKEN}\n- g()"),
         (["f(b)", "g()"], f"{BROKEN}\n- f(a)\n+ f(b)"),
         (["f(a)", "g()", "h()"], f"{ADDED}\n+ h()"),
+        (["f(a, *, b=1)", "g(c=2)"], f"{ADDED}\n+ f(a, *, b=1)\n+ g(c=2)"),
+        (["f(a, b)", "g()"], f"{BROKEN}\n- f(a)\n+ f(a, b)"),
+        (["f(ab=1)", "g()"], f"{BROKEN}\n- f(a)\n+ f(ab=1)"),
     ],
-    ids=["same", "removed", "changed", "added"],
+    ids=["same", "removed", "changed", "added", "optional", "required", "renamed"],
 )
 def test_a_difference_is_explained(listing, message):
     assert compare(["f(a)", "g()"], listing) == message

@@ -17,7 +17,8 @@ MAX_CANDIDATES = 2000
 
 def _if_learning(experiment: Experiment) -> list[Picture]:
     """`proposals`, unless `hpo.searcher` ignores the results."""
-    return [] if experiment.hpo["searcher"] in ("random", "sobol") else proposals(experiment)
+    blind = experiment.config["hpo"]["searcher"] in ("random", "sobol")
+    return [] if blind else proposals(experiment)
 
 
 def proposals(experiment: Experiment) -> list[Picture]:

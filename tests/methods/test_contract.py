@@ -8,8 +8,10 @@ import pytest
 import fedhpo
 from fedhpo.store.journal import Journal
 from tests.commands import cli, cli_json
-from tests.contract import DIVERGES, NAMES, assert_alike, config, results
+from tests.contract import DIVERGES, NAMES, OWN_KEYS, config, results
 from tests.scripted import LR, Killed
+
+RANGE = "{type: float, lower: 0.001, upper: 0.1, log: true}"
 
 
 def stop_at_line(monkeypatch, number):
@@ -55,8 +57,24 @@ def test_contract(name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_two_workers_give_what_one_process_gives(name):
-    cli("tune", config(name, "inline"))
-    cli("tune", config(name, "workers"), "hpo.num_workers=2")
-    assert_alike("workers", "inline")
-    assert cli_json("show", "workers")["spent"] == cli_json("show", "inline")["spent"]
+def test_it_passes_the_suite_that_plugins_are_given(name):
+    own = {"hpo": OWN_KEYS.get(name, {})}
+    # Workers take seconds to start. These two ship all that a scheduler can send them: a policy,
+    # arms, parents and probes from checkpoints. The tests of Ray run every scheduler on workers.
+    fedhpo.testing.check_scheduler(name, own, workers=name in ("wrap_pbt", "pfedhpo"))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_under_another_name_it_writes_the_same_results(name):
+    fedhpo.register_scheduler("mine", fedhpo.get_scheduler(name))
+    # With a range, the searchers that learn propose what no other would.
+    space = [] if name in ("grid", "fedex") else [f"hpo.ss.{LR}", RANGE, "hpo.repeat=1"]
+    space += ["hpo.budget=110"] if name == "auto" else []
+    cli("tune", config(name, "theirs"), *space)
+    cli("tune", config(name, "ours"), *space, "hpo.scheduler=mine")
+    assert Path("ours/results.csv").read_bytes() == Path("theirs/results.csv").read_bytes()
+    assert cli_json("show", "ours") == cli_json("show", "theirs") | {"scheduler": "mine"}
+    ours, theirs = (
+        fedhpo.ExperimentAnalysis(folder).plot_method() for folder in ("ours", "theirs")
+    )
+    assert ours == theirs

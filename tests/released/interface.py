@@ -24,10 +24,19 @@ from tests.commands import cli, cli_json, write_config
 # Objects that users are handed and the manual describes, though their classes have no public name.
 HANDED = {
     "fedhpo.Policy.update(feedback)": "course.policy:Feedback",
+    "fedhpo.CN.role_of(key)": "config.kinds:Role",
+    "fedhpo.Method.summary(experiment)": (
+        "analysis.experiment:Experiment config decisions dimension groups larger_better metric "
+        "records searched timeline winner"
+    ),
+    "fedhpo.Study.federation": "course.federation:Federation",
     "fedhpo.Space.dimensions[key]": "config.spaces:Dimension kind lower upper log choices",
     "fedhpo.trajectories.TrajectoryDataset.state_space": "trajectories._tabular:Tally",
 }
-SPECIAL = {f"__{name}__" for name in ["contains", "eq", "fspath", "getitem", "iter", "len", "str"]}
+PUBLIC_MODULES = ("fedhpo", "fedhpo.kinds", "fedhpo.testing", "fedhpo.trajectories")
+SPECIAL = {
+    f"__{name}__" for name in ["call", "contains", "eq", "fspath", "getitem", "iter", "len", "str"]
+}
 MADE_BY_FEDHPO = {"Trial", "Study", "TrialGroup"}
 # Fields of `show --json` whose keys are the user's: params, metrics or clients.
 OPEN = {"params", "test", "test_std", "per_client", "clients", "local_scores", "borrowed_steps"}
@@ -84,6 +93,8 @@ def described(place, thing):
     ours = list(filter(is_ours, thing.__mro__))
     has_init = thing.__name__ not in MADE_BY_FEDHPO and any("__init__" in vars(c) for c in ours)
     yield place + (signature(thing.__init__, skip=1) if has_init else "")
+    if place.startswith("fedhpo.kinds."):  # these are only made, and given to `declare`
+        return
     foreign = {base for c in ours for base in c.__bases__ if not is_ours(base)} - {object}
     public = [c for c in ours[1:] if c.__name__ in fedhpo.__all__]
     yield from sorted(f"{place} is a {base.__name__}" for base in [*foreign, *public])
@@ -93,7 +104,7 @@ def described(place, thing):
 def python_names():
     adapters = pkgutil.iter_modules(fedhpo.integrations.__path__, "fedhpo.integrations.")
     yield "fedhpo.__version__"
-    for name in ["fedhpo", "fedhpo.trajectories", *sorted(each.name for each in adapters)]:
+    for name in [*PUBLIC_MODULES, *sorted(each.name for each in adapters)]:
         if "._" not in name:
             module = importlib.import_module(name)
             for public in sorted(module.__all__):
