@@ -182,14 +182,166 @@ POLICIES = Registry(
     },
 )
 
-register_config = CONFIGS.register
-register_data = DATA.register
-register_splitter = SPLITTERS.register
-register_model = MODELS.register
-register_criterion = CRITERIA.register
-register_searcher = SEARCHERS.register
-register_scheduler = SCHEDULERS.register
-register_policy = POLICIES.register
+
+def register_config(name: str, thing: Any = None, *, override: bool = False) -> Any:
+    """Register keys of your own; without `thing`, return a decorator that does.
+
+    Args:
+        name: A name for the registration. It does not name the keys.
+        thing: `fn(cfg)`, which adds keys to `cfg` by assignment or `declare`, and returns nothing.
+        override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
+
+    Example:
+        >>> @fedhpo.register_config("gain")
+        ... def add_gain(cfg):
+        ...     cfg.model.gain = 1.0
+        >>> fedhpo.load_config({}, ["model.gain=2"]).model.gain
+        2.0
+    """
+    return CONFIGS.register(name, thing, override=override)
+
+
+def register_data(name: str, thing: Any = None, *, override: bool = False) -> Any:
+    """Register a data set; without `thing`, return a decorator that does.
+
+    Args:
+        name: Its value of `data.type`.
+        thing: `fn(cfg)`, which returns `{client: {"train" / "val" / "test": part}}`. A part is
+            `(x, y)`, `{"x": x, "y": y}` or a torch `Dataset`. Nothing is scaled.
+        override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
+
+    Example:
+        >>> @fedhpo.register_data("two_sites")
+        ... def two_sites(cfg):
+        ...     part = [[-2.0], [-1.0], [1.0], [2.0]], [0, 0, 1, 1]
+        ...     return {site: {"train": part, "val": part, "test": part} for site in ("a", "b")}
+        >>> scores = fedhpo.train({"data.type": "two_sites", "federate.total_round_num": 2})
+        >>> scores["client_summarized_weighted_avg.val_total"]
+        8.0
+    """
+    return DATA.register(name, thing, override=override)
+
+
+def register_splitter(name: str, thing: Any = None, *, override: bool = False) -> Any:
+    """Register a way to divide rows among clients; without `thing`, return a decorator that does.
+
+    Args:
+        name: Its value of `data.splitter`.
+        thing: `fn(labels, client_num, rng, **args)`, which returns an array of row indices for each
+            client, with no row twice. `args` is `data.splitter_args`.
+        override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
+
+    Example:
+        >>> import numpy as np
+        >>> @fedhpo.register_splitter("by_label")
+        ... def by_label(labels, client_num, rng):
+        ...     return np.array_split(np.argsort(labels, kind="stable"), client_num)
+        >>> data = {"type": "wine", "splitter": "by_label"}
+        >>> scores = fedhpo.train({"data": data, "federate.total_round_num": 2})
+    """
+    return SPLITTERS.register(name, thing, override=override)
+
+
+def register_model(name: str, thing: Any = None, *, override: bool = False) -> Any:
+    """Register a model; without `thing`, return a decorator that does.
+
+    Args:
+        name: Its value of `model.type`.
+        thing: `fn(model_cfg, input_shape)`, which returns a `torch.nn.Module`. It is given the
+            section `model`, with `out_channels` filled in from the data, and the shape of one row.
+        override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
+
+    Example:
+        >>> import torch
+        >>> @fedhpo.register_model("no_bias")
+        ... def no_bias(model_cfg, input_shape):
+        ...     return torch.nn.Linear(input_shape[0], model_cfg.out_channels, bias=False)
+        >>> cfg = {"data.type": "wine", "federate.total_round_num": 2}
+        >>> scores = fedhpo.train(cfg | {"model.type": "no_bias"})
+    """
+    return MODELS.register(name, thing, override=override)
+
+
+def register_criterion(name: str, thing: Any = None, *, override: bool = False) -> Any:
+    """Register a loss function; without `thing`, return a decorator that does.
+
+    Args:
+        name: Its value of `criterion.type`.
+        thing: `fn(output, target)`, which returns one loss for each row. `output` is
+            [rows, outputs]. `target` is int64 [rows] for classes, or else float32 [rows, outputs].
+        override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
+
+    Example:
+        >>> from torch.nn.functional import cross_entropy
+        >>> @fedhpo.register_criterion("smoothed")
+        ... def smoothed(output, target):
+        ...     return cross_entropy(output, target, reduction="none", label_smoothing=0.1)
+        >>> cfg = {"data.type": "wine", "federate.total_round_num": 2}
+        >>> scores = fedhpo.train(cfg | {"criterion.type": "smoothed"})
+    """
+    return CRITERIA.register(name, thing, override=override)
+
+
+def register_searcher(name: str, thing: Any = None, *, override: bool = False) -> Any:
+    """Register a searcher; without `thing`, return a decorator that does.
+
+    Args:
+        name: Its value of `hpo.searcher`, and of `search_alg` in `run`.
+        thing: `fn(space, seed)`, which returns a `Searcher` of that `Space`. A class will do.
+        override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
+
+    Example:
+        >>> @fedhpo.register_searcher("in_order")
+        ... class InOrder(fedhpo.Searcher):
+        ...     def __init__(self, space, seed):
+        ...         self.points = iter(space.grid())
+        ...     def suggest(self, trial_id):
+        ...         return next(self.points, None)
+        >>> config = {"x": fedhpo.randint(0, 9)}
+        >>> analysis = fedhpo.run(lambda config: 0.0, config, num_samples=3, search_alg="in_order")
+        >>> [trial.config["x"] for trial in analysis.trials]
+        [0, 1, 2]
+    """
+    return SEARCHERS.register(name, thing, override=override)
+
+
+def register_scheduler(name: str, thing: Any = None, *, override: bool = False) -> Any:
+    """Register a search method; without `thing`, return a decorator that does.
+
+    Args:
+        name: Its value of `hpo.scheduler`, and of `scheduler` in `run`.
+        thing: A `Method`, or `fn(study)`, which tells the `Study` what to train and returns
+            nothing. A resume calls it again, so it must draw only from `study.rng`.
+        override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
+
+    Example:
+        >>> @fedhpo.register_scheduler("three_short")
+        ... def three_short(study):
+        ...     study.advance([study.add(params) for params in study.sample(3)], to_round=2)
+        >>> hpo = {"scheduler": "three_short", "ss": {"train.optimizer.lr": [0.01, 0.1, 1.0]}}
+        >>> fedhpo.tune({"data.type": "wine", "hpo": hpo}).stats()["rounds"]
+        6
+    """
+    return SCHEDULERS.register(name, thing, override=override)
+
+
+def register_policy(name: str, thing: Any = None, *, override: bool = False) -> Any:
+    """Register a policy; without `thing`, return a decorator that does.
+
+    Args:
+        name: Its value of `train.policy`.
+        thing: `fn(cfg, client_names)`, which returns a `Policy` for one course. A class will do.
+        override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
+
+    Example:
+        >>> class Jitter(fedhpo.Policy):
+        ...     def choose(self, round, clients, rng):
+        ...         return [{"train.optimizer.lr": rng.uniform(0.05, 0.1)} for _ in clients]
+        >>> _ = fedhpo.register_policy("jitter", lambda cfg, client_names: Jitter())
+        >>> cfg = {"data.type": "wine", "federate.total_round_num": 2}
+        >>> scores = fedhpo.train(cfg | {"train.policy": "jitter"})
+    """
+    return POLICIES.register(name, thing, override=override)
 
 
 _WRAP, _WRAPPED = "wrap_", "methods.fedex.wrap:wrapped"
