@@ -1,6 +1,12 @@
 """Tune the hyperparameters of federated learning from one YAML file.
 
 `__all__` is the public interface. Its names load on first use, so that importing is quick.
+
+Constants:
+    global_cfg: A `CN` of the defaults, with every registered section. Clone it to build a config:
+        a change to it does not reach `load_config`.
+    SUPPORT_METRICS: Each metric's `(function, larger_better)`, by name. `register_metric` adds one.
+    TRIAL_INDEX: The key under which a repeated trainable finds its repeat index in its config.
 """
 
 import importlib

@@ -34,6 +34,17 @@ class ExperimentAnalysis(Plots):
         path: The experiment's folder, or `previous/<n>` in it for an earlier run.
         default_metric: What to compare trials by, in place of the experiment's metric.
         default_mode: 'min' or 'max', in place of the experiment's.
+
+    A method that takes a `trial` takes the `Trial`, its folder or its id.
+
+    Example:
+        >>> config = {"x": fedhpo.grid_search([1, 2, 3])}
+        >>> _ = fedhpo.run(lambda config: {"square": config["x"] ** 2}, config, name="squares")
+        >>> analysis = fedhpo.ExperimentAnalysis("runs/squares", "square", "min")
+        >>> analysis.best_config
+        {'x': 1}
+        >>> analysis.get_best_trial(mode="max").last_result["square"]
+        9
     """
 
     def __init__(
@@ -87,9 +98,14 @@ class ExperimentAnalysis(Plots):
     def get_best_trial(
         self, metric: str | None = None, mode: str | None = None, scope: str = "last"
     ) -> StoredTrial | None:
-        """The best trial by its 'last' value, its best of 'all', or its 'avg'; None if no finite.
+        """The best trial; None if none has a finite value.
 
         With the experiment's own metric and mode, 'last' gives the winner's first sound repeat.
+
+        Args:
+            metric: What to compare by, in place of `default_metric`.
+            mode: 'min' or 'max'; by default the metric's known direction, or else the default one.
+            scope: Whether a trial counts by its 'last' value, its best of 'all', or its 'avg'.
         """
         if scope not in ("last", "all", "avg"):
             raise InputError(f"The scope must be 'last', 'all' or 'avg', not {scope!r}.")
@@ -103,14 +119,14 @@ class ExperimentAnalysis(Plots):
     def get_best_config(
         self, metric: str | None = None, mode: str | None = None, scope: str = "last"
     ) -> dict[str, Any] | None:
-        """The config of `get_best_trial`."""
+        """The config of `get_best_trial` for this `metric`, `mode` and `scope`."""
         trial = self.get_best_trial(metric, mode, scope)
         return trial.config if trial else None
 
     def get_best_logdir(
         self, metric: str | None = None, mode: str | None = None, scope: str = "last"
     ) -> str | None:
-        """The folder of `get_best_trial`."""
+        """The folder of `get_best_trial` for this `metric`, `mode` and `scope`."""
         trial = self.get_best_trial(metric, mode, scope)
         return trial.logdir if trial else None
 
@@ -180,7 +196,7 @@ class ExperimentAnalysis(Plots):
         return self.trial_dataframes
 
     def set_filetype(self, file_type: str) -> None:
-        """Read histories from `progress.csv` ('csv') or from `result.json` ('json')."""
+        """Read histories from `progress.csv` (`file_type` 'csv') or from `result.json` ('json')."""
         if file_type not in FILETYPES:
             raise InputError(f"The file type must be 'csv' or 'json', not {file_type!r}.")
         self._filetype, self._frames = file_type, None
@@ -188,7 +204,7 @@ class ExperimentAnalysis(Plots):
     def get_trial_checkpoints_paths(
         self, trial: TrialOrLogdir, metric: str | None = ITERATION
     ) -> list[tuple[str, float]]:
-        """The trial's checkpoints, oldest first, each with the metric's value there or NaN."""
+        """The checkpoints of `trial`, oldest first, each with its value of `metric`, or NaN."""
         checkpoints = self._trial(trial).checkpoints()
         if metric in (None, ITERATION):
             return [(path, iteration) for iteration, path in checkpoints.items()]
@@ -207,14 +223,14 @@ class ExperimentAnalysis(Plots):
     def get_best_checkpoint(
         self, trial: TrialOrLogdir, metric: str | None = None, mode: str | None = None
     ) -> Checkpoint | None:
-        """The trial's checkpoint at which the metric is best."""
+        """The checkpoint of `trial` that is best by `metric` and `mode`, as in `get_best_trial`."""
         name, direction = self._goals.goal(metric, mode)
         pairs = self.get_trial_checkpoints_paths(trial, name)
         best = best_of(pairs, lambda pair: pair[1], direction)
         return Checkpoint(best[0]) if best else None
 
     def get_last_checkpoint(self, trial: TrialOrLogdir | None = None) -> Checkpoint | None:
-        """The last checkpoint of a trial: by default the best or, without a metric, the first."""
+        """The last checkpoint of `trial`: by default the best or, without a metric, the first."""
         chosen = self._trial_or_best(trial)
         return chosen.checkpoint if chosen else None
 
@@ -254,7 +270,7 @@ class ExperimentAnalysis(Plots):
         return frames.group_row(self._experiment, groups[0])
 
     def client_dataframe(self, trial: TrialOrLogdir | None = None) -> "DataFrame":
-        """A row a client, with its metrics at the last evaluation of a trial, or of the best."""
+        """A row a client, with its metrics at the last evaluation of `trial`, or of the best."""
         chosen = self._trial_or_best(trial)
         self._experiment.locate()
         return frames.client_frame(self._experiment.client_table(chosen.state) if chosen else {})
@@ -268,7 +284,7 @@ class ExperimentAnalysis(Plots):
         return importances(self._experiment)
 
     def pareto_front(self, metrics: Iterable[str] | Mapping[str, str]) -> "DataFrame":
-        """A row for each group that no other beats in these metrics: names, or names to modes."""
+        """A row for each group that no other beats in `metrics`: names, or names to modes."""
         names = [metrics] if isinstance(metrics, str) else list(metrics)
         if not names:
             raise InputError("pareto_front() needs metrics, such as ['val_acc', 'val_acc_std'].")

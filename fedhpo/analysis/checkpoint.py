@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint(os.PathLike[str]):
-    """A checkpoint's folder. It can be used as its path, and is equal to it."""
+    """A checkpoint's folder. It can be used as its `path`, and is equal to it."""
 
     path: str
 

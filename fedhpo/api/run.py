@@ -46,7 +46,40 @@ def run(
     hpo: Mapping[str, Any] | None = None,
     verbose: int = 0,
 ) -> ExperimentAnalysis:
-    """Tune a function or a `Trainable` in the folder `local_dir/name`. See docs/trainables.md."""
+    """Tune your own training code. An iteration takes the place of a round.
+
+    Args:
+        trainable: `fn(config)`, which calls `report` or returns its result; or a subclass of
+            `Trainable`.
+        config: Constants and markers such as `uniform` and `grid_search`, which may be nested.
+        num_samples: How many candidates for each point of the grid.
+        metric: The reported name that is optimised.
+        mode: 'min' or 'max'.
+        name: The experiment's folder within `local_dir`; by default the trainable's name.
+        local_dir: Where that folder is made; by default `runs`.
+        stop: Ends a trial once any of these results is at or above its value, as in
+            `{"training_iteration": 9}`.
+        checkpoint_freq: Save a `Trainable` each time it has done this many iterations; 0 is only
+            when it pauses.
+        checkpoint_at_end: Whether a `Trainable` is saved when it ends.
+        restore: A checkpoint from which each trial starts, with its iteration count.
+        search_alg: A `Searcher`, or the name of a registered one.
+        scheduler: The name of a registered one that needs no clients; by default 'rs'.
+        repeat: How many trials for each candidate. With several, each finds its index in
+            `config[TRIAL_INDEX]`.
+        num_workers: How many worker processes run trials; 0 runs them in this process.
+        seed: Fixes the draws of the markers and of the scheduler.
+        resume: Whether to go on with the run in the folder. Otherwise that moves to `previous/`.
+        hpo: More keys of the section `hpo`, such as `{"sha.elim_rate": 2}`.
+        verbose: If not 0, print a line to stderr as each trial pauses or ends.
+
+    Example:
+        >>> def objective(config):
+        ...     fedhpo.report(loss=(config["x"] - 2) ** 2)
+        >>> config = {"x": fedhpo.grid_search([1, 2, 3])}
+        >>> fedhpo.run(objective, config, metric="loss", mode="min").best_config
+        {'x': 2}
+    """
     metric, mode = _objective(metric, mode, search_alg)
     limits = _limits(stop)
     last = max(math.ceil(min(limits.pop("training_iteration", ENDLESS), ENDLESS)), 1)

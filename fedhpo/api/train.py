@@ -22,8 +22,13 @@ _NOT_METRICS = ("training_iteration", "trial_id")
 def train(cfg: Config, data: Any = None, model: Any = None) -> dict[str, float]:
     """Train one course, and return its last evaluation by full metric name.
 
-    Its config, history and model go to a new folder under `outdir`. `data` and `model` are as for
-    `tune`. The scores of a course that diverged are not finite.
+    Its config, history and model go to a new folder under `outdir`. `cfg`, `data` and `model` are
+    as for `tune`. The scores of a course that diverged are not finite.
+
+    Example:
+        >>> cfg = {"data.type": "wine", "federate.total_round_num": 10, "eval.metrics": ["acc"]}
+        >>> fedhpo.train(cfg)["client_summarized_weighted_avg.val_acc"] > 0.7
+        True
     """
     return run_course(load_config(cfg), data, model, Progress()).evaluation
 

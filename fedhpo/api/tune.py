@@ -24,7 +24,14 @@ def tune(cfg: Config, data: Any = None, model: Any = None) -> ExperimentAnalysis
     Args:
         cfg: A config, or the path or mapping to load one from.
         data: `{client: {"train" / "val" / "test": part}}`, in place of `data.type`.
-        model: `fn(model_cfg, input_shape) -> torch.nn.Module`, in place of `model.type`.
+        model: In place of `model.type`: `fn(model_cfg, input_shape) -> torch.nn.Module`, such a
+            function without arguments, or a module to copy.
+
+    Example:
+        >>> hpo = {"scheduler": "grid", "ss": {"train.optimizer.lr": [0.0001, 0.1]}}
+        >>> analysis = fedhpo.tune({"data.type": "wine", "federate.total_round_num": 5, "hpo": hpo})
+        >>> analysis.best_config
+        {'train.optimizer.lr': 0.1}
     """
     return ExperimentAnalysis(prepare(load_config(cfg), data, model).run())
 

@@ -96,7 +96,15 @@ class Switch(Flag):
 
 @dataclass(frozen=True)
 class Number(Kind):
-    """A finite number from `low` to `high`. `off` is one more value, which stands for 'not set'."""
+    """A finite number, as a float.
+
+    Args:
+        low: The lower bound.
+        high: The upper bound.
+        open_low: Whether `low` itself is refused.
+        open_high: Whether `high` itself is refused.
+        off: One more value that is allowed, which stands for 'not set'.
+    """
 
     low: float = -math.inf
     high: float = math.inf
@@ -127,6 +135,8 @@ POSITIVE, SHARE = Number(0, open_low=True), Number(0, 1, open_low=True)
 
 
 class Whole(Number):
+    """A whole number. `low`, `high`, `open_low`, `open_high` and `off` are as for `Number`."""
+
     def convert(self, value: Any) -> int:
         try:
             number = super().convert(value)
@@ -153,7 +163,7 @@ class Text(Kind):
 
 
 class OneOf(Text):
-    """One of a few names, in any letter case."""
+    """One of `names`, in any letter case."""
 
     def __init__(self, *names: str) -> None:
         self.names = names
@@ -181,7 +191,7 @@ class Registered(Text):
 
 @dataclass(frozen=True)
 class ListOf(Kind):
-    """A list; a single value stands for a list of one."""
+    """A list of values of the kind `item`; a single value stands for a list of one."""
 
     item: Kind
 

@@ -29,10 +29,17 @@ def load_config(
     *,
     client_cfg: PathLike | None = None,
 ) -> CN:
-    """Read a YAML file, a mapping or a `CN`, apply the overrides, and check the result once.
+    """Read a config over the defaults, apply the overrides, and check the result once.
 
-    `overrides` is a list of `KEY, VALUE` pairs and `KEY=VALUE` strings, or a mapping.
-    `client_cfg` is a file of settings for each client, which is merged into `clients`.
+    Args:
+        path_or_dict: The path of a YAML file, a mapping with nested or dotted keys, or a `CN`.
+        overrides: A list of `KEY, VALUE` pairs and `KEY=VALUE` strings, or a mapping.
+        client_cfg: A file of settings for each client, which is merged into `clients`.
+
+    Example:
+        >>> cfg = fedhpo.load_config({"data": {"type": "wine"}}, ["train.optimizer.lr=0.5"])
+        >>> cfg.data.type, cfg.train.optimizer.lr
+        ('wine', 0.5)
     """
     mapping, folder = _read(path_or_dict)
     mappings = [mapping, *read_overrides(overrides)]

@@ -21,7 +21,21 @@ from fedhpo.errors import ConfigError, did_you_mean, logger
 
 
 class CN(Node):
-    """A yacs node whose values are converted by type and checked by registered functions."""
+    """A yacs node whose values are converted by type and checked by registered functions.
+
+    Args:
+        init_dict: Its keys, with values that also declare their types. A dict becomes a section.
+        key_list: As in yacs: the names of the sections above it. fedhpo does not use them.
+        new_allowed: Whether a merge may add keys that it does not have.
+
+    Example:
+        >>> cfg = fedhpo.CN({"optimizer": {"lr": 0.1, "steps": 1}})
+        >>> cfg.merge_from_list(["optimizer.lr", "1e-2"])
+        >>> cfg.optimizer.lr
+        0.01
+        >>> cfg.with_params({"optimizer.steps": 4}).flat()
+        {'optimizer.lr': 0.01, 'optimizer.steps': 4}
+    """
 
     def __init__(
         self,
@@ -77,14 +91,14 @@ class CN(Node):
         return _unpickle, (contents, plugins, self.source_folder())
 
     def register_cfg_check_fun(self, fn: Check) -> None:
-        """Add `fn(cfg)` to the checks. It raises ConfigError for a config that is not valid."""
+        """Add the check `fn`. It is given this node, and raises `ConfigError` to refuse it."""
         if not callable(fn):
             raise ConfigError(f"A check is a function of the config, and {fn!r} is not.")
         if fn not in meta(self).checks:
             set_meta(self, checks=(*meta(self).checks, fn))
 
     def assert_cfg(self, check_cfg: bool = True) -> None:
-        """Convert and check every value, then run the check functions."""
+        """Convert and check every value, then run the checks; without `check_cfg`, do nothing."""
         if not check_cfg:
             return
         frozen = self.is_frozen()
@@ -97,16 +111,31 @@ class CN(Node):
             self._immutable(frozen)
 
     def merge_from_file(self, cfg_filename: str | os.PathLike[str], check_cfg: bool = True) -> None:
-        """Take the values of a YAML file."""
+        """Take the values of a YAML file. A refused merge changes nothing.
+
+        Args:
+            cfg_filename: Its path.
+            check_cfg: Whether to check the result now, or leave that to `assert_cfg`.
+        """
         path = Path(os.path.expanduser(cfg_filename))
         merging.merge(self, [read_mapping(path)], check_cfg, path.absolute().parent)
 
     def merge_from_list(self, cfg_list: Any, check_cfg: bool = True) -> None:
-        """Take the values of a list of `KEY, VALUE` pairs and `KEY=VALUE` strings."""
+        """Take the values of a list of overrides. A refused merge changes nothing.
+
+        Args:
+            cfg_list: `KEY, VALUE` pairs and `KEY=VALUE` strings.
+            check_cfg: Whether to check the result now, or leave that to `assert_cfg`.
+        """
         merging.merge(self, read_overrides(cfg_list), check_cfg)
 
     def merge_from_other_cfg(self, cfg_other: Mapping[str, Any], check_cfg: bool = True) -> None:
-        """Take the values and the checks of another config."""
+        """Take the values and the checks of another config. A refused merge changes nothing.
+
+        Args:
+            cfg_other: A `CN` or a mapping.
+            check_cfg: Whether to check the result now, or leave that to `assert_cfg`.
+        """
         if not isinstance(cfg_other, Mapping):
             raise ConfigError(f"The config to merge {refusal(cfg_other, 'a CN or a mapping')}")
         merging.merge(self, [cfg_other], check_cfg)
@@ -116,6 +145,10 @@ class CN(Node):
 
         The rest of the config is taken as checked. Keys that only `hpo.trainable` knows are
         passed over.
+
+        Args:
+            params: The new values, by dotted key.
+            check: Whether to check them and run the check functions, or only to convert them.
         """
         cfg = _copy(self, _share, frozen=False)
         set_meta(cfg, quiet=True)
@@ -139,7 +172,7 @@ class CN(Node):
         super().defrost()
 
     def lookup(self, key: str) -> Any:
-        """The value, or the section, at a dotted key."""
+        """The value, or the section, at the dotted `key`."""
         value: Any = self
         for name in ALIASES.get(key, key).split("."):
             if not isinstance(value, dict) or name not in value:
@@ -148,11 +181,11 @@ class CN(Node):
         return value
 
     def role_of(self, key: str) -> Role:
-        """The `varies`, `affects` and `needs` with which a dotted key was declared."""
+        """The `varies`, `affects` and `needs` with which the dotted `key` was declared."""
         return tree.role_at(self, key)
 
     def place_of(self, key: str) -> str | None:
-        """Where the user set a dotted key: a file's line, 'override' or ''. None if nowhere."""
+        """Where the user set the dotted `key`: a file's line, 'override' or ''. None if nowhere."""
         found = merging.slot(self, key)
         return found and meta(found[0]).places.get(found[1])
 
@@ -165,7 +198,7 @@ class CN(Node):
         return {key: copy_value(node[name]) for key, node, name in leaves(self)}
 
     def dump(self, **kwargs: Any) -> str:
-        """The values as YAML."""
+        """The values as YAML. `kwargs` go to `yaml.dump`."""
         return dump_yaml(self.to_dict(), **kwargs)
 
     def source_folder(self) -> Path | None:
@@ -178,7 +211,7 @@ class CN(Node):
         super().register_deprecated_key(key)
 
     def register_renamed_key(self, old_name: str, new_name: str, message: Any = None) -> None:
-        """Have merges refuse `old_name`, and point to `new_name`."""
+        """Have merges refuse `old_name`, with an error that gives `new_name` and any `message`."""
         self.__dict__[CfgNode.RENAMED_KEYS] = {**self.__dict__[CfgNode.RENAMED_KEYS]}
         super().register_renamed_key(old_name, new_name, message)
 

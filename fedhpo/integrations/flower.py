@@ -27,8 +27,19 @@ _LOSS, _LOSS_BEFORE, _SIZE = "val-loss", "val-loss-before", "val-examples"
 class FedEx(FedAvg):
     """FedAvg that sends each client an arm, and learns from their losses which arms are good.
 
-    `arms` and the named settings are as under `hpo.fedex`, and `fedavg` goes to `FedAvg`. A train
-    reply reports `val-loss`, `val-examples` and, for `diff`, `val-loss-before`.
+    A train reply reports `val-loss`, `val-examples` and, for `diff`, `val-loss-before`.
+
+    Args:
+        arms: A list of values for each key, or a mapping of params for each named arm.
+        flatten_ss: Whether each combination of the lists is one arm. Otherwise each key is
+            learnt on its own.
+        eta0: The base step size; 0 or less is sqrt(2 ln k) for k choices.
+        sched: The step rule: 'adaptive', 'aggressive', 'auto', 'constant' or 'scale'.
+        gamma: The discount on earlier rounds in the baseline, from 0 to 1.
+        cutoff: The entropy below which learning stops and the likeliest arm is played.
+        diff: Whether an arm is scored by the change of the validation loss.
+        seed: Fixes the draws of arms, but not which nodes Flower samples.
+        **fedavg: For `FedAvg`.
     """
 
     def __init__(
@@ -73,7 +84,10 @@ class FedEx(FedAvg):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        """FedAvg's messages, each with a drawn arm laid over its own copy of `config`."""
+        """FedAvg's messages, each with a drawn arm laid over its own copy of `config`.
+
+        `server_round`, `arrays` and `grid` are as for `FedAvg`.
+        """
         sampled = super().configure_train(server_round, arrays, config, grid)
         messages = {message.metadata.dst_node_id: message for message in sampled}
         drawn = self._learner.draw(len(messages), self._rng).tolist()
@@ -88,7 +102,10 @@ class FedEx(FedAvg):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        """Take FedEx's step, and average the sound replies. With none, the weights stay."""
+        """Take FedEx's step, and average the sound `replies` of `server_round`.
+
+        With none, the weights stay.
+        """
         kept, reports = [], []
         for reply in sorted(replies, key=lambda reply: reply.metadata.src_node_id):
             choices = self._choices.pop(reply.metadata.src_node_id, None)
@@ -111,7 +128,7 @@ class FedEx(FedAvg):
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
-        """FedAvg's average, over the replies that can be weighted."""
+        """FedAvg's average, over the `replies` of `server_round` that can be weighted."""
         return super().aggregate_evaluate(server_round, self._averageable(replies))
 
     def _diverged(self, reply: Message) -> bool:

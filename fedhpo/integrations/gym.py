@@ -30,7 +30,16 @@ class FederatedTuningEnv(gymnasium.Env):
     """Each step trains `hpo.cem.interval` rounds under a point of the unit cube of `hpo.ss`.
 
     The observation is (share of the rounds done, gain so far), and the reward is the signed gain
-    in `hpo.metric`. `data` and `model` are as for `tune`. Nothing is written to disk.
+    in `hpo.metric`. `cfg`, `data` and `model` are as for `tune`. Nothing is written to disk.
+
+    Example:
+        >>> from fedhpo.integrations.gym import FederatedTuningEnv
+        >>> hpo = {"ss": {"train.optimizer.lr": [0.01, 0.1]}, "cem.interval": 2}
+        >>> env = FederatedTuningEnv({"data.type": "wine", "hpo": hpo})
+        >>> observation, info = env.reset(seed=0)
+        >>> observation, reward, terminated, truncated, info = env.step([1.0])
+        >>> info["round"], info["params"], terminated
+        (2, {'train.optimizer.lr': 0.1}, False)
     """
 
     def __init__(self, cfg: Config, data: Any = None, model: Any = None) -> None:
@@ -49,7 +58,12 @@ class FederatedTuningEnv(gymnasium.Env):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        """Start a course on a drawn repeat index, or on `options["trial_index"]`."""
+        """Start a course, and give its first observation and an info with `round` and `score`.
+
+        Args:
+            seed: Seeds the generator that draws each course's repeat index.
+            options: `{"trial_index": k}` gives the repeat index instead.
+        """
         super().reset(seed=seed)
         self._repeat = (options or {}).get("trial_index", int(self.np_random.integers(2**31)))
         self._stages: tuple[Stage, ...] = ()
@@ -60,7 +74,11 @@ class FederatedTuningEnv(gymnasium.Env):
         return self._episode.observation.copy(), {"round": 0, "score": score}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        """Train the next stretch. The episode ends at the last round, or if the course does."""
+        """Train the next stretch under `action`, a point of the unit cube.
+
+        The episode ends at the last round, or if the course does. The info has `round`, `score`
+        and `params`.
+        """
         episode = self._episode
         if episode is None or episode.done:
             raise gymnasium.error.ResetNeeded("Call reset() to start a course.")

@@ -40,11 +40,25 @@ def register_metric(
     larger_better: bool,
     override: bool = False,
 ) -> Any:
-    """Register `fn(y_true, y_pred, y_prob) -> float`; without `fn`, return a decorator that does.
+    """Register a metric; without `fn`, return a decorator that does.
 
-    `fn` sees one client's NumPy arrays, and returns NaN where the metric is undefined. With
-    classes, `y_true` and `y_pred` are class indices and `y_prob` is [rows, classes]. In regression,
-    `y_pred` and `y_prob` are both the model's outputs, shaped like `y_true`: [rows] for one target.
+    Args:
+        name: Its name in `eval.metrics`, and in `hpo.metric` after a split such as `val_`.
+        fn: `fn(y_true, y_pred, y_prob)`, which sees one client's NumPy arrays and returns a float,
+            or NaN where the metric is undefined. With classes, `y_true` and `y_pred` are class
+            indices and `y_prob` is [rows, classes]. In regression, `y_pred` and `y_prob` are both
+            the model's outputs, shaped like `y_true`: [rows] for one target.
+        larger_better: Whether a larger value is the better one.
+        override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
+
+    Example:
+        >>> @fedhpo.register_metric("confidence", larger_better=True)
+        ... def confidence(y_true, y_pred, y_prob):
+        ...     return float(y_prob.max(1).mean())
+        >>> cfg = {"data.type": "wine", "federate.total_round_num": 2}
+        >>> scores = fedhpo.train(cfg | {"eval.metrics": ["confidence"]})
+        >>> 1 / 3 < scores["client_summarized_weighted_avg.val_confidence"] < 1
+        True
     """
     if not isinstance(name, str) or not name:
         raise ConfigError(f"A metric is registered under a name, not under {name!r}.")

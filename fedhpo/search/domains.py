@@ -44,32 +44,69 @@ class Computed:
 
 
 def uniform(lower: float, upper: float) -> Range:
-    """A float drawn uniformly between the two ends."""
+    """A float drawn uniformly between `lower` and `upper`.
+
+    Example:
+        >>> analysis = fedhpo.run(lambda config: 0.0, {"momentum": fedhpo.uniform(0.5, 0.9)})
+        >>> 0.5 <= analysis.trials[0].config["momentum"] <= 0.9
+        True
+    """
     return Range("float", float(lower), float(upper))
 
 
 def loguniform(lower: float, upper: float) -> Range:
-    """A float whose logarithm is drawn uniformly."""
+    """A float between `lower`, which is above 0, and `upper`, drawn uniformly on a log scale.
+
+    Example:
+        >>> analysis = fedhpo.run(lambda config: 0.0, {"lr": fedhpo.loguniform(1e-4, 1)})
+        >>> 1e-4 <= analysis.trials[0].config["lr"] <= 1
+        True
+    """
     return Range("float", float(lower), float(upper), log=True)
 
 
 def randint(lower: int, upper: int) -> Range:
-    """An integer from `lower` up to, but not including, `upper`."""
+    """An integer from `lower` up to, but not including, `upper`.
+
+    Example:
+        >>> analysis = fedhpo.run(lambda config: 0.0, {"layers": fedhpo.randint(1, 4)})
+        >>> analysis.trials[0].config["layers"] in (1, 2, 3)
+        True
+    """
     return Range("int", operator.index(lower), operator.index(upper) - 1)
 
 
 def choice(categories: Iterable[Any]) -> Values:
-    """One of `categories`, drawn uniformly."""
+    """One of `categories`, drawn uniformly.
+
+    Example:
+        >>> analysis = fedhpo.run(lambda config: 0.0, {"optimizer": fedhpo.choice(["sgd", "adam"])})
+        >>> analysis.trials[0].config["optimizer"] in ("sgd", "adam")
+        True
+    """
     return Values(tuple(categories), grid=False)
 
 
 def grid_search(values: Iterable[Any]) -> Values:
-    """Each of `values` in turn, in every combination with the config's other grids."""
+    """Each of `values` in turn, in every combination with the config's other grids.
+
+    Example:
+        >>> config = {"a": fedhpo.grid_search([1, 2]), "b": fedhpo.grid_search([3, 4])}
+        >>> [trial.config for trial in fedhpo.run(lambda config: 0.0, config).trials]
+        [{'a': 1, 'b': 3}, {'a': 1, 'b': 4}, {'a': 2, 'b': 3}, {'a': 2, 'b': 4}]
+    """
     return Values(tuple(values), grid=True)
 
 
 def sample_from(func: Callable[..., Any]) -> Computed:
-    """What `func(spec)` returns, where `spec.config` holds the values so far."""
+    """What `func` returns. It takes nothing, or a `spec` whose `config` holds the other values.
+
+    Example:
+        >>> double = fedhpo.sample_from(lambda spec: 2 * spec.config.a)
+        >>> config = {"a": fedhpo.grid_search([1, 2]), "b": double}
+        >>> [trial.config for trial in fedhpo.run(lambda config: 0.0, config).trials]
+        [{'a': 1, 'b': 2}, {'a': 2, 'b': 4}]
+    """
     if not callable(func):
         raise ConfigError(f"sample_from takes a function, not {func!r:.60}.")
     return Computed(func)

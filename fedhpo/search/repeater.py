@@ -12,9 +12,23 @@ _REPORTED = 1  # the round that a member has arrived at once it has reported
 
 
 class Repeater(Searcher):
-    """Hands out each suggestion of `search_alg` `repeat` times, and tells it their mean.
+    """Hands out each suggestion of a searcher several times, and tells it their mean.
 
-    With `set_index`, each copy has its index, from 0, under `TRIAL_INDEX`.
+    Args:
+        search_alg: That searcher, which is kept as `searcher`.
+        repeat: How many trials each suggestion gets. `num_samples` of `run` counts suggestions.
+        set_index: Whether each copy has its index, from 0, under `TRIAL_INDEX`.
+
+    Example:
+        >>> class Fixed(fedhpo.Searcher):
+        ...     def suggest(self, trial_id):
+        ...         return {"x": 10}
+        ...     def on_trial_complete(self, trial_id, result=None, **kwargs):
+        ...         print(result)
+        >>> def noisy(config):
+        ...     return {"loss": config["x"] + config[fedhpo.TRIAL_INDEX]}
+        >>> _ = fedhpo.run(noisy, search_alg=fedhpo.Repeater(Fixed("loss", "min"), repeat=3))
+        {'loss': 11.0}
     """
 
     def __init__(self, search_alg: Searcher, repeat: int = 1, set_index: bool = True) -> None:
@@ -43,7 +57,7 @@ class Repeater(Searcher):
         self.searcher.mode = mode
 
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
-        """The next copy of the present suggestion, or the first of a new one."""
+        """For `trial_id`, the next copy of the present suggestion, or the first of a new one."""
         group = self._filling
         if group is None or len(group.trials) == self.repeat:
             params = self.searcher.suggest(trial_id)
@@ -59,7 +73,11 @@ class Repeater(Searcher):
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, **kwargs: Any
     ) -> None:
-        """Note a member's result. The last of a group passes the mean on to the inner searcher."""
+        """Note the `result` of `trial_id`.
+
+        The last of a group tells the inner searcher the mean of the finite scores, under the first
+        trial's id and with these `kwargs`.
+        """
         if trial_id not in self._members:
             raise KeyError(f"Repeater: the trial '{trial_id}' was never suggested.")
         group, trial = self._members[trial_id]

@@ -42,13 +42,21 @@ class Searcher:
         self.mode = mode
 
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
-        """The params for a new trial; None if there are none to give."""
+        """The params for the new trial `trial_id`; None if there are none to give."""
         raise NotImplementedError(f"{type(self).__name__} must define suggest(trial_id).")
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, **kwargs: Any
     ) -> None:
-        """Take note of a trial's result, which is None if the trial failed."""
+        """Take note of a result. A search calls this after each advance of a suggestion.
+
+        Args:
+            trial_id: The id that `suggest` was given.
+            result: The score under the name `metric`, NaN if no repeat has a finite one; the round
+                that it was advanced to under 'training_iteration'; and the params under 'config'.
+                From a `Repeater`, only the score.
+            **kwargs: Whatever else a caller passes. A search passes nothing.
+        """
 
 
 def batch_of(searcher: Searcher) -> int:

@@ -18,8 +18,20 @@ MAX_GRID_SIZE = 100_000
 class Space:
     """Keys with their ranges or choices, and conditions under which a key is active.
 
-    `keys` are in the mapping's order, which is that of the unit cube's axes. `dimensions` gives
-    each key's `kind` ('float', 'int' or 'cate'), `lower`, `upper`, `log` and `choices`.
+    Args:
+        mapping: A search space, written as for `hpo.ss`.
+
+    Attributes:
+        keys: The keys in the mapping's order, which is that of the unit cube's axes.
+        dimensions: Each key's `kind` ('float', 'int' or 'cate'), `lower`, `upper`, `log` and
+            `choices`.
+
+    Example:
+        >>> space = fedhpo.Space({"steps": {"type": "int", "lower": 1, "upper": 3}, "b": [8, 16]})
+        >>> space.from_unit([0.5, 1.0])
+        {'steps': 2, 'b': 16}
+        >>> len(space.grid())
+        6
     """
 
     def __init__(self, mapping: Mapping[str, Any] | SpaceSpec | None = None) -> None:
@@ -48,7 +60,7 @@ class Space:
         return exact_space(mapping)
 
     def sample(self, rng: np.random.Generator) -> dict[str, Any]:
-        """Params drawn uniformly on each key's own scale, without the inactive keys."""
+        """Params drawn from `rng`, uniformly on each key's own scale, without the inactive keys."""
         return self._decode(rng.random(len(self.keys)).tolist())
 
     def to_unit(self, params: Mapping[str, Any]) -> np.ndarray:
@@ -57,7 +69,7 @@ class Space:
         return np.array([s.to_unit(params[key]) if key in params else 0.5 for key, s in scales])
 
     def from_unit(self, point: ArrayLike) -> dict[str, Any]:
-        """The params at a point of the unit cube. A point outside is moved to the nearest face."""
+        """The params at a `point` of the unit cube. One outside is moved to the nearest face."""
         units = np.asarray(point, dtype=float)
         if units.shape != (len(self),) or np.isnan(units).any():
             raise ValueError(f"A point of this space is {len(self)} numbers, not {point!r}.")

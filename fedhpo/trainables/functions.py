@@ -45,7 +45,19 @@ def _current(what: str) -> _Call:
 
 
 def report(metrics: Mapping[str, Any] | float | None = None, /, **more: Any) -> None:
-    """Record the metrics of one iteration. It does not return if the trial is to pause or end."""
+    """Record the metrics of one iteration. It does not return if the trial is to pause or end.
+
+    Args:
+        metrics: Values by name, or one number, which is recorded as `_metric`.
+        **more: More values by name. `done=True` ends the trial.
+
+    Example:
+        >>> def halve(config):
+        ...     for step in range(100):
+        ...         fedhpo.report(loss=0.5**step)
+        >>> fedhpo.run(halve, stop={"training_iteration": 3}).trials[0].last_result["loss"]
+        0.25
+    """
     call = _current("report")
     call.unwind_if_over()
     if not isinstance(metrics, Mapping):
@@ -57,7 +69,21 @@ def report(metrics: Mapping[str, Any] | float | None = None, /, **more: Any) -> 
 
 @contextmanager
 def checkpoint_dir(step: int) -> Iterator[str]:
-    """A folder to save the state in. The checkpoint belongs to the next report."""
+    """A folder, numbered `step`, to save the state in. The checkpoint belongs to the next report.
+
+    A function with an argument `checkpoint_dir` is given its latest checkpoint there, or None.
+
+    Example:
+        >>> from pathlib import Path
+        >>> def count(config, checkpoint_dir=None):
+        ...     done = int(Path(checkpoint_dir, "step").read_text()) if checkpoint_dir else 0
+        ...     for step in range(done + 1, 4):
+        ...         with fedhpo.checkpoint_dir(step) as folder:
+        ...             Path(folder, "step").write_text(str(step))
+        ...         fedhpo.report(loss=1 / step)
+        >>> Path(fedhpo.run(count).get_last_checkpoint(), "step").read_text()
+        '3'
+    """
     call = _current("checkpoint_dir")
     path = call.session.logdir / checkpoint_name(int(step))
     existed = path.exists()

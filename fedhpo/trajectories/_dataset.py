@@ -20,6 +20,24 @@ class TrajectoryDataset:
     """A map-style data set of transitions. Only its last trajectory may be unfinished.
 
     It keeps copies of what it is given. A call that raises leaves it as it was.
+
+    Args:
+        seed: Fixes its draws. Without one, it draws from NumPy's global generator.
+
+    Attributes:
+        trajectories: Each `Trajectory`.
+        samples: All their transitions, in order.
+        state_space, action_space, state_action_space: Counts, with `contains` and `n_samples`,
+            as of the last `construct_tabular_state_action_space`.
+
+    Example:
+        >>> from fedhpo.trajectories import TrajectoryDataset
+        >>> episodes = TrajectoryDataset()
+        >>> episodes.append_observation_action_reward("start", "left", 1.0)
+        >>> episodes.append_observation_action_reward("middle", "right", 2.0)
+        >>> episodes.append_terminal_observation("end")
+        >>> len(episodes), episodes.mean_trajectory_return(), episodes[0]["next_observation"]
+        (2, 3.0, 'middle')
     """
 
     def __init__(self, seed: int | None = None) -> None:
@@ -55,22 +73,25 @@ class TrajectoryDataset:
     # Add
 
     def append_trajectory(self, trajectory: Trajectory) -> None:
-        """Add a whole, consistent trajectory."""
+        """Add a whole, consistent `trajectory`."""
         self._extend([records.copy_of(trajectory)], "", whole=True)
 
     def merge(self, dataset: "TrajectoryDataset") -> None:
-        """Add the trajectories of another data set."""
+        """Add the trajectories of another `dataset`."""
         self._extend(
             [records.copy_of(trajectory) for trajectory in dataset.trajectories], "merge: "
         )
 
     def append_sample_sequentially(self, transition: Mapping[str, Any]) -> None:
-        """Add a transition to the unfinished trajectory, or start one with it."""
+        """Add the dict `transition` to the unfinished trajectory, or start one with it."""
         self._require_no_waiting_step()
         self._append(as_transition(transition))
 
     def append_observation_action_reward(self, observation: Any, action: Any, reward: Any) -> None:
-        """Add a step. It becomes a transition when the next observation is given."""
+        """Add a step: the `action` taken at `observation`, and its `reward`.
+
+        It becomes a transition when the next observation is given.
+        """
         step = {"observation": copied(observation), "action": copied(action)}
         step["reward"] = as_reward(reward)
         if self._waiting is None:
@@ -82,7 +103,12 @@ class TrajectoryDataset:
     def append_terminal_observation(
         self, observation: Any, trajectory_info: Mapping[str, Any] | None = None
     ) -> None:
-        """End the trajectory that `append_observation_action_reward` has begun."""
+        """End the trajectory that `append_observation_action_reward` has begun.
+
+        Args:
+            observation: Where its last step led.
+            trajectory_info: Its `info`.
+        """
         if self._waiting is None:
             raise ValueError("No step waits for an observation: append_observation_action_reward.")
         info = copied(dict(trajectory_info or {}))
@@ -90,7 +116,12 @@ class TrajectoryDataset:
         self.trajectories[-1].info, self._waiting = info, None
 
     def add_path(self, path: Mapping[str, Any]) -> None:
-        """Add a trajectory from arrays. If its last step is not terminal, it was truncated."""
+        """Add a trajectory from arrays. If its last step is not terminal, it was truncated.
+
+        Args:
+            path: A row a step in each of 'observations', 'actions', 'rewards', 'terminals' and
+                'next_observations'. Any 'infos' go to the trajectory's `info`.
+        """
         if missing := [name for name in _PATH if name not in path]:
             raise ValueError(f"The path lacks {', '.join(missing)}.")
         columns = [unstacked(path[name]) for name in _PATH]
@@ -201,14 +232,22 @@ class TrajectoryDataset:
         return drawn
 
     def sample(self, batch_size: int, seed: int | None = None) -> dict[str, list[Any]]:
-        """Draw with replacement: by `seed`, else the data set's seed, else `numpy.random.seed`."""
+        """Draw `batch_size` transitions with replacement, as a list for each field.
+
+        The draw is by `seed`, else by the data set's seed, else by `numpy.random.seed`.
+        """
         drawn = self._draw(batch_size, seed)
         return {name: [copied(getattr(step, name)) for step in drawn] for name in FIELDS}
 
     def random_batch(
         self, batch_size: int, observation_keys: Sequence[str] | None = None
     ) -> dict[str, Any]:
-        """Draw as `sample` does, into arrays. Of dict observations, `observation_keys` are kept."""
+        """Draw as `sample` does, into the arrays that `add_path` takes.
+
+        Args:
+            batch_size: How many transitions.
+            observation_keys: The keys to keep of dict observations; None is all.
+        """
         drawn = self._draw(batch_size, None)
         return {
             "observations": stacked([step.observation for step in drawn], observation_keys),
@@ -221,13 +260,16 @@ class TrajectoryDataset:
     # Select
 
     def sort(self, from_high_to_low: bool = True) -> None:
-        """Order the trajectories by return. Equal ones keep their order, and NaN comes last."""
+        """Order the trajectories by return, `from_high_to_low` or else from low to high.
+
+        Equal ones keep their order, and NaN comes last.
+        """
         self.keep_top_fraction_of_trajectories(1, from_high_to_low)
 
     def keep_top_fraction_of_trajectories(
         self, fraction: float, from_high_to_low: bool = True
     ) -> None:
-        """Sort, and keep the first `fraction`, rounded down."""
+        """Sort as `sort` does for `from_high_to_low`; keep the first `fraction`, rounded down."""
         if not 0 <= fraction <= 1:
             raise ValueError(f"fraction must be from 0 to 1, not {fraction}.")
         self._require_ended()
@@ -239,13 +281,13 @@ class TrajectoryDataset:
         self.samples = [step for each in self.trajectories for step in each.transitions]
 
     def keep_bottom_fraction_of_trajectories(self, fraction: float) -> None:
-        """Keep the lowest returns, the lowest first."""
+        """Keep the `fraction`, rounded down, with the lowest returns, the lowest first."""
         self.keep_top_fraction_of_trajectories(fraction, from_high_to_low=False)
 
     def keep_only_trajectories_with_exact_key_and_value(
         self, key: str, value: Any
     ) -> "TrajectoryDataset":
-        """A new data set of the trajectories whose `info` has this entry."""
+        """A new data set of the trajectories whose `info` has `value` under `key`."""
         kept = TrajectoryDataset()
         matching = (t for t in self.trajectories if key in t.info and equal(t.info[key], value))
         kept._extend([records.copy_of(trajectory) for trajectory in matching], "")
@@ -277,7 +319,7 @@ class TrajectoryDataset:
             trajectory.transitions[-1].reward = total
 
     def append_eos_token_to_all_actions(self, eos_token: str) -> None:
-        """End every action, which must be text, with the token, unless it ends so already."""
+        """End every action, which must be text, with `eos_token`, unless it ends so already."""
         for index, step in enumerate(self.samples):
             if not isinstance(step.action, str):
                 raise ValueError(f"The action of sample {index} is not text: {step.action!r:.60}.")
@@ -299,12 +341,12 @@ class TrajectoryDataset:
     # Store
 
     def save(self, filename: str | os.PathLike[str]) -> None:
-        """Write JSON that keeps arrays and `info`."""
+        """Write the trajectories to `filename`, as JSON that keeps arrays and `info`."""
         self._require_no_waiting_step()
         _files.write(filename, self.trajectories)
 
     def load(self, filename: str | os.PathLike[str]) -> None:
-        """Append what `save` wrote, or a bare JSON list of transitions."""
+        """Append what `filename` holds: what `save` wrote, or a bare JSON list of transitions."""
         self._extend(_files.read(filename), f"{filename}, ")
 
 

@@ -28,7 +28,20 @@ def as_reward(value: Any) -> np.float32:
 
 
 class Transition:
-    """One step. `done` ends a trajectory, and `truncated` says that it was only cut short."""
+    """One step. Observations and actions are text, numbers, arrays or dicts of those.
+
+    Args:
+        observation: What was seen before the step.
+        action: What was done.
+        reward: One number, which is kept as a float32.
+        next_observation: What was seen after the step.
+        done: Whether it ends its trajectory.
+        truncated: Whether the trajectory was only cut short there.
+        **kwargs: Ignored, so that a dict with more keys can be unpacked into it.
+
+    Attributes:
+        times_was_sampled: How often its data set has indexed or drawn it.
+    """
 
     __slots__ = (*FIELDS, "truncated", "times_was_sampled")
 
@@ -49,7 +62,10 @@ class Transition:
         self.times_was_sampled = 0
 
     def as_dict(self, as_string: bool = False) -> dict[str, Any]:
-        """A copy of the five fields, and `truncated` if set; if asked, reward and flags as text."""
+        """A copy of the five fields, and `truncated` if that is set.
+
+        With `as_string`, the reward and the flags are text.
+        """
         plain = {"reward": self.reward, "done": self.done}
         if self.truncated:
             plain["truncated"] = True
@@ -87,7 +103,7 @@ def check_step(previous: Transition, step: Transition, index: int) -> None:
 
 
 class Trajectory:
-    """The transitions of one episode, and any `info` about it."""
+    """The `transitions` of one episode, and a dict of any `info` about it."""
 
     def __init__(self) -> None:
         self.transitions: list[Transition] = []
@@ -97,7 +113,7 @@ class Trajectory:
         return len(self.transitions)
 
     def append(self, transition: Mapping[str, Any] | Transition) -> None:
-        """Add a transition, given as a dict."""
+        """Add a copy of `transition`, which is a `Transition` or a dict of its fields."""
         self.transitions.append(as_transition(transition))
 
     def get_rewards(self) -> list[np.float32]:

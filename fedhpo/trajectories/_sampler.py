@@ -10,7 +10,31 @@ from fedhpo.trajectories._values import as_objects, copied, stacked, unstacked
 
 
 class ExploreSampler:
-    """For a Gymnasium environment, or one with the older `reset` and four-value `step`."""
+    """Steps a policy through an environment, and fills a pool with the paths.
+
+    Args:
+        max_path_length: After how many steps a path is cut short.
+        min_pool_size: How many transitions `batch_ready` waits for.
+        batch_size: The default of `random_batch`.
+        store_last_n_paths: How many paths are kept for `get_last_n_paths`.
+
+    Attributes:
+        initial_state: The environment's `state_vector()` at the last reset, if it has that.
+
+    Example:
+        >>> from fedhpo.trajectories import ExploreSampler, TrajectoryDataset
+        >>> class Echo:
+        ...     def reset(self):
+        ...         return 0, {}
+        ...     def step(self, action):
+        ...         return action, 1.0, False, False, {}
+        >>> sampler, pool = ExploreSampler(max_path_length=3), TrajectoryDataset()
+        >>> sampler.initialize(Echo(), lambda observation: observation + 1, pool)
+        >>> [sampler.sample()[0] for _ in range(6)]
+        [1, 2, 3, 1, 2, 3]
+        >>> pool
+        TrajectoryDataset: 2 trajectories, 6 transitions; returns from 3 to 3, mean 3
+    """
 
     def __init__(
         self,
@@ -30,7 +54,14 @@ class ExploreSampler:
         self.initialize(None, None, None)
 
     def initialize(self, env: Any, policy: Any, pool: Any) -> None:
-        """Take the environment, the policy, and the pool whose `add_path` gets each path."""
+        """Take what `sample` needs, and drop any path under way.
+
+        Args:
+            env: A Gymnasium environment, or one with the older `reset` and four-value `step`.
+            policy: `fn(observation)`, which gives an action, or an object with a batched
+                `actions_np([observations])`. Any `reset()` of it is called after each path.
+            pool: Its `add_path` gets each path. A `TrajectoryDataset` will do.
+        """
         self._env, self._policy, self._pool = env, policy, pool
         self._steps: list[tuple[Any, ...]] = []  # of the path under way
         self._observation: Any = None
@@ -102,7 +133,12 @@ class ExploreSampler:
         return self._pool_size() >= self._min_pool_size
 
     def random_batch(self, batch_size: int | None = None, **kwargs: Any) -> Any:
-        """A batch from the pool, for the environment's `observation_keys`."""
+        """A batch from the pool, for the environment's `observation_keys`.
+
+        Args:
+            batch_size: How many transitions, in place of the sampler's own.
+            **kwargs: For the pool's `random_batch`.
+        """
         batch_size = batch_size or self._batch_size
         if batch_size is None:
             raise ValueError("Give batch_size, here or to ExploreSampler.")
@@ -110,7 +146,7 @@ class ExploreSampler:
         return self._pool.random_batch(batch_size, **kwargs)
 
     def get_last_n_paths(self, n: int | None = None) -> list[dict[str, Any]]:
-        """The latest paths, newest first."""
+        """The latest `n` paths, or all that are kept, newest first."""
         return list(self._last_paths)[:n]
 
     def get_diagnostics(self) -> dict[str, float]:

@@ -71,6 +71,15 @@ def params_for_client(
             they the raw numbers: they are standardised and filled in as the table's own were.
         y: Its labels as the data writes them, or its regression targets.
         encoded: `x` is standardised already, and `y` holds class indices from 0.
+
+    Example:
+        >>> from sklearn.datasets import load_wine
+        >>> own = {"ss": {"train.optimizer.lr": [0.01, 0.1]}, "target_fl_total_round": 2}
+        >>> hpo = {"scheduler": "pfedhpo", "pfedhpo": own, "working_folder": "runs/personal"}
+        >>> _ = fedhpo.tune({"data.type": "wine", "federate.total_round_num": 3, "hpo": hpo})
+        >>> x, y = load_wine(return_X_y=True)
+        >>> list(fedhpo.params_for_client("runs/personal", x[:20], y[:20]))
+        ['train.optimizer.lr']
     """
     path = Path(folder).expanduser()
     read_header(path)
