@@ -1,6 +1,7 @@
 """`train`: one course, without a search."""
 
 import itertools
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -101,15 +102,10 @@ def _new_folder(outdir: Path) -> Path:
     """The first free one of train_1, train_2, ...: a course never replaces an earlier one."""
     try:
         outdir.mkdir(parents=True, exist_ok=True)
-        folders = (outdir / f"train_{number}" for number in itertools.count(1))
-        return next(filter(_made, folders))
+        for number in itertools.count(1):
+            with suppress(FileExistsError):
+                (outdir / f"train_{number}").mkdir()
+                break
     except OSError as error:
         raise FolderError(f"outdir: cannot write to {outdir} ({error.strerror}).") from None
-
-
-def _made(folder: Path) -> bool:
-    try:
-        folder.mkdir()
-    except FileExistsError:
-        return False
-    return True
+    return outdir / f"train_{number}"

@@ -20,7 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _NEGATIVE_VALUES = {"ignore_unknown_options": True}  # the -1 of `grad.grad_clip -1` is no option
-DEMO = Path(__file__).with_name("demo.yaml")
+DEMO, STARTER = Path(__file__).with_name("demo.yaml"), Path("tune.yaml")
 
 Words = Annotated[
     list[str] | None,
@@ -155,9 +155,7 @@ def init(
     data_file: Annotated[
         str | None, typer.Argument(help="A table, a folder of tables, an npz or a LEAF folder.")
     ] = None,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path(
-        "tune.yaml"
-    ),
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = STARTER,
 ) -> None:
     """Write a commented starter config, fitted to the data if that is given."""
     with guarded():

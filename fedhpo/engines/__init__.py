@@ -6,9 +6,8 @@ from torch import nn
 
 from fedhpo.engines.device import DeviceSplit
 from fedhpo.engines.fused.batchable import NotBatchable, batched_passes
-from fedhpo.engines.fused.dense import DensePasses
+from fedhpo.engines.fused.dense import DensePasses, dense_layers
 from fedhpo.engines.fused.engine import FusedEngine
-from fedhpo.engines.fused.layers import dense_layers
 from fedhpo.engines.interface import Criterion, Engine
 from fedhpo.engines.loop.reference import LoopEngine
 from fedhpo.engines.loop.tuned import TunedLoopEngine

@@ -224,11 +224,9 @@ class Advancer:
         if latest is None or afresh:
             return job
         path = self.folder / trial.checkpoints[latest]
-        return (
-            replace(job, checkpoint=path)
-            if latest == round
-            else replace(job, earlier=(latest, path))
-        )
+        if latest == round:
+            return replace(job, checkpoint=path)
+        return replace(job, earlier=(latest, path))
 
     def _cut(self, members: Iterable[Member], afresh: bool = False) -> list[list[Member]]:
         named = {trial.trial_id: (group, trial) for group, trial in members}

@@ -176,12 +176,7 @@ def rank(
     def place(group: G) -> tuple[bool, int, int, float, int]:
         unscored = not math.isfinite(group.score)
         score = 0.0 if unscored else (steadier or {}).get(group, group.score)
-        return (
-            unscored,
-            group.failed,
-            -group.round,
-            -score if larger_better else score,
-            group.number,
-        )
+        signed = -score if larger_better else score
+        return unscored, group.failed, -group.round, signed, group.number
 
     return sorted(groups, key=place)

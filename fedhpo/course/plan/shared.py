@@ -121,17 +121,7 @@ def read_shared(cfg: CN, task: Task, notices: Notices) -> Shared:
                 f"personalization.local_param: '{part}' has no effect, since it is in none of "
                 f"the model's names ({', '.join(task.dtypes)})."
             )
-    return Shared(
-        task,
-        target,
-        metrics,
-        tuple(splits),
-        cfg.eval.freq,
-        cfg.eval.sample_client_num,
-        cfg.federate.make_global_eval or target.summary == GLOBAL,
-        early_stop,
-        cfg.federate.use_diff,
-        cfg.federate.use_ss,
-        tuple(name for name in task.dtypes if any(part in name for part in parts)),
-        notices,
-    )
+    pooled = cfg.federate.make_global_eval or target.summary == GLOBAL
+    scored = metrics, tuple(splits), cfg.eval.freq, cfg.eval.sample_client_num, pooled, early_stop
+    local = tuple(name for name in task.dtypes if any(part in name for part in parts))
+    return Shared(task, target, *scored, cfg.federate.use_diff, cfg.federate.use_ss, local, notices)

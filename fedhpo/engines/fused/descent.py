@@ -12,8 +12,7 @@ import torch
 
 from fedhpo.engines.batches import Pairs
 from fedhpo.engines.fused.chunks import Batch, Chunk, leading
-from fedhpo.engines.fused.dense import DensePasses, by_lane, stacked_product
-from fedhpo.engines.fused.layers import Layer
+from fedhpo.engines.fused.dense import DensePasses, Layer, by_lane, stacked_product
 from fedhpo.engines.fused.optimizers import PerPair
 from fedhpo.engines.interface import ClientSettings, Weights
 
