@@ -73,6 +73,10 @@ class Registry:
         _, thing = self.entries[self.spelling(name).lower()]
         return _built_in(thing) if isinstance(thing, str) else thing
 
+    def original(self, name: str) -> Any:
+        """The built-in thing of that name, even if it has been overridden; None without one."""
+        return _built_in(self.built_in[name]) if name in self.built_in else None
+
 
 @cache
 def _built_in(place: str) -> Any:
@@ -119,11 +123,7 @@ DATA = Registry(
 )
 SPLITTERS = Registry(
     "splitter",
-    {
-        "iid": "data.splitters:iid",
-        "lda": "data.splitters:lda",
-        "shard": "data.splitters:shard",
-    },
+    {"iid": "data.splitters:iid", "lda": "data.splitters:lda", "shard": "data.splitters:shard"},
 )
 MODELS = Registry(
     "model",
@@ -158,7 +158,7 @@ SCHEDULERS = Registry(
     {
         "auto": "methods.auto.scheduler:AUTO",
         "rs": "methods.random_search:RS",
-        "grid": "methods.grid:GRID",
+        "grid": "methods.random_search:GRID",
         "sha": "methods.halving.sha:SHA",
         "fedex": "methods.fedex.scheduler:FEDEX",
         "hb": "methods.halving.hyperband:HB",
@@ -175,11 +175,7 @@ SCHEDULERS = Registry(
     },
 )
 POLICIES = Registry(
-    "policy",
-    {
-        "fedex": "methods.fedex.policy:FedEx",
-        "fedpop": "methods.pbt.policy:FedPop",
-    },
+    "policy", {"fedex": "methods.fedex.policy:FedEx", "fedpop": "methods.pbt.policy:FedPop"}
 )
 
 
@@ -374,8 +370,7 @@ def get_scheduler(name: str) -> Method:
     if isinstance(thing, Method):
         return thing
     # A function that overrides a built-in name keeps that method's searcher, policy and pictures.
-    place = SCHEDULERS.built_in.get(name.lower())
-    base = _built_in(place) if place else Method(thing)
+    base = SCHEDULERS.original(name.lower()) or Method(thing)
     return replace(base, run=thing, check=None, needs_space=False, priced=False)
 
 

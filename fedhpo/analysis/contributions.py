@@ -12,21 +12,26 @@ from fedhpo.config.tree import keys_of_kind
 from fedhpo.errors import ConfigError, logger
 from fedhpo.method import Method
 from fedhpo.register import find_scheduler
+from fedhpo.store.encoding import flattened
 
 
 def _methods(experiment: Experiment) -> list[Method]:
-    """Its scheduler and, where policies have run, the methods that can run beside a scheduler."""
+    """Its scheduler, and the methods that were switched on in any of its courses."""
     name = experiment.hpo["scheduler"]
     if not find_scheduler(name):
         with suppress(ConfigError):
             load_plugins()  # the installed ones only: reading a folder runs no file that it names
     if not (scheduler := find_scheduler(name)):
         logger.info("The scheduler %s is not loaded, so what it would add is left out.", name)
-    beside = []
-    if any(trial.decisions for group in experiment.groups for trial in group.trials):
-        switches = keys_of_kind(frozen_defaults(), Switch).values()
-        beside = [m for kind in switches if (m := find_scheduler(kind.method)) and m.policy]
-    return [*([scheduler] if scheduler else []), *beside]
+    config = flattened(experiment.config, ".")
+    stages = [stage.params for group in experiment.groups for stage in group.stages]
+    changes = [config, *stages, *(entry["params"] for entry in config.get("train.schedule", ()))]
+    methods = [scheduler]
+    for key, switch in keys_of_kind(frozen_defaults(), Switch).items():
+        # A policy that is named as `train.policy` is not switched on, and runs all the same.
+        if any(c.get(key) or c.get("train.policy") == switch.method for c in changes):
+            methods.append(find_scheduler(switch.method))
+    return list(filter(None, methods))
 
 
 def contributions(

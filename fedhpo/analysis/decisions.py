@@ -57,7 +57,7 @@ def _of_policy(experiment: Experiment, group: Group, trial: TrialState) -> Traje
         factors = row.get("factors", factors)
     for row in rows[-trial.decisions :]:
         factors = row.get("factors", factors)
-        if {"clients", "scores"} <= row.keys() and ("params" in row or factors):
+        if {"clients", "scores"} <= row.keys() and ("params" in row or "choices" in row):
             params = row.get("params") or [chosen(factors, own) for own in row["choices"]]
             before = before or {"round": row["round"] - 1, "score": 0.0}
             after = {"round": row["round"], "score": mean_and_std(row["scores"])[0]}

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from fedhpo.errors import ConfigError, FolderError
+from fedhpo.register import find_scheduler
 from fedhpo.store import layout
 from fedhpo.store import trial_files as files
 from fedhpo.store.folder import read_journal
-from fedhpo.store.lock import is_locked
+from fedhpo.store.layout import is_locked
 from fedhpo.trials.group import Group, TrialState
 from fedhpo.trials.ledger import Ledger
 from fedhpo.trials.template import Template
@@ -145,7 +146,11 @@ class Experiment:
 
     def dimension(self, key: str) -> dict[str, Any]:
         """A key's entry in the search space; empty if the scheduler brought the key itself."""
-        entry = (self.hpo["ss"] or {}).get(key)
+        method = find_scheduler(self.hpo["scheduler"])
+        space: Any = self.config
+        for name in (method.space if method else "hpo.ss").split("."):
+            space = space.get(name, {})
+        entry = (space or self.hpo["ss"] or {}).get(key)
         return entry if isinstance(entry, dict) else {}
 
     def full_name(self, metric: str) -> str:

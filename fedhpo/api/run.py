@@ -12,6 +12,7 @@ from fedhpo.analysis.analysis import ExperimentAnalysis
 from fedhpo.api.search import Search
 from fedhpo.config import CN, load_config
 from fedhpo.errors import ConfigError
+from fedhpo.register import find_scheduler
 from fedhpo.search.repeater import Repeater
 from fedhpo.search.searcher import Searcher, batch_of
 from fedhpo.study.progress import Progress
@@ -88,7 +89,7 @@ def run(
         if repeat != 1:
             raise ConfigError("Give either `repeat` or a Repeater, not both.")
         repeat, indexed, search_alg = search_alg.repeat, search_alg.set_index, _Whole(search_alg)
-    variants = Variants(config or {}, indexed, all_grids=str(scheduler).lower() == "grid")
+    variants = Variants(config or {}, indexed, all_grids=_is(scheduler, "grid"))
     called = getattr(getattr(trainable, "func", trainable), "__name__", type(trainable).__name__)
     called = re.sub(r"\W", "", called)
     settings = {
@@ -137,14 +138,20 @@ def _config(
         {"seed": seed, "federate.total_round_num": last, "hpo": settings}, {"hpo": dict(more)}
     )
     cfg.hpo["ss"] = variants.described() or ""
-    if cfg.hpo.scheduler == "grid":
+    if _is(cfg.hpo.scheduler, "grid"):
         if len(variants.space):
             raise ConfigError(f"A grid cannot hold the ranges {', '.join(variants.space.keys)}.")
         cfg.hpo["scheduler"] = "rs"  # which takes the grid's points in order
-    if cfg.hpo.scheduler != "rs" and not cfg.hpo.metric:
+    if not _is(cfg.hpo.scheduler, "rs") and not cfg.hpo.metric:
         raise ConfigError(f"The scheduler '{cfg.hpo.scheduler}' needs `metric` and `mode`.")
     cfg.freeze()
     return cfg
+
+
+def _is(scheduler: Any, built_in: str) -> bool:
+    """Whether `scheduler` is that method, under any name."""
+    name = str(scheduler).lower()
+    return name == built_in or find_scheduler(name) is find_scheduler(built_in)
 
 
 def _objective(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedhpo.data.names import SPLIT_NAMES
+from fedhpo.data.arrays import SPLIT_NAMES
 from fedhpo.data.tables.table import ColumnOutline, outline
 
 # Words in a column's name, the surest first.

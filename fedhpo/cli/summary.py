@@ -10,8 +10,15 @@ from rich.table import Table
 from fedhpo.analysis.certainty import overtraining, verdict
 from fedhpo.analysis.contributions import contributions
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.findings import lost_repeats, ranked_by, score_of, scores_on_test, tally
-from fedhpo.analysis.summary import rounds_trained, summarize
+from fedhpo.analysis.summary import (
+    lost_repeats,
+    ranked_by,
+    rounds_trained,
+    score_of,
+    scores_on_test,
+    summarize,
+    tally,
+)
 from fedhpo.analysis.wording import headline_scores, short_names, shown, written
 from fedhpo.cli.terminal import console, printable
 from fedhpo.store import layout

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from fedhpo.config.kinds import Key, Kind, OneOf, PathOrMapping, Switch, kind_of
-from fedhpo.config.node import CN
+from fedhpo.config.node import CN, native
 from fedhpo.config.places import at
 from fedhpo.config.tree import copy_value, meta, require_mutable, role_at, set_meta
 from fedhpo.errors import ConfigError
@@ -42,7 +42,8 @@ def declare(
             model is built for each value. 'data': the data is loaded for each value too.
         needs: A key without which it has no effect. A user who sets it in vain is told.
 
-    What is left out is as for the rest of the section: in a new one, 'course' and 'data'.
+    What is left out is as for the rest of the section: in a new one, 'course' and 'data',
+    or 'step' for a key that varies within a course.
 
     Example:
         >>> @fedhpo.register_config("mine")
@@ -61,11 +62,14 @@ def declare(
         with at("", "varies"):
             varies = _VARIES.check(str(varies))
         within_course = varies in ("round", "client")
+        made_once = key.startswith(("data.", "model."))
+        usual = "step" if within_course and not made_once else role.affects
         with at("", "affects"):
-            affects = _AFFECTS.check(str(affects or ("step" if within_course else role.affects)))
+            affects = _AFFECTS.check(str(affects or usual))
         if within_course and affects not in ("step", "nothing"):
             raise ConfigError(f"a key that affects the {affects} cannot vary by {varies}.")
     role = replace(role, varies=varies, affects=affects, needs=needs or role.needs)
+    default = native(default)
     declared = Key(default, help, kind or kind_of(default), role)
     set_meta(node, keys={**meta(node).keys, name: declared})
     if name not in meta(node).places:

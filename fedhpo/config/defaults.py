@@ -23,13 +23,6 @@ def frozen_defaults() -> CN:
     return _build(tuple(CONFIGS.entries.values()))
 
 
-def new_config() -> CN:
-    """A config that holds the defaults and can be changed."""
-    cfg = frozen_defaults().clone()
-    cfg.defrost()
-    return cfg
-
-
 def describe_keys() -> list[tuple[str, Any, str]]:
     """Every key with its default and its line of help."""
     return [

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fedhpo.config.defaults import frozen_defaults, new_config
+from fedhpo.config.defaults import frozen_defaults
 from fedhpo.config.entries import Entries, combine, read_overrides
 from fedhpo.config.kinds import Arms, PathOrMapping, refusal
 from fedhpo.config.merging import INPUT_KEYS, adopt, apply, load_named_plugins, slot
@@ -44,7 +44,8 @@ def load_config(
     mapping, folder = _read(path_or_dict)
     mappings = [mapping, *read_overrides(overrides)]
     plugins = load_named_plugins(mappings, folder)
-    cfg = new_config()
+    cfg = frozen_defaults().clone()
+    cfg.defrost()
     set_meta(cfg, folder=folder)
     if isinstance(mapping, CN):
         adopt(cfg, mapping)

@@ -69,9 +69,11 @@ class CN(Node):
             else:
                 is_open = value.is_new_allowed() if isinstance(value, CfgNode) else not value
                 value = CN(value, new_allowed=is_open)
+            if isinstance(old := self.get(name), CN):  # its keys keep their roles
+                set_meta(value, role=meta(old).role, keys={**meta(value).keys, **meta(old).keys})
             self[name] = value
             return
-        value = _native(value)
+        value = native(value)
         if name not in keys:
             set_meta(self, keys={**keys, name: Key(copy_value(value), "", kind_of(value))})
         tree.set_leaf(self, name, copy_value(value) if isinstance(value, CN) else value, "")
@@ -247,7 +249,7 @@ def _run_checks(cfg: CN) -> None:
                 raise ConfigError(str(error) or f"The check '{name}' failed.") from error
 
 
-def _native(value: Any) -> Any:
+def native(value: Any) -> Any:
     """A path or a NumPy value as the plain value that a dump can hold."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
@@ -281,4 +283,10 @@ def _unpickle(contents: bytes, plugins: list[str] | None, folder: Path | None) -
     old = {name: state.pop(f"_{name}") for name in tree.Meta._fields if f"_{name}" in state}
     node.__dict__.update(state)
     set_meta(node, **old)
+    if "sections" in old:  # the methods' keys have since become sections of their own
+        frozen = node.is_frozen()
+        node.defrost()
+        merging.add_sections(node)
+        if frozen:
+            node.freeze()
     return node

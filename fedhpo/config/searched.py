@@ -15,6 +15,7 @@ from fedhpo.config.sections.changes import client_params, require_client_key
 from fedhpo.config.spaces import Dimension, convert_freely, distinct, parse_space
 from fedhpo.config.tree import say, unknown_key
 from fedhpo.errors import ConfigError
+from fedhpo.register import get_scheduler
 
 # Of a long list of choices, this many are tried against the checks that span several keys.
 _TRIED_CHOICES = 64
@@ -43,6 +44,8 @@ def _variants(cfg: CN, params: dict[str, Any], values: dict[str, list[Any]]) -> 
 
 def _warn_without_effect(cfg: CN, values: dict[str, list[Any]], others: dict[str, Any]) -> None:
     for key in values:
+        if key in get_scheduler(cfg.hpo.scheduler).implies:
+            say(cfg, logging.WARNING, f"Searching {key} has no effect: the scheduler sets it.")
         reason = without_effect(cfg, key)
         variants = _variants(cfg, {key: values[key][0]}, {**others, **values})
         if reason and all(without_effect(variant, key) for variant in variants):

@@ -22,7 +22,7 @@ from fedhpo.errors import ConfigError
 from fedhpo.models.build import build_model, model_factory
 from fedhpo.models.files import read_model
 from fedhpo.models.lstm import lstm, vocabulary_size
-from fedhpo.register import CRITERIA
+from fedhpo.register import CRITERIA, MODELS
 
 _ODD_RATE = 0.3125  # a dropout rate that no model has unless it reads model.dropout
 
@@ -108,7 +108,7 @@ class Task:
         sets one. A model that ignores the key gets any value but the default forced on it.
         """
         self.takes_dropout, self.keeps_rates = True, False
-        if getattr(self._factory, "__module__", "").startswith("fedhpo.models."):
+        if self._factory is MODELS.original(cfg.model.type):
             return
         odd = {"model.out_channels": self._model_cfg.out_channels, "model.dropout": _ODD_RATE}
         probe = self._build(cfg.with_params(odd).model, repeat=0)

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedhpo.data.arrays import Place, finite_floats
-from fedhpo.data.names import sorted_codes
+from fedhpo.data.arrays import Place, finite_floats, sorted_codes
 from fedhpo.data.settings import DataSettings
 from fedhpo.errors import DataError, logger
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedhpo.data.arrays import generated_names
 from fedhpo.data.dataset import SPLITS, FederatedData, Split
 from fedhpo.data.labels import Labels
-from fedhpo.data.names import generated_names
 from fedhpo.data.settings import DEFAULT_CLIENTS, DataSettings
 from fedhpo.errors import DataError, logger
 from fedhpo.register import SPLITTERS

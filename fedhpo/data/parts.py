@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fedhpo.data.arrays import joined_place, model_inputs, rows_of
+from fedhpo.data.arrays import SPLIT_NAMES, is_number, joined_place, model_inputs, rows_of
 from fedhpo.data.dataset import SPLITS, FederatedData
 from fedhpo.data.labels import array_labels
-from fedhpo.data.names import SPLIT_NAMES, is_number
 from fedhpo.data.partition import partition
 from fedhpo.data.settings import DataSettings
 from fedhpo.errors import DataError

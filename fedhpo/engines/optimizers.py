@@ -40,10 +40,7 @@ def checked_optimizer(
             f"{section}.{key}: {name} has no argument '{key}'.{did_you_mean(key, known)} "
             f"It takes: {', '.join(known)}."
         )
-    given = {
-        key: tuple(value) if isinstance(value, list) else value
-        for key, value in sorted(arguments.items())
-    }
+    given = {k: tuple(v) if isinstance(v, list) else v for k, v in sorted(arguments.items())}
     for key, value in given.items():
         if isinstance(known[key], bool) and not isinstance(value, bool):
             raise ConfigError(f"{section}.{key}: {value!r} is neither true nor false.")

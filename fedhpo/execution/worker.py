@@ -12,15 +12,18 @@ import cloudpickle
 
 from fedhpo import register
 from fedhpo.config import CN
+from fedhpo.config.kinds import Switch
 from fedhpo.config.plugins import load_plugins
+from fedhpo.config.tree import keys_of_kind
 from fedhpo.errors import ConfigError, logger
 from fedhpo.execution.executor import Assignment
 from fedhpo.execution.pool import Done
 from fedhpo.method import Method
 from fedhpo.metrics.registry import SUPPORT_METRICS
+from fedhpo.register import SCHEDULERS
 from fedhpo.trials.work import Runner
 
-# A worker only trains, so searchers stay behind, and of a method all but what a course reads.
+# A worker only trains, so schedulers and searchers stay behind.
 _REGISTRIES = ("CONFIGS", "DATA", "SPLITTERS", "MODELS", "CRITERIA", "POLICIES")
 INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
@@ -32,6 +35,7 @@ class WorkerSetup:
     plugins: list[str]
     registered: list[bytes]  # each by itself, as one that cannot travel may not be needed
     runner: bytes
+    methods: dict[str, Method]  # those that the config names, with only what a course reads
 
     @classmethod
     def pack(cls, cfg: CN, runner: Runner) -> "WorkerSetup":
@@ -43,17 +47,10 @@ class WorkerSetup:
             if not isinstance(thing, str)
         ]
         entries += [("metric", name, entry) for name, entry in SUPPORT_METRICS.items()]
-        for name, thing in register.SCHEDULERS.entries.values():
-            if not isinstance(thing, str):
-                own = register.get_scheduler(name)
-                read = Method(
-                    _stays_behind, space=own.space, implies=own.implies, policy=own.policy
-                )
-                entries.append(("SCHEDULERS", name, read))
         registered = []
         for kind, name, thing in entries:
             code = thing[0] if kind == "metric" else thing
-            if kind == "SCHEDULERS" or not module_name(code).startswith("fedhpo."):
+            if not module_name(code).startswith("fedhpo."):
                 with suppress(Exception):
                     registered.append(_pickled((kind, name, thing), [code], cfg.plugins))
         try:
@@ -63,7 +60,13 @@ class WorkerSetup:
                 f"The trainable, the model or the data cannot be sent to a worker: {error}. "
                 "Make it picklable, or run without hpo.num_workers and hpo.trial_timeout."
             ) from error
-        return cls(list(cfg.plugins), registered, packed)
+        names = [cfg.hpo.scheduler, *(kind.method for kind in keys_of_kind(cfg, Switch).values())]
+        methods = {
+            name: Method(_stays_behind, space=own.space, implies=own.implies, policy=own.policy)
+            for name, own in zip(names, map(register.get_scheduler, names), strict=True)
+            if not module_name(own.run).startswith("fedhpo.") or name not in SCHEDULERS.built_in
+        }
+        return cls(list(cfg.plugins), registered, packed, methods)
 
     def unpack(self) -> Runner:
         """Load the plugins, register the rest, and build the runner."""
@@ -76,6 +79,9 @@ class WorkerSetup:
                     SUPPORT_METRICS[name] = thing
                 else:
                     getattr(register, kind).register(name, thing, override=True)
+        for name, method in self.methods.items():
+            if name not in SCHEDULERS or name in SCHEDULERS.built_in:  # else a plugin brought it
+                SCHEDULERS.register(name, method, override=True)
         runner = pickle.loads(self.runner)
         _WARNINGS.messages.clear()  # the parent gave these as it built its own runner
         return runner

@@ -32,10 +32,9 @@ def alone(study: Study, client: str, params: Params, rounds: int = 1) -> Probe:
     by_itself |= {"hpo.fts.use": False, "hpo.fedex.use": False, "hpo.scheduler": "rs"}
     by_itself |= {"eval.freq": 2**31 - 1, "eval.split": ["val"], "eval.metrics": []}
     by_itself |= {"early_stop.patience": 0}
-    fixed: Params = (
-        {"clients": {}, "train.schedule": []} if cfg.clients or cfg.train.schedule else {}
-    )
-    return Probe(by_itself | fixed | own | params, (client,), rounds)
+    if cfg.clients or cfg.train.schedule:
+        by_itself |= {"clients": {}, "train.schedule": []}
+    return Probe(by_itself | own | params, (client,), rounds)
 
 
 def own_settings(study: Study, client: str) -> Params:
@@ -72,10 +71,7 @@ def with_table(study: Study, per_client: Mapping[str, Params]) -> Params:
 
 
 def finish_beside_untuned(
-    study: Study,
-    tuned: TrialGroup,
-    untuned: TrialGroup,
-    per_client: Mapping[str, Params] | None,
+    study: Study, tuned: TrialGroup, untuned: TrialGroup, per_client: Mapping[str, Params] | None
 ) -> None:
     """Name `tuned` the winner, and record the course that it is to be compared with."""
     if study.dry_run:  # scripted scores are not worth a warning

@@ -1,4 +1,4 @@
-"""Random search (Bergstra and Bengio 2012)."""
+"""Random search (Bergstra and Bengio 2012), and grid search."""
 
 import math
 from itertools import accumulate
@@ -79,3 +79,12 @@ def _with_more_candidates(changed: dict[str, tuple[Any, Any]]) -> str | None:
 
 
 RS = over_a_space(random_search, on_change=_with_more_candidates, pictures=_if_learning)
+
+
+def grid(study: Study) -> None:
+    """Train every combination of a finite space for R rounds."""
+    groups = [study.add(params) for params in study.space.grid()]
+    study.advance(groups, to_round=study.cfg.federate.total_round_num)
+
+
+GRID = over_a_space(grid)

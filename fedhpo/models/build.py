@@ -42,7 +42,7 @@ def build_model(factory: Any, model_cfg: Any, rows: np.ndarray, seed: int) -> nn
         torch.default_generator.manual_seed(seed)
         model = factory(model_cfg, rows.shape[1:])
         if not isinstance(model, nn.Module):
-            raise ConfigError(f"The model's factory returned {model!r:.60}, not a torch.nn.Module.")
+            raise ConfigError(f"The model's factory gave {model!r:.60}. Return a torch.nn.Module.")
         model.cpu()
         if any(map(nn.parameter.is_lazy, model.parameters())):
             with torch.no_grad():

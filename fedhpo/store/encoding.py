@@ -51,14 +51,14 @@ def loosely_stored(value: Any) -> Any:
         return repr(value)
 
 
-def flattened(row: dict[str, Any]) -> dict[str, Any]:
+def flattened(row: dict[str, Any], joint: str = "/") -> dict[str, Any]:
     """`row` with the entries of nested dicts under 'outer/inner'."""
     if dict not in map(type, row.values()):
         return row
     flat: dict[str, Any] = {}
     for name, value in row.items():
         if isinstance(value, dict) and value:
-            flat |= {f"{name}/{inner}": leaf for inner, leaf in flattened(value).items()}
+            flat |= {f"{name}{joint}{key}": leaf for key, leaf in flattened(value, joint).items()}
         else:
             flat[name] = value
     return flat

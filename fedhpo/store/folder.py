@@ -13,6 +13,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 import fedhpo
+from fedhpo.config.defaults import frozen_defaults
+from fedhpo.config.kinds import Switch
+from fedhpo.config.tree import keys_of_kind
 from fedhpo.errors import FolderError
 from fedhpo.register import find_scheduler
 from fedhpo.store import layout
@@ -20,7 +23,7 @@ from fedhpo.store.atomic import PARTIAL, write_atomically
 from fedhpo.store.changes import compare
 from fedhpo.store.encoding import as_stored, to_json
 from fedhpo.store.journal import LINE_START, Journal
-from fedhpo.store.lock import locked
+from fedhpo.store.layout import locked
 from fedhpo.store.tensorboard import EVENT_FILES
 from fedhpo.store.trial_files import TRIAL_FILES
 
@@ -160,10 +163,11 @@ def _move_to_previous(path: Path, run: int) -> None:
 
 
 def _delete_all_runs(path: Path, scheduler: str) -> None:
-    """With them go the files of their methods, and of the `scheduler` that is about to start."""
+    """With them go the files of their schedulers, of the next one, and of those with a switch."""
     earlier = list(path.glob(f"{layout.PREVIOUS}/*/{layout.HEADER}"))
     headers = b"".join(_head(header, size=None) for header in [path / layout.HEADER, *earlier])
     named = re.findall(r'"scheduler":\s*"(.+?)"', headers.decode(errors="replace"))
+    named += [switch.method for switch in keys_of_kind(frozen_defaults(), Switch).values()]
     for run in earlier:
         _delete_files(run.parent, layout.RUN_FILES)
         _delete_if_empty(run.parent)

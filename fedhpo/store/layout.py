@@ -1,6 +1,9 @@
-"""The names in an experiment folder, and its header file."""
+"""The names in an experiment folder, its header file, and the lock that keeps writers apart."""
 
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -63,3 +66,36 @@ def read_header(folder: Path) -> dict[str, Any]:
         if not isinstance(header.get(name), kind):
             raise FolderError(f"{path} is damaged: '{name}' is missing or of the wrong type.")
     return header
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold the folder's lock."""
+    import filelock
+
+    lock = filelock.FileLock(folder / LOCK)
+    try:
+        lock.acquire(timeout=0.5)  # long enough to outlast a reader's `is_locked`
+    except filelock.Timeout:
+        raise FolderError(
+            f"{folder} is locked: another search is running in it. Wait for that one, "
+            "or choose another hpo.working_folder."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_locked(folder: Path) -> bool:
+    """Whether a search is writing here. Unlike taking the lock, asking writes nothing."""
+    if sys.platform == "win32":
+        return (folder / LOCK).exists()  # there, filelock removes the file as it lets go
+    import fcntl
+
+    try:
+        with (folder / LOCK).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

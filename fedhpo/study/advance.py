@@ -217,9 +217,8 @@ class Advancer:
 
     def _job(self, group: Group, trial: TrialState, afresh: bool = False) -> Job:
         round = 0 if afresh else trial.round
-        job = Job(
-            trial.trial_id, trial.repeat, group.stages, round, None, self.folder / trial.trial_id
-        )
+        logdir = self.folder / trial.trial_id
+        job = Job(trial.trial_id, trial.repeat, group.stages, round, None, logdir)
         latest = max((there for there in trial.checkpoints if there <= round), default=None)
         if latest is None or afresh:
             return job
@@ -242,7 +241,7 @@ class Advancer:
             self._write_files(group, trial, outcome)
             entries.append(journal_entry(trial, outcome, to_round, self._metric))
         entries = as_stored(
-            [entry | {"half_way": True} for entry in entries] if half_way else entries
+            [entry | {"half_way": True} if half_way else entry for entry in entries]
         )
         self._replay.write({"event": "results", "trials": entries}, sync=True)
         for (_, trial), entry in zip(cohort, entries, strict=True):

@@ -89,10 +89,7 @@ def _dry_study(
 
 def _dearest(space: Space, runner: Runner) -> int:
     """The most client updates that a round can take, if that is searched; else 0."""
-    ends = [
-        {key: value}
-        for key, dimension in space.dimensions.items()
-        if key in ("federate.sample_client_num", "federate.sample_client_rate")
-        for value in dimension.choices or (dimension.lower, dimension.upper)
-    ]
+    keys = {"federate.sample_client_num", "federate.sample_client_rate"} & set(space.keys)
+    dimensions = [(key, space.dimensions[key]) for key in keys]
+    ends = [{key: value} for key, d in dimensions for value in d.choices or (d.lower, d.upper)]
     return max((runner.client_updates((Stage(0, 0, end),), 0, 1) for end in ends), default=0)

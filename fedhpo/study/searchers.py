@@ -15,7 +15,8 @@ def searcher_factory(cfg: CN) -> Any:
     own, asked = get_scheduler(cfg.hpo.scheduler).searcher, SEARCHERS[cfg.hpo.searcher]
     own = SEARCHERS[own] if isinstance(own, str) else own
     # To name the searcher that the method's own extends is to ask for the method's own.
-    if own and (cfg.hpo.searcher == "random" or asked in getattr(own, "__mro__", [own])):
+    extended = own is asked or SEARCHERS.original(cfg.hpo.searcher) in getattr(own, "__mro__", ())
+    if own and (cfg.hpo.searcher == "random" or extended):
         return own
     require_free_choice(cfg, f"hpo.searcher: {cfg.hpo.searcher}")
     return asked

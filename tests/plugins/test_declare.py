@@ -98,6 +98,16 @@ def test_a_key_that_is_assigned_to_a_built_in_section_has_its_role(section, role
     assert (found.varies, found.affects) == role
 
 
+def test_a_section_that_is_assigned_anew_keeps_its_roles():
+    def keys(cfg):
+        cfg.fedprox = fedhpo.CN()
+        cfg.fedprox.use, cfg.fedprox.mu = False, 0.01
+
+    fedhpo.register_config("mine", keys)
+    cfg = fedhpo.load_config({"clients": {"a": {"fedprox.mu": 0.1}}})
+    assert (cfg.fedprox.mu, cfg.clients["a"]) == (0.01, {"fedprox.mu": 0.1})
+
+
 def test_a_policy_sees_the_value_that_a_schedule_has_set(made):
     declare(varies="round")
     search, seen = made
@@ -143,6 +153,7 @@ def test_its_help_range_and_need_reach_the_user():
         ("mine.alpha", {"varies": "clients"}, "varies: .* Did you mean 'client'"),
         ("mine.alpha", {"affects": "everything"}, "affects: must be one of"),
         ("mine.alpha", {"varies": "round", "affects": "model"}, "model cannot vary by round"),
+        ("model.alpha", {"varies": "round"}, "model cannot vary by round"),
         ("train", {}, "is a section"),
         ("seed.alpha", {}, "'seed' .* is a key"),
     ],

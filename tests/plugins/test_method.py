@@ -238,3 +238,51 @@ for folder in os.listdir():
 print({"torch", "sklearn", "scipy", "optuna", "pandas", "plotly"} & set(sys.modules))
 """
     assert python(code).endswith("set()\n")
+
+
+def test_run_knows_a_built_in_method_under_another_name():
+    for name in ("grid", "rs"):
+        fedhpo.register_scheduler(f"my_{name}", fedhpo.get_scheduler(name))
+    config = {"x": fedhpo.choice([1, 2, 3])}
+    found = fedhpo.run(lambda config: config["x"], config, scheduler="my_grid")
+    assert [trial.config["x"] for trial in found.trials] == [1, 2, 3]
+    assert len(fedhpo.run(lambda config: 0, config, 2, scheduler="my_rs").trials) == 2
+
+
+def test_an_implied_key_is_not_searched_unsaid_and_goes_with_its_scheduler(caplog):
+    register(implies={"train.optimizer.type": "Adam", "train.optimizer.betas": [0.5, 0.9], LR: 0.2})
+    cfg = fedhpo.load_config(SMALL, [MINE])
+    assert f"Searching {LR} has no effect: the scheduler sets it" in caplog.text
+    assert fedhpo.load_config(cfg, ["hpo.scheduler=sha"]) == fedhpo.load_config(SMALL)
+
+
+def test_a_switched_methods_summary_follows_its_switch():
+    def keys(cfg):
+        fedhpo.declare(cfg, "mine.use", False, "", fedhpo.kinds.Switch("mine"))
+
+    register(policy="fedpop", summary=lambda experiment: {"mine": 1})
+    fedhpo.register_config("mine", keys)
+    cli("tune", "tune.yaml", "hpo.scheduler=fedpop")
+    assert "mine" not in cli_json("show", "hpo")
+    cli("tune", "tune.yaml", "train.policy=fedex", f"hpo.fedex.ss={{{LR}: [0.1]}}", "--overwrite")
+    assert cli_json("show", "hpo")["fedex"]["arms"] == 1
+
+
+def test_a_method_with_a_space_of_its_own_is_told_its_dimensions():
+    def keys(cfg):
+        fedhpo.declare(cfg, "mine.ss", "", "", fedhpo.kinds.PathOrMapping(), varies="never")
+
+    register(space="mine.ss", summary=lambda experiment: experiment.dimension(LR))
+    fedhpo.register_config("mine", keys)
+    cli("tune", "tune.yaml", MINE, f"mine.ss={{{LR}: [0.25]}}")
+    summary = cli_json("show", "hpo")
+    assert (summary["choices"], summary["best"]["params"]) == ([0.25], {LR: 0.25})
+
+
+def test_a_method_keeps_its_own_searcher_where_the_one_it_extends_is_overridden():
+    words = ["tune", write_config(), "hpo.scheduler=bohb", "hpo.searcher=tpe", "--overwrite"]
+    cli(*words)
+    before = Path("hpo/results.csv").read_bytes()
+    fedhpo.register_searcher("tpe", lambda space, seed: fedhpo.Searcher(), override=True)
+    cli(*words)
+    assert Path("hpo/results.csv").read_bytes() == before

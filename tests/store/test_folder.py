@@ -6,7 +6,7 @@ import pytest
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.summary import results_table
 from fedhpo.errors import FolderError
-from fedhpo.store.lock import locked
+from fedhpo.store.layout import locked
 from tests.commands import cli, files_in, write_config
 from tests.scripted import Killed, ScriptedRunner, run_scripted, scripted_config
 

@@ -6,12 +6,11 @@ from typing import Any
 
 from fedhpo.analysis import certainty
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.findings import ranked_by, score_of, scores_on_test
 from fedhpo.analysis.report import single
 from fedhpo.analysis.report.blocks import Page, Remark, Section, Table
 from fedhpo.analysis.report.drawing import COLOURS, Picture, axis, dots, figure, label, score_axis
 from fedhpo.analysis.report.figures import best_so_far
-from fedhpo.analysis.summary import summarize
+from fedhpo.analysis.summary import ranked_by, score_of, scores_on_test, summarize
 from fedhpo.analysis.wording import written
 
 Named = dict[str, Experiment]

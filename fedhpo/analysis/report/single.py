@@ -6,10 +6,17 @@ from typing import Any
 from fedhpo.analysis import certainty
 from fedhpo.analysis.certainty import edges
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.findings import lost_repeats, ranked_by, score_of, scores_on_test, tally
 from fedhpo.analysis.report import figures
 from fedhpo.analysis.report.blocks import Page, Remark, Section, Table
-from fedhpo.analysis.summary import rounds_trained, summarize
+from fedhpo.analysis.summary import (
+    lost_repeats,
+    ranked_by,
+    rounds_trained,
+    score_of,
+    scores_on_test,
+    summarize,
+    tally,
+)
 from fedhpo.analysis.wording import is_number, short_names, shown, written
 from fedhpo.store import layout
 from fedhpo.trials.group import Group, mean_and_std

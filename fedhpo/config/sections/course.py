@@ -79,7 +79,7 @@ def extend_model(cfg: CN) -> None:
     key("type", "lr", "A registered model.", Registered("MODELS"))
     key("hidden", 256, "Width of the hidden layers.", Whole(1))
     key("layer", 2, "Number of linear layers of mlp, or of LSTM layers.", Whole(1))
-    key("dropout", 0.5, "Dropout probability.", Number(0, 1), varies="client")
+    key("dropout", 0.5, "Dropout probability.", Number(0, 1), varies="client", affects="step")
     key("out_channels", 0, "Number of outputs; 0 is from the data.", Whole(0))
     key("use_bias", True, "Give the layers a bias.")
     key("embed_size", 8, "Size of lstm's character embedding.", Whole(1))

@@ -28,7 +28,7 @@ def _imply(cfg: CN, key: str, value: Any) -> None:
     node, name = found
     if node.get(name) != value:
         place = _Implied()
-        place.hidden = node.get(name), meta(node).places.get(name)
+        place.hidden = node.get(name, ...), meta(node).places.get(name)
         set_leaf(node, name, copy_value(value), place)
 
 
@@ -37,6 +37,8 @@ def _withdraw_implied(cfg: CN) -> None:
         for name, place in meta(node).places.items():
             if isinstance(place, _Implied):
                 set_leaf(node, name, copy_value(place.hidden[0]), place.hidden[1])
+                if node[name] is ...:  # an optimiser's argument that was not there
+                    del node[name]
 
 
 def _refuse(cfg: CN, key: str, message: str) -> ConfigError:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fedhpo.data.arrays import generated_names
 from fedhpo.data.dataset import SPLITS, FederatedData, Split
 from fedhpo.data.labels import Labels
-from fedhpo.data.names import generated_names
 from fedhpo.data.partition import partition
 from fedhpo.data.settings import DEFAULT_CLIENTS, DataSettings, count_arg, number_arg
 

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedhpo.data import images
-from fedhpo.data.arrays import Place, joined_place, model_inputs, rows_of
+from fedhpo.data.arrays import Place, joined_place, model_inputs, rows_of, sorted_codes
 from fedhpo.data.dataset import SPLITS, FederatedData
 from fedhpo.data.labels import MOST_GUESSED_CLASSES, Labels, array_labels, character_labels
-from fedhpo.data.names import sorted_codes
 from fedhpo.data.partition import partition
 from fedhpo.data.settings import PARTITION_KEYS, DataSettings
 from fedhpo.errors import DataError

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from fedhpo.data import images
-from fedhpo.data.arrays import model_inputs, rows_of
+from fedhpo.data.arrays import model_inputs, rows_of, sorted_codes, split_codes
 from fedhpo.data.dataset import FederatedData, listing
 from fedhpo.data.labels import array_labels
-from fedhpo.data.names import sorted_codes, split_codes
 from fedhpo.data.partition import partition
 from fedhpo.data.settings import PARTITION_KEYS, DataSettings
 from fedhpo.errors import DataError, logger

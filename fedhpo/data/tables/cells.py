@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from fedhpo.data.arrays import Place
-from fedhpo.data.names import tidy
+from fedhpo.data.arrays import Place, tidy
 from fedhpo.errors import DataError
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")

@@ -3,8 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fedhpo.data.arrays import Place, finite_floats
-from fedhpo.data.names import tidy
+from fedhpo.data.arrays import Place, finite_floats, tidy
 from fedhpo.data.tables.cells import MISSING, MISSING_NUMBER
 from fedhpo.data.tables.encoding import Column
 from fedhpo.errors import DataError

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedhpo.data.arrays import Place
+from fedhpo.data.arrays import SPLIT_NAMES, Place, sorted_codes, split_codes
 from fedhpo.data.dataset import FederatedData, listing
 from fedhpo.data.labels import Labels, column_labels
-from fedhpo.data.names import SPLIT_NAMES, sorted_codes, split_codes
 from fedhpo.data.partition import Clients, partition
 from fedhpo.data.settings import PARTITION_KEYS, DataSettings
 from fedhpo.data.tables.cells import LABEL_NAMES, MISSING, Cells, find_column, is_unnamed

@@ -13,8 +13,8 @@ from fedhpo.config import CN, global_cfg
 from fedhpo.errors import ConfigError, logger
 from fedhpo.methods.auto.searcher import RankSearcher
 from fedhpo.methods.common import over_a_space, require_last_round
-from fedhpo.methods.halving.bracket import Bracket, halve
 from fedhpo.methods.halving.pictures import pictures
+from fedhpo.methods.halving.sha import Bracket, halve
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup, mean_and_std
 

@@ -58,7 +58,7 @@ class FedEx(Policy):
         if self._rounds == 1 and not feedback.val_size.any():
             logger.warning(
                 "FedEx learns nothing in rounds whose clients have no validation rows. "
-                "Give them some, for example with data.splits.",
+                "Give them some, for example with data.splits."
             )
         if isinstance(self._learner, PersonalNetwork):
             self._learner.update(self._sampled, self._choices, self._scores, feedback.val_size)

@@ -7,8 +7,8 @@ from fractions import Fraction
 from fedhpo.config import CN
 from fedhpo.errors import ConfigError, logger
 from fedhpo.methods.common import over_a_space, require_last_round
-from fedhpo.methods.halving.bracket import Bracket, halve
 from fedhpo.methods.halving.pictures import pictures
+from fedhpo.methods.halving.sha import Bracket, halve
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup
 

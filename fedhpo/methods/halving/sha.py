@@ -1,13 +1,41 @@
-"""Successive halving (Jamieson and Talwalkar 2016). Survivors go on from their checkpoints."""
+"""Successive halving (Jamieson and Talwalkar 2016), whose loop Hyperband and `auto` share."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 from fedhpo.errors import logger
 from fedhpo.methods.common import over_a_space, require_last_round
-from fedhpo.methods.halving.bracket import Bracket, halve
 from fedhpo.study.study import Study
+from fedhpo.trials.group import TrialGroup
+
+
+@dataclass(frozen=True)
+class Bracket:
+    """One successive halving: `sizes[i]` candidates are trained to round `rungs[i]`."""
+
+    sizes: list[int]
+    rungs: list[int]
+
+    @property
+    def rounds(self) -> int:
+        """What it costs for each repeat."""
+        stages = zip(self.sizes, [0, *self.rungs], self.rungs, strict=False)
+        return sum(size * (rung - start) for size, start, rung in stages)
+
+
+def halve(study: Study, groups: list[TrialGroup], bracket: Bracket, judge: Any = None) -> None:
+    """Train the best of `groups` to each rung in turn. Survivors go on from their checkpoints.
+
+    `judge` has a `rank` and an `advance` that take the place of the study's.
+    """
+    for size, rung in zip(bracket.sizes, bracket.rungs, strict=True):
+        ranked = (judge or study).rank(groups)
+        groups = ranked[:size]
+        study.release(ranked[size:])
+        (judge or study).advance(groups, rung)
 
 
 def plan_rungs(count: int, rounds: int, eta: int, budgets: Sequence[int]) -> list[int]:
