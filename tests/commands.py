@@ -1,8 +1,10 @@
 """The command line, run in this process or in one of its own."""
 
 import json
+import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
@@ -39,6 +41,22 @@ def cli(*words, status=0):
 
 def cli_json(*words):
     return json.loads(cli(*words, "--json").stdout)
+
+
+@contextmanager
+def started(*words, **options):
+    """The command in a process of its own, which hears Ctrl-C and does not outlive the block."""
+    # A background job ignores SIGINT. A child inherits that, but gets the default for a handler.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        process = subprocess.Popen([*COMMAND, *words], text=True, **options)
+    finally:
+        signal.signal(signal.SIGINT, inherited)
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 def python(code):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from fedhpo.cli.main import DEMO
-from tests.commands import COMMAND, ROOT, cli, cli_json, files_in, python, write_config
+from tests.commands import ROOT, cli, cli_json, files_in, python, started, write_config
 
 ACCURACY = "client_summarized_weighted_avg.test_acc"
 
@@ -140,7 +140,7 @@ def test_a_search_stopped_by_a_signal_resumes_to_the_unbroken_results(stop, stat
     words += ["federate.total_round_num=270", "fedopt.use=true", "fedopt.optimizer.momentum=0.5"]
     cli(*words, "hpo.working_folder=whole")
     journal = Path("hpo/journal.jsonl")
-    with subprocess.Popen([*COMMAND, *words], stderr=subprocess.PIPE, text=True) as process:
+    with started(*words, stderr=subprocess.PIPE) as process:
         while not journal.exists() or journal.read_bytes().count(b'"results"') < 4:
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.005)

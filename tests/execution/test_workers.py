@@ -1,7 +1,6 @@
 import errno
 import os
 import signal
-import subprocess
 import time
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import pytest
 import torch
 
 import fedhpo
-from tests.commands import COMMAND, SMALL, cli, cli_json, write_config
+from tests.commands import SMALL, cli, cli_json, started, write_config
 
 LOSS = {"metric": "loss", "mode": "min"}
 SIX = {"x": fedhpo.grid_search(range(6))}
@@ -102,13 +101,13 @@ def test_workers_end_with_their_parent(stop, status):
         "def stuck(config):\n    open(f'{os.getpid()}.pid', 'w')\n    time.sleep(600)\n"
     )
     hpo = {"trainable": "stuck:stuck", "metric": "loss", "num_workers": 2, "ss": {"x": [1, 2]}}
-    with open("stderr", "w") as stderr:
-        process = subprocess.Popen([*COMMAND, "tune", write_config({"hpo": hpo})], stderr=stderr)
-    while len(workers := [int(path.stem) for path in Path().glob("*.pid")]) < 2:
-        assert process.poll() is None, Path("stderr").read_text()
-        time.sleep(0.05)
-    process.send_signal(stop)
-    assert process.wait(60) == status
+    config = write_config({"hpo": hpo})
+    with open("stderr", "w") as stderr, started("tune", config, stderr=stderr) as process:
+        while len(workers := [int(path.stem) for path in Path().glob("*.pid")]) < 2:
+            assert process.poll() is None, Path("stderr").read_text()
+            time.sleep(0.05)
+        process.send_signal(stop)
+        assert process.wait(60) == status
     for _ in range(600):
         time.sleep(0.05 * any(map(alive, workers)))
     assert not any(map(alive, workers))
