@@ -1,13 +1,13 @@
 """Each real data set is tuned from YAML alone, and beats the best constant prediction."""
 
-import numpy as np
 import pytest
 
-import fedhpo
-from fedhpo.data import load_data
+from tests.baseline import constant_score
 from tests.commands import cli, cli_json, write_config
 
 MAIN = "client_summarized_weighted_avg"
+# FEMNIST's pixels are nearly all white. Left at that mean, they make training erratic.
+CENTRED = [["Normalize", {"mean": [0.96], "std": [0.16]}]]
 
 
 def search(rounds, steps, rates, candidates, repeat=1):
@@ -19,17 +19,6 @@ def search(rounds, steps, rates, candidates, repeat=1):
         "train.local_update_steps": steps,
         "hpo": {"scheduler": "rs", "init_cand_num": candidates, "repeat": repeat, "ss": space},
     }
-
-
-def constant_score(config, metric):
-    """The best score on the test rows of one prediction for them all."""
-    test = load_data(fedhpo.load_config(config)).splits["test"]
-    if metric == "acc":
-        return np.bincount(test.y).max() / len(test.y)
-    if metric == "rmse":
-        errors = np.split(test.y - test.y.mean(), test.offsets[1:-1])
-        return sum(len(e) * np.sqrt(np.mean(e**2)) for e in errors if len(e)) / len(test.y)
-    return 0.5  # it ranks no row above another
 
 
 def gain(config, metric="acc"):
@@ -73,15 +62,15 @@ def test_cifar_is_learnt(fixtures):
 
 
 def test_femnist_is_learnt_from_leafs_files_by_the_convolutional_network(fixtures):
-    config = {"data": {"type": "femnist", "root": str(fixtures / "data")}}
+    config = {"data": {"type": "femnist", "root": str(fixtures / "data"), "transform": CENTRED}}
     config["model"] = {"type": "convnet2", "hidden": 64, "dropout": 0.0}
     config["dataloader.batch_size"] = 16
-    assert gain(config | search(8, 4, (0.02, 0.1), 2)) > 0.05
+    assert gain(config | search(12, 4, (0.01, 0.03), 2)) > 0.05
 
 
 def test_femnist_is_learnt_from_an_archive(fixtures):
     data = {"type": "npz", "file_path": str(fixtures / "data/femnist_105_writers.npz")}
-    data["transform"] = [["Normalize", {"mean": [0.96], "std": [0.16]}]]
+    data["transform"] = CENTRED
     config = {"data": data, "federate.sample_client_num": 10}
     assert gain(config | search(20, 3, (0.01, 0.1), 3)) > 0.25
 
