@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from fedhpo.cli.main import DEMO
+from tests.baseline import constant_score
 from tests.commands import ROOT, cli, cli_json, files_in, python, started, write_config
 
 ACCURACY = "client_summarized_weighted_avg.test_acc"
@@ -45,6 +46,10 @@ def test_every_shipped_config_runs_within_its_plan(config):
     summary = cli_json("show", "out")
     assert summary["best"]["performance"] is not None
     assert 0 < summary["spent"]["rounds"] <= plan["rounds"]
+    # A model that ignores its input errs at least as often as the commonest label does. Half of
+    # that is 2.5 standard errors away on the smallest test set, wine's 16 rows, and far more on
+    # the others. The winners make under a quarter, which leaves room for another CPU's winner.
+    assert 1 - summary["best"]["test"][ACCURACY] < (1 - constant_score(config, "acc")) / 2
 
 
 @pytest.mark.parametrize(
