@@ -1,9 +1,9 @@
 """Ends a search at each of its writes in turn, and resumes it: `python -m tests.crashing`.
 
-Each search runs in a fork of this process, which has done the imports.
+A process that dies leaves what it has handed to the system, and that is what a copy of its folder
+holds at that moment. So one search, copied before each write, stands for one that dies at each.
 """
 
-import itertools
 import json
 import os
 import shutil
@@ -14,7 +14,6 @@ from pathlib import Path
 import fedhpo
 from tests.commands import SMALL
 
-DIED = 77
 WRITES = {
     "os.rename": "rename",
     "os.mkdir": "folder",
@@ -38,31 +37,35 @@ def kind_of(event, arguments):
     return "journal" if mode == "a" else "checkpoint" if "checkpoint_" in path else "file"
 
 
-def die_at_write(number):
-    count = itertools.count()
+def crashes():
+    """The kind of each write of a search, with the folder that a death in that write leaves."""
+    found, watching = [], True
 
     def watch(event, arguments):
-        if (kind := kind_of(event, arguments)) and next(count) == number:
-            if event == "open":  # die in the middle of this write
-                with open(arguments[0], arguments[1]) as file:
-                    file.write('{"crc":"0000')
-            Path("kind").write_text(kind)
-            os._exit(DIED)
+        nonlocal watching
+        if not watching or not (kind := kind_of(event, arguments)):
+            return
+        watching = False  # copying writes too
+        left = Path("crashes", str(len(found)))
+        left.mkdir(parents=True)
+        if Path("hpo").exists():
+            shutil.copytree("hpo", left / "hpo")
+        if event == "open":  # die in the middle of this write
+            with open(left / os.path.relpath(arguments[0]), arguments[1]) as file:
+                file.write('{"crc":"0000')
+        found.append((kind, left / "hpo"))
+        watching = True
 
     sys.addaudithook(watch)
+    tune("hpo")
+    watching = False
+    return found
 
 
-def dies_at(number):
-    if pid := os.fork():
-        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        assert status in (0, DIED), f"the search failed by itself, with {status}"
-        return status == DIED
-    try:
-        die_at_write(number)
-        tune("hpo")
-        os._exit(0)
-    finally:
-        os._exit(1)
+def state_of(folder):
+    """Every file and folder, the folder itself included."""
+    paths = folder.parent.rglob("*")
+    return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in paths}
 
 
 def kept(folder):
@@ -76,12 +79,16 @@ def kept(folder):
 
 if __name__ == "__main__":
     tune("whole")
-    kinds = Counter()
-    for number in itertools.takewhile(dies_at, itertools.count()):
-        kinds[kind := Path("kind").read_text()] += 1
-        tune("hpo")
-        found, expected = kept("hpo"), kept("whole")
-        differing = [name for name in found | expected if found.get(name) != expected.get(name)]
-        assert not differing, f"after a crash at write {number}, a {kind}: {differing}"
+    found, expected, before = crashes(), kept("whole"), None
+    for number, (kind, left) in enumerate(found):
+        if (state := state_of(left)) == before:  # such as after making a folder that was there
+            continue
+        before = state
         shutil.rmtree("hpo")
-    print(json.dumps(kinds))
+        if left.exists():
+            left.rename("hpo")
+        tune("hpo")
+        ended = kept("hpo")
+        differing = [name for name in ended | expected if ended.get(name) != expected.get(name)]
+        assert not differing, f"after a crash at write {number}, a {kind}: {differing}"
+    print(json.dumps(Counter(kind for kind, _ in found)))
