@@ -1,10 +1,12 @@
 """The command line, run in this process or in one of its own."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+import tempfile
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 import yaml
@@ -57,6 +59,14 @@ def started(*words, **options):
             yield process
         finally:
             process.kill()
+
+
+@contextmanager
+def in_memory():
+    """Work in a RAM disk, if there is one: for tests that replace many thousands of small files."""
+    root = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix="fedhpo-", dir=root) as folder, chdir(folder):
+        yield
 
 
 def python(code):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fedhpo
-from tests.commands import cli, cli_json, write_config
+from tests.commands import cli, cli_json, in_memory, write_config
 from tests.scripted import LR, ScriptedRunner, run_scripted, scripted_config
 
 ROUNDS = 30
@@ -13,6 +13,7 @@ def descend(loss, rate):
     return (1 - rate) ** 2 * loss + rate**2
 
 
+@in_memory()
 def test_the_learned_rate_falls_and_beats_the_best_constant_rate():
     rates, constant = np.logspace(-3, 0, 301), 100.0
     for _ in range(ROUNDS):
@@ -44,6 +45,7 @@ class NoisyDescent(fedhpo.Trainable):
         self.x = np.array(state["x"])
 
 
+@in_memory()
 def test_on_really_noisy_descent_a_schedule_beats_a_grid_of_constant_rates():
     common = {"metric": "loss", "mode": "min", "stop": {"training_iteration": ROUNDS}}
     constant = fedhpo.run(

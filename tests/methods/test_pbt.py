@@ -9,7 +9,7 @@ import fedhpo
 from fedhpo.course.policy import Feedback
 from fedhpo.methods.pbt.policy import FedPop
 from fedhpo.search.perturb import mutated
-from tests.commands import SMALL, cli, write_config
+from tests.commands import SMALL, cli, in_memory, write_config
 from tests.scripted import LR, ScriptedRunner, run_scripted, scripted_config
 
 NO_TARGET = -1e9
@@ -19,6 +19,7 @@ def gain(rate, round):
     return math.exp(-(math.log10(rate / (0.1 if round <= 20 else 0.01)) ** 2) / 0.18)
 
 
+@in_memory()
 def test_pbt_beats_the_best_constant_rate_where_the_best_rate_drops_halfway():
     constant = max(gain(rate, 1) * 20 + gain(rate, 40) * 20 for rate in np.logspace(-3, 0, 601))
     runner = ScriptedRunner(lambda state, params, round, _: state - gain(params[LR], round), 32)
@@ -67,6 +68,7 @@ def test_no_checkpoint_is_lost_and_their_number_does_not_grow():
     assert max(counts) <= 8
 
 
+@in_memory()
 def test_a_member_whose_loss_is_not_finite_is_never_copied():
     for losses in itertools.permutations([math.nan, 0.4, math.inf, 0.2]):
         first = iter(losses)

@@ -3,7 +3,7 @@ import os
 import subprocess
 import sys
 
-from tests.commands import ROOT
+from tests.commands import ROOT, in_memory
 
 
 def script(*words):
@@ -13,6 +13,7 @@ def script(*words):
     return done.stdout
 
 
+@in_memory()
 def test_a_process_that_dies_at_any_write_resumes_to_the_unbroken_folder():
     kinds = json.loads(script("tests.crashing"))
     assert set(kinds) == {"journal", "checkpoint", "file", "rename", "folder", "clean-up"}
