@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import fedhpo
-from tests.commands import COMMAND, ROOT, SMALL, cli, write_config
+from tests.commands import COMMAND, ROOT, SMALL, cli, in_memory, started, write_config
 from tests.contract import NAMES, assert_alike, config
 from tests.sealed import run_sealed, why_not_sealed
 
@@ -45,15 +45,14 @@ def sealed(scenario):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def on_the_callers_ray():
-    import ray
-
-    ray.init("local", num_cpus=1, num_gpus=1, include_dashboard=False)
+def every_scheduler_gives_what_inline_gives():
     for name in NAMES:
         cli("tune", config(name, f"{name}_inline"))
         cli("tune", config(name, f"{name}_ray"), "hpo.executor=ray")
-    assert ray.is_initialized()
+        assert_alike(f"{name}_ray", f"{name}_inline")
 
+
+def a_trainables_files_travel_both_ways():
     class Counts(fedhpo.Trainable):
         count = 0
 
@@ -78,6 +77,8 @@ def on_the_callers_ray():
     assert max(trial.last_result["loss"] for trial in counted.trials) == 43
     assert max(log.read_text() for log in Path("counts").glob("*/log.txt")) == "41 42 43 "
 
+
+def a_hung_trial_is_ended():
     # With one CPU, the second trial waits out the first's timeout, and a new worker's start.
     def hangs(config):
         time.sleep(600 if config["x"] == 0 else 0.5)
@@ -89,16 +90,7 @@ def on_the_callers_ray():
     assert timed.trials[1].error is None
 
 
-def test_the_callers_ray_gives_what_inline_gives_for_every_scheduler_and_runs_trainables():
-    sealed(on_the_callers_ray)
-    for name in NAMES:
-        assert_alike(f"{name}_ray", f"{name}_inline")
-
-
-def on_two_nodes():
-    import ray
-    from ray.cluster_utils import Cluster
-
+def a_lost_node_changes_nothing_and_plugins_need_no_common_disk(cluster):
     from fedhpo.execution.ray.bundle import Bundle
 
     Path("project").mkdir()
@@ -110,7 +102,6 @@ def on_two_nodes():
     words += ["federate.restore_from=project/start.safetensors"]
     cli(*words, "hpo.working_folder=whole")
 
-    cluster = Cluster(initialize_head=True, head_node_args={"include_dashboard": False})
     holding = Path("holding").absolute()
     os.environ["DOOMED"] = str(holding)  # only the second node's workers inherit it
     doomed = cluster.add_node(include_dashboard=False)
@@ -131,13 +122,31 @@ def on_two_nodes():
     threading.Thread(target=remove, daemon=True).start()
     result = cli(*words, "hpo.executor=ray", f"hpo.ray.address={cluster.address}")
     assert "A worker was lost" in result.stderr
-    assert not ray.is_initialized()
+    assert_alike("hpo", "whole")
+
+
+def on_a_cluster():
+    """One cluster serves all, because starting Ray and its workers is most of their cost."""
+    import ray
+    from ray.cluster_utils import Cluster
+
+    head = {"num_cpus": 1, "num_gpus": 1, "include_dashboard": False}
+    cluster = Cluster(initialize_head=True, head_node_args=head)
+    ray.init(cluster.address, include_dashboard=False)
+    every_scheduler_gives_what_inline_gives()
+    assert ray.is_initialized()  # the caller's connection is left open
+    a_trainables_files_travel_both_ways()
+    a_hung_trial_is_ended()
+    ray.shutdown()
+    a_lost_node_changes_nothing_and_plugins_need_no_common_disk(cluster)
+    assert not ray.is_initialized()  # and the search's own is closed
     cluster.shutdown()
 
 
-def test_a_node_lost_in_mid_task_changes_nothing_and_plugins_need_no_common_disk():
-    sealed(on_two_nodes)
-    assert_alike("hpo", "whole")
+@in_memory()
+def test_a_cluster_gives_what_inline_gives_runs_trainables_and_may_lose_a_node():
+    sealed(on_a_cluster)
+    assert len(list(Path().glob("*_ray/results.csv"))) == len(NAMES)
 
 
 def raylets():
@@ -154,16 +163,6 @@ def raylets():
 
 
 def on_a_local_ray():
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{unused.getsockname()[1]}"
-        words = ["tune", write_config(), "hpo.executor=ray"]
-        assert "no Ray answers" in cli(*words, f"hpo.ray.address={address}", status=2).stderr
-        assert "HOST:PORT" in cli(*words, f"hpo.ray.address=ray://{address}", status=2).stderr
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(sys.modules, "ray", None)
-        assert "fedhpo[ray]" in cli(*words, status=2).stderr
-
     Path("stuck.py").write_text(
         "import pathlib, time\n"
         "def stuck(config):\n"
@@ -174,16 +173,25 @@ def on_a_local_ray():
         "    return {'loss': config['x']}\n"
     )
     hpo = {"trainable": "stuck:stuck", "metric": "loss", "ss": {"x": [1, 2]}, "scheduler": "grid"}
-    argv = [*COMMAND, "tune", write_config({"hpo": hpo | {"executor": "ray", "num_workers": 1}})]
-    process = subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, start_new_session=True)
-    while not Path("once").exists():
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.05)
-    assert len(raylets()) == 1
-    os.killpg(process.pid, signal.SIGINT)  # as a terminal does
-    assert process.communicate()[1] == "Interrupted. Run the same command again to resume.\n"
+    words = ["tune", write_config({"hpo": hpo | {"executor": "ray", "num_workers": 1}})]
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        assert "no Ray answers" in cli(*words, f"hpo.ray.address={address}", status=2).stderr
+        assert "HOST:PORT" in cli(*words, f"hpo.ray.address=ray://{address}", status=2).stderr
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "ray", None)
+        assert "fedhpo[ray]" in cli(*words, status=2).stderr
+
+    with started(*words, stderr=subprocess.PIPE, start_new_session=True) as process:
+        while not Path("once").exists():
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.05)
+        assert len(raylets()) == 1
+        os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+        assert process.communicate()[1] == "Interrupted. Run the same command again to resume.\n"
     assert (process.returncode, raylets()) == (130, [])
-    done = subprocess.run(argv, capture_output=True, text=True)
+    done = subprocess.run([*COMMAND, *words], capture_output=True, text=True)
     assert (done.returncode, raylets()) == (0, []), done.stderr
     assert "from the worker" not in done.stdout + done.stderr
 
@@ -194,5 +202,4 @@ def test_tune_starts_and_stops_a_local_ray_also_on_ctrl_c_and_refuses_a_wrong_ad
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
     globals()[sys.argv[1]]()
