@@ -1,5 +1,4 @@
 import csv
-import json
 import re
 import signal
 import socket
@@ -11,7 +10,7 @@ import pytest
 
 from fedhpo.cli.main import DEMO
 from tests.baseline import constant_score
-from tests.commands import ROOT, cli, cli_json, files_in, python, started, write_config
+from tests.commands import ROOT, cli, cli_json, files_in, in_memory, python, started, write_config
 
 ACCURACY = "client_summarized_weighted_avg.test_acc"
 
@@ -139,19 +138,25 @@ print("torch" in sys.modules)
     assert printed.endswith("False\n")
 
 
-@pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
-def test_a_search_stopped_by_a_signal_resumes_to_the_unbroken_results(stop, status):
+def results_in(journal):
+    return journal.read_bytes().count(b'"results"') if journal.exists() else 0
+
+
+@in_memory()
+def test_a_search_stopped_by_ctrl_c_and_then_killed_resumes_to_the_unbroken_results():
     words = ["tune", write_config(), "hpo.cohort_size=2", "hpo.repeat=3", "hpo.init_cand_num=18"]
     words += ["federate.total_round_num=270", "fedopt.use=true", "fedopt.optimizer.momentum=0.5"]
     cli(*words, "hpo.working_folder=whole")
     journal = Path("hpo/journal.jsonl")
-    with started(*words, stderr=subprocess.PIPE) as process:
-        while not journal.exists() or journal.read_bytes().count(b'"results"') < 4:
-            assert process.poll() is None, process.stderr.read()
-            time.sleep(0.005)
-        process.send_signal(stop)
-        assert process.wait() == status
-    assert json.loads(cli("show", "hpo", "--json").stdout)["status"] == "interrupted"
+    for stop, status in [(signal.SIGINT, 130), (signal.SIGKILL, -9)]:
+        enough = results_in(journal) + 4
+        with started(*words, stderr=subprocess.PIPE) as process:
+            while results_in(journal) < enough:
+                assert process.poll() is None, process.stderr.read()
+                time.sleep(0.005)
+            process.send_signal(stop)
+            assert process.wait() == status
+        assert cli_json("show", "hpo")["status"] == "interrupted"
     cli(*words)
     for name in ("results.csv", "best_model.safetensors"):
         assert Path("hpo", name).read_bytes() == Path("whole", name).read_bytes()
