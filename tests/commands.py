@@ -76,6 +76,18 @@ def python(code):
     return done.stdout
 
 
+def report_of(folder):
+    """The page that the command `report` writes."""
+    cli("report", folder)
+    return Path(folder, "report.html").read_bytes()
+
+
+def recorded(folder, name):
+    """The last value that the scheduler recorded under `name`, from the journal."""
+    events = map(json.loads, Path(folder, "journal.jsonl").read_text().splitlines())
+    return [e["value"] for e in events if e["event"] == "record" and e["name"] == name][-1]
+
+
 def files_in(folder):
     """Every file's content, but for the lock's."""
     paths = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock")

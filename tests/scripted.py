@@ -81,6 +81,11 @@ def scripted_config(scheduler="rs", rounds=4, **hpo):
     return fedhpo.load_config({"federate": {"total_round_num": rounds}, "hpo": hpo})
 
 
+def leaderboard(folder):
+    """Every group with its params and scores, best first."""
+    return fedhpo.ExperimentAnalysis(folder).groups_df.to_csv()
+
+
 def run_scripted(cfg, runner=None, start="resume"):
     """Search with a scripted runner, and read the folder back."""
     runner, space = runner or ScriptedRunner(), fedhpo.Space(cfg.hpo.ss)

@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 
 import fedhpo
-from fedhpo.register import SCHEDULERS
 from tests.commands import ROOT, cli_json
+from tests.contract import NAMES
 
 
 @pytest.fixture
@@ -34,7 +34,8 @@ def test_the_quick_mode_reports_every_shared_model_scheduler_and_resumes(script,
     options = ["--quick", "--seeds=1", "--workers=1"]
     command = [sys.executable, ROOT / "benchmarks/quality.py", *options]
     whole = subprocess.run(command, capture_output=True, text=True, check=True)
-    for name in {*SCHEDULERS.names(), "optuna", "wrap_sha"} - {"fts", "pfedhpo"}:
+    plain = [name for name in NAMES if not name.startswith("wrap_")]
+    for name in {*plain, "optuna", "wrap_sha"} - {"fts", "pfedhpo"}:
         assert whole.stdout.count(f"| `{name}` |") == 4
     for plot in ("regret", "ranks"):
         assert Path(f"runs/quality/quality_{plot}.png").read_bytes().startswith(b"\x89PNG")

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from fedhpo.analysis.importance import importances
+import fedhpo
 from tests.scripted import LR, SPACE, ScriptedRunner, run_scripted, scripted_config
 
 DROPOUT, DECAY, KIND = "model.dropout", "train.optimizer.weight_decay", "train.optimizer.type"
@@ -17,9 +17,10 @@ def shares_for(loss, scheduler="rs", count=27, ss=WIDE):
         return loss(params) + 1 / round + random.Random(str(params)).gauss(0, 0.003)
 
     cfg = scripted_config(scheduler, rounds=9, ss=ss, init_cand_num=count)
-    experiment = run_scripted(cfg, ScriptedRunner(step, cohort_size=100))
-    shares = importances(experiment)
-    assert shares == importances(experiment)
+    run_scripted(cfg, ScriptedRunner(step, cohort_size=100))
+    analysis = fedhpo.ExperimentAnalysis("hpo")
+    shares = analysis.importances()
+    assert shares == analysis.importances()
     assert list(shares.values()) == sorted(shares.values(), reverse=True)
     assert not shares or sum(shares.values()) == pytest.approx(1)
     return shares

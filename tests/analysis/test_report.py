@@ -3,7 +3,6 @@ import json
 import math
 import re
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,13 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedhpo
-from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.plotting import Plots
 from fedhpo.analysis.report.drawing import thinned
-from fedhpo.analysis.report.page import render
 from fedhpo.analysis.summary import results_table
 from tests.browser import chromium
-from tests.commands import SMALL, cli, python, write_config
+from tests.commands import SMALL, cli, python, report_of, write_config
 from tests.scripted import LR, ScriptedRunner, run_scripted, scripted_config
 
 TAGS, FORMULA, LINK = "</script><b>", "=1+1", '<a href="x">[red]&lt;'
@@ -33,9 +29,7 @@ def figures_of(page):
 
 
 def plots_of(experiment):
-    plots = Plots()
-    plots._experiment = experiment
-    return plots
+    return fedhpo.ExperimentAnalysis(experiment.path)
 
 
 def with_odd_text():
@@ -103,7 +97,7 @@ def test_the_browser_check_notices_errors_and_requests(tab):
 
 
 def test_users_text_stays_text_in_the_page_its_labels_and_its_hover_text(tab):
-    Path("page.html").write_bytes(render([with_odd_text()]))
+    Path("page.html").write_bytes(report_of(with_odd_text().path))
     assert_drawn(tab, "page.html", count=8)
     assert tab.evaluate("document.querySelectorAll('main b, main a').length") == 0
     for place in ("#leaderboard td", "#params .xtick", "#clients .xtick", "#method .ytick"):
@@ -140,9 +134,9 @@ def test_a_client_named_like_a_formula_is_no_formula_in_any_csv_file():
 
 
 def test_the_page_is_the_same_wherever_the_folder_lies_and_needs_no_trial_files(tmp_path):
-    page = render([with_odd_text()])
+    page = report_of(with_odd_text().path)
     shutil.copytree("hpo", "moved", ignore=shutil.ignore_patterns("r1_*"))
-    assert render([Experiment.open("moved")]) == page
+    assert report_of("moved") == page
     assert str(tmp_path).encode() not in page and b"mine.csv" in page
 
 
@@ -165,14 +159,15 @@ def test_rendering_loads_no_heavy_library():
 
 def test_a_search_without_a_winner_has_a_page_that_says_so():
     experiment = run_scripted(scripted_config(init_cand_num=4), ScriptedRunner(lambda *_: math.nan))
-    page = text_of(render([experiment]))
+    page = text_of(report_of("hpo"))
     assert "There is no winner" in page and "fedhpo train" not in page
     assert plots_of(experiment).plot_progress().data == ()
 
 
 def test_own_training_code_is_counted_in_iterations_and_has_no_retrain_command():
-    experiment = run_scripted(scripted_config(init_cand_num=4))
-    page = text_of(render([replace(experiment, header=experiment.header | {"kind": "generic"})]))
+    config = {"x": fedhpo.uniform(0, 1)}
+    fedhpo.run(lambda config: {"loss": config["x"]}, config, 4, "loss", "min", name="own")
+    page = text_of(Path("runs/own/report.html").read_bytes())
     assert "iterations spent" in page and "rounds" not in page and "fedhpo train" not in page
 
 

@@ -4,9 +4,8 @@ import math
 import re
 
 import fedhpo
-from fedhpo.analysis.report.page import render
 from fedhpo.methods.fedex.summary import arm_in_words
-from tests.commands import cli
+from tests.commands import cli, report_of
 from tests.scripted import LR, ScriptedRunner, run_scripted, scripted_config
 
 
@@ -29,10 +28,10 @@ def test_a_repeat_that_diverged_is_told_from_one_that_raised():
     def step(state, params, round, repeat):
         return [1.0, 1.0, 1.0, math.nan][repeat]  # the fifth repeat raises
 
-    experiment = run_scripted(scripted_config(init_cand_num=1, repeat=5), Runner(step))
+    run_scripted(scripted_config(init_cand_num=1, repeat=5), Runner(step))
     lost = "2 diverged, 1 failed, 1 not finite"
     assert f"({lost})" in cli("show", "hpo").stdout
-    assert f"<td>{lost}</td>".encode() in render([experiment])
+    assert f"<td>{lost}</td>".encode() in report_of("hpo")
 
 
 def test_a_run_without_a_metric_shows_no_scores_and_no_failures():

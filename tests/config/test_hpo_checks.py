@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedhpo import CN, ConfigError, global_cfg, load_config, register_scheduler
-from fedhpo.config.loading import searched_space
+from fedhpo import CN, ConfigError, get_scheduler, global_cfg, load_config, register_scheduler
 
 FEDEX = {"hpo.fedex.use": True, "federate.use_diff": True}
 LR = "train.optimizer.lr"
@@ -85,7 +84,8 @@ def test_schedulers_and_flags_imply_each_other():
     assert not load_config({"federate.use_diff": True}).hpo.fedex.use
     cfg = load_config({"hpo.pfedhpo.use": True, "hpo.ss": {LR: [1]}})
     assert cfg.hpo.scheduler == "pfedhpo"
-    assert cfg.hpo.pfedhpo.ss == searched_space(cfg) == {LR: {"type": "cate", "choices": [1.0]}}
+    searched = cfg.lookup(get_scheduler("pfedhpo").space)
+    assert cfg.hpo.pfedhpo.ss == searched == {LR: {"type": "cate", "choices": [1.0]}}
     assert load_config(cfg.to_dict()) == cfg
 
 

@@ -10,9 +10,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedhpo import global_cfg, load_config
+from fedhpo import ConfigError, global_cfg, load_config
 from fedhpo.config.defaults import describe_keys
-from fedhpo.errors import ConfigError
 
 
 def write(text, name="tune.yaml", encoding="utf-8"):

@@ -7,9 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedhpo.config import CN, global_cfg, load_config
-from fedhpo.errors import ConfigError
-from fedhpo.register import register_config
+from fedhpo import CN, ConfigError, global_cfg, load_config, register_config
 
 PLUGIN = """
 import fedhpo

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from fedhpo.config import load_config
+from fedhpo import load_config
 from fedhpo.course.runner import FederatedRunner
 from fedhpo.trials.work import Job, Stage
 

@@ -3,11 +3,9 @@ import pytest
 import torch
 from pytest import approx
 
+from fedhpo import ConfigError, Policy, register_policy
 from fedhpo.course.cohort import Cohort
-from fedhpo.course.policy import Policy
 from fedhpo.course.state import CourseState, load_course, save_course
-from fedhpo.errors import ConfigError
-from fedhpo.register import register_policy
 
 LR = "train.optimizer.lr"
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pytest import approx
 from torch import nn
 
-from fedhpo.errors import ConfigError
+from fedhpo import ConfigError
 from fedhpo.trials.work import Stage
 
 LR = "train.optimizer.lr"

@@ -3,7 +3,7 @@ import logging
 import numpy as np
 import pytest
 
-from fedhpo.config import load_config
+from fedhpo import load_config
 from fedhpo.data import load_data
 
 

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedhpo.errors import ConfigError, DataError
-from fedhpo.register import SPLITTERS, register_splitter
+from fedhpo import ConfigError, DataError, register_splitter
+from fedhpo.register import SPLITTERS
 
 
 def numbered(rows, classes=10, **more):

@@ -7,9 +7,8 @@ import torch
 from sklearn import datasets
 from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 
+from fedhpo import ConfigError, DataError, register_data
 from fedhpo.data.sets import bundled
-from fedhpo.errors import ConfigError, DataError
-from fedhpo.register import register_data
 
 X = np.arange(20.0).reshape(10, 2)
 Y = np.array([0, 3] * 5)
@@ -30,7 +29,7 @@ def test_bundled_sets_equal_scikit_learns_however_they_are_read(load, name, monk
 
 def test_the_demos_data_needs_no_heavy_import():
     code = (
-        "import sys; from fedhpo.config import load_config; from fedhpo.data import load_data\n"
+        "import sys; from fedhpo import load_config; from fedhpo.data import load_data\n"
         "load_data(load_config({'data': {'type': 'digits'}}))\n"
         "print([m for m in ('pandas', 'sklearn', 'scipy', 'torch') if m in sys.modules])"
     )

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedhpo.errors import DataError
+from fedhpo import DataError
 
 
 @pytest.fixture

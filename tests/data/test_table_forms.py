@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedhpo import DataError
 from fedhpo.data.tables.table import outline
-from fedhpo.errors import DataError
 
 CLEAN = """client,split,dose,colour,label
 007,train,1.5,rosé,0

@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch import nn
 
+from fedhpo import ConfigError
 from fedhpo.engines import cohort_limit, make_engine
 from fedhpo.engines.interface import Optimizer
-from fedhpo.errors import ConfigError
 from fedhpo.models.criteria import cross_entropy, squared_error
 from fedhpo.models.dense import MLP, LinearModel
 from tests.engines.rounds import CLASSES, FEATURES, MODELS, cohort, federation, round_of

@@ -3,9 +3,9 @@ import pytest
 import torch
 from torch import nn
 
+from fedhpo import ConfigError
 from fedhpo.engines import make_engine
 from fedhpo.engines.interface import Optimizer
-from fedhpo.errors import ConfigError
 from fedhpo.models.criteria import cross_entropy
 from tests.engines.rounds import CLASSES, FEATURES, MODELS, cohort, federation, round_of
 

@@ -5,8 +5,8 @@ from fedhpo.methods.bayesian import BohbSearcher
 from fedhpo.search.improvement import ForestSearcher, GpSearcher
 from fedhpo.search.model_based import ModelSearcher
 from fedhpo.search.tpe import TpeSearcher
-from fedhpo.study.dry_run import cost_of
 from fedhpo.study.searchers import make_searcher
+from tests.commands import cli_json, write_config
 from tests.scripted import SPACE, Killed, ScriptedRunner, run_scripted, scripted_config
 
 IMPLIED = {
@@ -51,7 +51,7 @@ def test_a_resumed_search_equals_an_unbroken_one_and_its_replay_fits_nothing(nam
 @pytest.mark.parametrize(("name", "rounds"), [("bo_gp", 16 * 9), ("bohb", 21 + 21 + 27)])
 def test_pricing_fits_no_model(name, rounds, monkeypatch):
     monkeypatch.delattr(ModelSearcher, "_evidence")
-    assert cost_of(scripted_config(name, 9), fedhpo.Space(SPACE), ScriptedRunner()).rounds == rounds
+    assert cli_json("check", write_config(scripted_config(name, 9).to_dict()))["rounds"] == rounds
 
 
 @pytest.mark.parametrize(("name", "notices"), [("sha", 1), ("rs", 0), ("hb", 0)])

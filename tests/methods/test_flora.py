@@ -3,9 +3,8 @@ from pathlib import Path
 import numpy as np
 
 import fedhpo
-from fedhpo.analysis.experiment import Experiment
 from fedhpo.methods.flora import best_of_surfaces
-from tests.commands import cli, cli_json, write_config
+from tests.commands import cli, cli_json, recorded, write_config
 
 FLORA = ["hpo.scheduler=flora", "train.optimizer.lr=0.001"]
 
@@ -44,7 +43,7 @@ def test_a_server_key_is_refused_by_name():
 def test_with_fedex_the_clients_score_the_candidates_as_they_are():
     def scores(folder, *words):
         cli("tune", write_config(), *FLORA, f"hpo.working_folder={folder}", *words)
-        return dict(Experiment.open(folder).ledger.records)["flora"]["scores"]
+        return recorded(folder, "flora")["scores"]
 
     arms = "hpo.fedex.ss={train.local_update_steps: [1, 5]}"
     assert scores("fedex", "hpo.fedex.use=true", "federate.use_diff=true", arms) == scores("plain")

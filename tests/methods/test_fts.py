@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from fedhpo.analysis.experiment import Experiment
-from tests.commands import cli, cli_json, write_config
+from tests.commands import cli, cli_json, recorded, write_config
 
 LR = "train.optimizer.lr"
 FTS = ["hpo.scheduler=fts", "hpo.fts.local_bo_max_iter=3", "hpo.fts.fed_bo_max_iter=4"]
@@ -20,7 +19,7 @@ def tune(*words, folder="hpo"):
 
 
 def targets(folder="hpo"):
-    return dict(Experiment.open(folder).ledger.records)["fts"]["targets"]
+    return recorded(folder, "fts")["targets"]
 
 
 def copy_cache():

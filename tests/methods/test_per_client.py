@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import fedhpo
-from fedhpo.errors import InputError
 from fedhpo.methods import manifests
 from fedhpo.methods.fts import cache
 from tests.commands import SMALL, cli, files_in, write_config
@@ -58,7 +57,7 @@ def test_a_refused_run_leaves_the_folders_run_in_place(first, change, message):
     cfg = fedhpo.load_config(SMALL, first | {"federate.total_round_num": 2})
     fedhpo.tune(cfg)
     before = files_in(Path("hpo"))
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(ValueError, match=message):
         fedhpo.tune(cfg.with_params(change))
     assert files_in(Path("hpo")) == before
 

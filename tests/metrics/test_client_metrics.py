@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn import metrics as sk
 
-from fedhpo.errors import ConfigError
+from fedhpo import SUPPORT_METRICS, ConfigError, register_metric
 from fedhpo.metrics.clients import client_metrics
-from fedhpo.metrics.registry import SUPPORT_METRICS, register_metric
 
 CLASS_METRICS = ["acc", "correct", "f1", "roc_auc", "ap", "hits@1", "hits@2"]
 

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedhpo.errors import ConfigError
+from fedhpo import SUPPORT_METRICS, ConfigError, register_metric
 from fedhpo.metrics.names import parse_metric
-from fedhpo.metrics.registry import SUPPORT_METRICS, check_metrics, register_metric
+from fedhpo.metrics.registry import check_metrics
 
 
 def gap(y_true, y_pred, y_prob):

@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedhpo.errors import ConfigError
+from fedhpo import ConfigError, Space
 from fedhpo.search.sampling import RandomSearcher, SobolSearcher
-from fedhpo.search.space import Space
 
 
 def when(kind, parent, value, child="c"):

@@ -3,19 +3,16 @@ from pathlib import Path
 
 import pytest
 
-from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.summary import results_table
-from fedhpo.errors import FolderError
-from fedhpo.store.lock import locked
-from tests.commands import cli, files_in, write_config
-from tests.scripted import Killed, ScriptedRunner, run_scripted, scripted_config
+import fedhpo
+from tests.commands import cli, cli_json, files_in, write_config
+from tests.scripted import LR, Killed, ScriptedRunner, leaderboard, run_scripted, scripted_config
 
 FOLDER = Path("hpo")
 
 
 def refused(cfg, message, start="resume"):
     before = files_in(FOLDER)
-    with pytest.raises(FolderError, match=message):
+    with pytest.raises(ValueError, match=message):
         run_scripted(cfg, start=start)
     assert files_in(FOLDER) == before
 
@@ -47,7 +44,7 @@ def test_more_candidates_extend_a_random_search():
     runner = ScriptedRunner()
     extended = run_scripted(scripted_config(init_cand_num=7, final_repeats=1), runner)
     direct = run_scripted(scripted_config(init_cand_num=7, final_repeats=1, working_folder="other"))
-    assert results_table(extended) == results_table(direct)
+    assert leaderboard(FOLDER) == leaderboard("other")
     assert extended.ledger.final.score == direct.ledger.final.score
     assert runner.rounds <= 5 * 4
 
@@ -98,18 +95,25 @@ def test_a_damaged_journal_is_refused():
 
 
 def test_a_second_writer_is_kept_out_and_a_reader_sees_the_first():
+    def first_writer(study):
+        study.advance([study.add({LR: 0.1})], to_round=1)
+        if study.folder:  # not in a dry run
+            refused(cfg, "another search is running")
+            assert cli_json("show", FOLDER)["status"] == "running"
+            raise Killed
+
+    cfg = scripted_config(first_writer)
     with pytest.raises(Killed):
-        run_scripted(scripted_config(), ScriptedRunner(die_after=1))
-    with locked(FOLDER):
-        refused(scripted_config(), "another search is running")
-        assert Experiment.open(FOLDER).status == "running"
-    assert Experiment.open(FOLDER).status == "interrupted"
+        run_scripted(cfg)
+    assert cli_json("show", FOLDER)["status"] == "interrupted"
 
 
 def test_a_run_started_beside_another_keeps_it():
-    first = run_scripted(scripted_config(init_cand_num=2))
+    run_scripted(scripted_config(init_cand_num=2))
+    first = leaderboard(FOLDER)
     second = run_scripted(scripted_config(init_cand_num=3), start="beside")
-    earlier = Experiment.open(FOLDER / "previous" / "1")
-    assert results_table(earlier) == results_table(first)
-    assert (earlier.root / "r1_g0000_0").is_dir()
+    earlier = FOLDER / "previous" / "1"
+    assert leaderboard(earlier) == first
+    logdir = Path(fedhpo.ExperimentAnalysis(earlier).trials[0].logdir)
+    assert logdir.samefile(FOLDER / "r1_g0000_0")
     assert second.ledger.groups[0].group_id == "r2_g0000"

@@ -5,13 +5,25 @@ from pathlib import Path
 import pytest
 
 import fedhpo
-from fedhpo.analysis.summary import results_table, summarize
-from fedhpo.errors import ConfigError, FolderError, RunError
-from tests.scripted import LR, METRIC, Killed, ScriptedRunner, run_scripted, scripted_config
+from fedhpo import ConfigError
+from tests.commands import cli_json
+from tests.scripted import (
+    LR,
+    METRIC,
+    Killed,
+    ScriptedRunner,
+    leaderboard,
+    run_scripted,
+    scripted_config,
+)
 
 
 def summing(state, params, round, repeat):
     return state + params[LR] * (repeat + 1)
+
+
+def shown(experiment):
+    return cli_json("show", experiment.path)
 
 
 def checkpoints():
@@ -83,8 +95,8 @@ def test_a_search_killed_at_any_cohort_resumes_to_the_same_result_and_cohorts():
         with pytest.raises(Killed):
             run_scripted(config(f"killed{calls}"), first)
         resumed = run_scripted(config(f"killed{calls}"), second)
-        assert results_table(resumed) == results_table(expected)
-        assert summarize(resumed) == summarize(expected)
+        assert leaderboard(resumed.path) == leaderboard(expected.path)
+        assert shown(resumed) == shown(expected)
         assert first.cohorts + second.cohorts == whole.cohorts
 
 
@@ -99,7 +111,7 @@ def test_a_replay_that_asks_for_something_else_is_an_error(second):
         return scheduler
 
     run_scripted(scripted_config(scheduler_for(0.1, 2)))
-    with pytest.raises(FolderError, match="replay does not match the journal"):
+    with pytest.raises(ValueError, match="replay does not match the journal"):
         run_scripted(scripted_config(scheduler_for(*second)))
 
 
@@ -130,7 +142,7 @@ def test_the_budget_ends_a_scheduler_that_would_never_end():
             except Exception:
                 continue
 
-    summary = summarize(run_scripted(scripted_config(endless, budget=27, final_repeats=1)))
+    summary = shown(run_scripted(scripted_config(endless, budget=27, final_repeats=1)))
     assert summary["spent"] == {"trials": 6, "rounds": 24, "client_updates": 48, "local_steps": 0}
     assert (summary["status"], summary["ended_by"]) == ("finished", "hpo.budget")
 
@@ -145,7 +157,7 @@ def test_final_repeats_use_unused_indices_and_leave_the_ranking_alone():
         study.advance([study.add({LR: 1.0})], to_round=1)
 
     cfg = scripted_config(scheduler, repeat=2, final_repeats=3)
-    summary = summarize(run_scripted(cfg, ScriptedRunner(summing)))
+    summary = shown(run_scripted(cfg, ScriptedRunner(summing)))
     assert (summary["best"]["performance"], summary["final"]["performance"]) == (1.5, 4.0)
 
 
@@ -156,23 +168,23 @@ def test_a_trial_that_stopped_early_counts_as_having_arrived():
         return params[LR]
 
     experiment = run_scripted(scripted_config("grid", ss={LR: [0.2, 0.1]}), ScriptedRunner(step))
-    assert [summarize(experiment)["best"][name] for name in ("performance", "rounds")] == [0.1, 2]
+    assert [shown(experiment)["best"][name] for name in ("performance", "rounds")] == [0.1, 2]
 
 
 def test_one_trial_that_raises_does_not_end_the_search():
     cfg = scripted_config("grid", ss={LR: [0.5, 1.0, 2.0, 3.0, 4.0, 5.0]})
     runner = ScriptedRunner(lambda state, params, round, repeat: 1 / (params[LR] - 0.5))
-    summary = summarize(run_scripted(cfg, runner))
+    summary = shown(run_scripted(cfg, runner))
     assert (summary["failed"], summary["best"]["params"]) == (1, {LR: 5.0})
     assert "ZeroDivisionError" in Path("hpo/r1_g0000_0/error.txt").read_text()
 
 
 def test_a_search_whose_first_trials_all_raise_stops_and_can_be_run_once_mended():
     broken = ScriptedRunner(lambda *_: 1 / 0, cohort_size=1)
-    with pytest.raises(RunError, match="ZeroDivisionError"):
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         run_scripted(scripted_config(), broken)
     assert len(broken.cohorts) == 5
-    assert summarize(run_scripted(scripted_config()))["failed"] == 0
+    assert shown(run_scripted(scripted_config()))["failed"] == 0
 
 
 def test_a_named_winner_wins_unless_its_score_is_not_finite():
@@ -188,6 +200,6 @@ def test_a_named_winner_wins_unless_its_score_is_not_finite():
     runner = ScriptedRunner(lambda state, params, *_: math.nan if params[LR] == 0.3 else params[LR])
     for index, winner in [(1, 0.2), (2, 0.1)]:
         experiment = run_scripted(scripted_config(scheduler_naming(index)), runner, "overwrite")
-        assert summarize(experiment)["best"]["params"] == {LR: winner}
-    assert summarize(experiment)["per_client"] == {"a": {LR: 0.5}}
+        assert shown(experiment)["best"]["params"] == {LR: winner}
+    assert shown(experiment)["per_client"] == {"a": {LR: 0.5}}
     assert experiment.ledger.records == [("note", {"a": [1, 2]})]
