@@ -1,8 +1,12 @@
 """The command line, run in this process or in one of its own."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
+import tempfile
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 import yaml
@@ -41,11 +45,47 @@ def cli_json(*words):
     return json.loads(cli(*words, "--json").stdout)
 
 
+@contextmanager
+def started(*words, **options):
+    """The command in a process of its own, which hears Ctrl-C and does not outlive the block."""
+    # A background job ignores SIGINT. A child inherits that, but gets the default for a handler.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        process = subprocess.Popen([*COMMAND, *words], text=True, **options)
+    finally:
+        signal.signal(signal.SIGINT, inherited)
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def in_memory():
+    """Work in a RAM disk, if there is one: for tests that replace many thousands of small files."""
+    root = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix="fedhpo-", dir=root) as folder, chdir(folder):
+        yield
+
+
 def python(code):
     """What a new interpreter prints for `code`."""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def report_of(folder):
+    """The page that the command `report` writes."""
+    cli("report", folder)
+    return Path(folder, "report.html").read_bytes()
+
+
+def recorded(folder, name):
+    """The last value that the scheduler recorded under `name`, from the journal."""
+    events = map(json.loads, Path(folder, "journal.jsonl").read_text().splitlines())
+    return [e["value"] for e in events if e["event"] == "record" and e["name"] == name][-1]
 
 
 def files_in(folder):
