@@ -24,6 +24,7 @@ def test_the_installed_plugin_is_found_checked_and_used(tmp_path):
         env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
         return subprocess.run([*COMMAND, *words], env=env, capture_output=True, text=True)
 
+    assert "duel.warm_up = 0.25" in installed("options", "duel").stdout
     refused = installed("tune", "tune.yaml", "duel.warm_up=2")
     assert (refused.returncode, "at most 1" in refused.stderr) == (2, True)
     assert "Duel     r1_g" in installed("tune", "tune.yaml").stdout

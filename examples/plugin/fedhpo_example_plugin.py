@@ -84,7 +84,7 @@ def pictures(experiment):
         }
         for client in rows[0]["rates"]
     ]
-    layout = {"xaxis": {"title": {"text": "round"}}, "yaxis": {"type": "log"}}
+    layout = {"xaxis": {"title": {"text": "round"}}, "yaxis": {"rangemode": "tozero"}}
     note = "In the winner's course. A step down is a round in which the client's loss rose."
     return [fedhpo.Picture("Each client's learning rate", {"data": traces, "layout": layout}, note)]
 

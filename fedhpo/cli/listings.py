@@ -5,6 +5,7 @@ from fedhpo.api.tune import prepare
 from fedhpo.cli.terminal import print_json, printable
 from fedhpo.config import CN
 from fedhpo.config.defaults import describe_keys
+from fedhpo.config.plugins import load_plugins
 from fedhpo.errors import ConfigError, did_you_mean
 from fedhpo.metrics.registry import SUPPORT_METRICS
 
@@ -25,9 +26,8 @@ def print_plan(cfg: CN, as_json: bool) -> None:
     cost = search.cost()
     if as_json:
         counts = {name: getattr(cost, name) for name in ("trials", "rounds", "client_updates")}
-        print_json(
-            counts | {"clients": len(search.runner.clients), "samples": search.runner.samples}
-        )
+        runner = search.runner
+        print_json(counts | {"clients": len(runner.clients), "samples": runner.samples})
         return
     hpo = cfg.hpo
     lines = [*search.runner.describe(), "", "Search space:"]
@@ -47,6 +47,7 @@ def print_plan(cfg: CN, as_json: bool) -> None:
 
 def print_options(prefix: str) -> None:
     """Print the keys that start with `prefix`, and the names that they can take."""
+    load_plugins()
     described = describe_keys()
     keys = [row for row in described if row[0].startswith(prefix)]
     if not keys:
@@ -55,7 +56,5 @@ def print_options(prefix: str) -> None:
     lines = [f"{key} = {default!r}\n    {text}".rstrip() for key, default, text in keys]
     names = {key: registry.names() for key, registry in _NAMED_BY.items()}
     names["eval.metrics"] = list(SUPPORT_METRICS)
-    known = [
-        f"  {key}: {', '.join(names[key]) or 'none'}" for key in names if key.startswith(prefix)
-    ]
+    known = [f"  {key}: {', '.join(names[key])}" for key in names if key.startswith(prefix)]
     print(printable("\n".join(lines + (["", "Registered names:", *known] if known else []))))

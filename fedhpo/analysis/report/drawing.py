@@ -114,7 +114,9 @@ def param_axis(experiment: Experiment, key: str, values: list[Any]) -> tuple[Spe
 def in_house_style(picture: Picture) -> Picture:
     """`picture` with its figure as JSON data, and the report's look where it has none."""
     spec = picture.figure if isinstance(picture.figure, dict) else picture.figure.to_plotly_json()
-    layout = figure([], axis(""), axis(""))["layout"] | spec.get("layout", {})
+    own = spec.get("layout", {})
+    axes = {name: axis("") | own.get(name, {}) for name in ("xaxis", "yaxis")}
+    layout = figure([], {}, {})["layout"] | own | axes
     return replace(picture, figure=as_stored({"data": spec["data"], "layout": layout}))
 
 
