@@ -1,7 +1,7 @@
 # Uses every part of the example plugin, once that is installed.
-data: {type: wine, splits: [0.6, 0.2, 0.2]}
+data: {type: digits, splits: [0.6, 0.2, 0.2]}
 train: {local_update_steps: 5}
-federate: {client_num: 4, total_round_num: 20}
+federate: {client_num: 6, total_round_num: 20}
 model: {type: tanh_net, hidden: 16}
 duel: {warm_up: 0.2}
 
