@@ -28,6 +28,10 @@ class RunError(RuntimeError):
     """A run with valid input could not go on: the command line exits with 1."""
 
 
+class InputChangedError(RunError):
+    """A file that a running search reads is no longer what it was."""
+
+
 def is_disk_fault(error: BaseException) -> bool:
     """Whether a write failed because the disk takes no more, which is no trial's fault."""
     return isinstance(error, OSError) and error.errno in (
@@ -35,6 +39,13 @@ def is_disk_fault(error: BaseException) -> bool:
         errno.EDQUOT,
         errno.EROFS,
         errno.EFBIG,
+    )
+
+
+def is_trials_fault(error: BaseException) -> bool:
+    """Whether an error in a trial fails that trial. Any other stops the search, which can resume."""
+    return isinstance(error, Exception | SystemExit) and not (
+        isinstance(error, InputChangedError) or is_disk_fault(error)
     )
 
 

@@ -1,6 +1,7 @@
 """The two output streams, and how errors become messages and exit statuses."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import typer
 from rich.console import Console
 
 from fedhpo.errors import InputError, RunError, logger
+from fedhpo.output import losable_output
 
 _CONTROL = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if code != 10}
 
@@ -64,14 +66,23 @@ def guarded(*, resumable: bool = False) -> Iterator[None]:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     go_on = " Run the same command again to resume." if resumable else ""
-    try:
-        yield
-    except (InputError, RunError) as error:
-        say(f"error: {error}")
-        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
-    except KeyboardInterrupt:
-        say(f"Interrupted.{go_on}")
-        raise typer.Exit(130) from None
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
+    with losable_output() as (out, err):
+        try:
+            yield
+            out.flush()
+            # A search's results are in its folder, and a reader that has left wants no more.
+            if out.lost and not resumable and not isinstance(out.lost, BrokenPipeError):
+                raise RunError(f"Cannot write to standard output: {out.lost.strerror}.")
+        except (InputError, RunError) as error:
+            say(f"error: {error}")
+            raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+        except KeyboardInterrupt:
+            say(f"Interrupted.{go_on}")
+            raise typer.Exit(130) from None
+        finally:
+            logger.removeHandler(handler)
+            logger.setLevel(level)
+            for stream in (out, err):
+                stream.flush()
+                if stream.lost:  # else Python would try its buffer again, and exit with 120
+                    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

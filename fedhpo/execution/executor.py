@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
+from fedhpo.output import losable_output
 from fedhpo.trials.work import Job, Outcome, Runner
 
 
@@ -20,7 +21,8 @@ class Assignment:
     def run(self, runner: Runner, on_rounds: Callable[[int], None] | None = None) -> list[Outcome]:
         """Carry it out."""
         seconds = min(self.seconds, self.jobs[0].deadline - time.time())
-        return runner.advance(self.jobs, self.to_round, seconds, on_rounds)
+        with losable_output():
+            return runner.advance(self.jobs, self.to_round, seconds, on_rounds)
 
 
 def cut(jobs: Iterable[Job], runner: Runner) -> list[list[Job]]:

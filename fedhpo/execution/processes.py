@@ -16,6 +16,7 @@ from fedhpo.errors import RunError
 from fedhpo.execution.executor import Assignment
 from fedhpo.execution.pool import Done, WorkerLostError
 from fedhpo.execution.worker import WorkerSetup, run_task
+from fedhpo.output import losable_output
 from fedhpo.trials.work import Runner
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -43,7 +44,8 @@ def _run(task: Assignment) -> Done:
     try:
         return run_task(_runner, task)
     finally:
-        sys.stdout.flush()  # a worker ends by being killed
+        with losable_output():
+            sys.stdout.flush()  # a worker ends by being killed
 
 
 class _Worker:

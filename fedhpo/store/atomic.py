@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fedhpo.errors import RunError, is_disk_fault
@@ -19,6 +19,13 @@ def write_atomically(path: Path, content: bytes, *, sync: bool = False) -> None:
             file.flush()
             os.fsync(file.fileno())
     os.replace(partial, path)
+    if sync:  # a name is part of its folder
+        with suppress(OSError):  # which not every system can sync
+            folder = os.open(path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
 
 
 @contextmanager

@@ -51,8 +51,8 @@ def changed_keys(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[An
 
 
 def _in_use(arguments: dict[str, Any] | None) -> dict[str, Any]:
-    """Without those that are unset, which an earlier release may not have had."""
-    return {name: value for name, value in (arguments or {}).items() if value}
+    """Without those that are unset, which an earlier release may not have had, or implied."""
+    return {name: value for name, value in (arguments or {}).items() if value and name != "indexed"}
 
 
 def compare(folder: Path, header: dict[str, Any], experiment: dict[str, Any]) -> str | None:
@@ -62,6 +62,9 @@ def compare(folder: Path, header: dict[str, Any], experiment: dict[str, Any]) ->
     for part in ("data", "model"):
         if header.get(f"{part}_fingerprint") != experiment.get(f"{part}_fingerprint"):
             lines.append(f"  the {part}: its fingerprint has changed")
+    # Folders of 0.1.0 do not say what they started from.
+    if (start := header.get("start_fingerprint")) and start != experiment.get("start_fingerprint"):
+        lines.append("  the weights to start from: their file has changed")
     for part, name in (("template", "config"), ("arguments", "stop or restore")):
         if _in_use(header.get(part)) != _in_use(experiment.get(part)):
             lines.append(f"  {name}: {header.get(part)} -> {experiment.get(part)}")

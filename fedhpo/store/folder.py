@@ -7,7 +7,6 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -16,35 +15,68 @@ import fedhpo
 from fedhpo.config.defaults import frozen_defaults
 from fedhpo.config.kinds import Switch
 from fedhpo.config.tree import keys_of_kind
-from fedhpo.errors import FolderError
+from fedhpo.errors import FolderError, RunError
 from fedhpo.register import find_scheduler
 from fedhpo.store import layout
 from fedhpo.store.atomic import PARTIAL, write_atomically
 from fedhpo.store.changes import compare
 from fedhpo.store.encoding import as_stored, to_json
-from fedhpo.store.journal import LINE_START, Journal
+from fedhpo.store.journal import LINE_START, Event, Journal
 from fedhpo.store.layout import locked
 from fedhpo.store.tensorboard import EVENT_FILES
-from fedhpo.store.trial_files import TRIAL_FILES
+from fedhpo.store.trial_files import ERROR, TRIAL_FILES
 
-Start = Literal["resume", "overwrite", "beside"]
+Start = Literal["resume", "retry", "overwrite", "beside"]
+_CORE = (layout.HEADER, layout.JOURNAL)
 _PACKAGES = ("numpy", "torch", "optuna", "sklearn", "scipy")
 
 
-@dataclass(frozen=True)
 class Folder:
     """An experiment folder whose lock is held."""
 
-    path: Path
-    header: dict[str, Any]
-    journal: Journal
+    def __init__(self, path: Path, header: dict[str, Any], journal: Journal) -> None:
+        self.path, self.header, self.journal = path, header, journal
+        self._identity, self._has_gone_on = self._look(), False
+
+    def _look(self) -> tuple[int, ...] | None:
+        with suppress(OSError):
+            header, journal = ((self.path / name).stat() for name in _CORE)
+            return header.st_ino, header.st_mtime_ns, journal.st_ino
+        return None
+
+    def require_intact(self) -> None:
+        """Raise if the folder is no longer the one that was opened."""
+        if self._look() != self._identity:
+            raise RunError(
+                f"{self.path} was removed or replaced while the search ran in it. Put it back, or "
+                "run the command again to start anew."
+            )
+
+    def append(self, event: Event, *, sync: bool = False) -> None:
+        """Journal an event. The outputs of an earlier end no longer hold after it."""
+        if sync:
+            self.require_intact()
+        if not self._has_gone_on and event["event"] != "end":
+            self._has_gone_on = True
+            _set_outputs_aside(self.path)
+        self.journal.append(event, sync=sync)
+
+    def retried(self) -> list[Event]:
+        """The events from before `--retry-failed`, while that has not ended."""
+        path = self.path / layout.RETRIED
+        return Journal.read(path).events if path.exists() else []
+
+    def tidy(self) -> None:
+        """Remove what the search kept until it would end."""
+        _delete_interim_files(self.path)
 
 
 @contextmanager
 def open_folder(path: Path, experiment: dict[str, Any], start: Start) -> Iterator[Folder]:
     """Lock `path` for the experiment (its 'kind', 'config' and fingerprints).
 
-    A run that is already there is resumed, deleted, or moved to `previous/`, as `start` says.
+    A run that is already there is resumed, resumed with its failed trials tried again, deleted, or
+    moved to `previous/`, as `start` says.
     """
     _refuse_foreign(path, start)
     try:
@@ -54,7 +86,12 @@ def open_folder(path: Path, experiment: dict[str, Any], start: Start) -> Iterato
     if not os.access(path, os.W_OK):
         raise FolderError(f"{path}: the folder is read-only. Make it writable, or copy it.")
     with locked(path):
-        yield _start(path, as_stored(experiment), start)
+        folder = _start(path, as_stored(experiment), start)
+        try:
+            yield folder
+        except Exception:
+            folder.require_intact()  # which is then the cause
+            raise
 
 
 def read_journal(folder: Path) -> Journal:
@@ -107,21 +144,25 @@ def _start(path: Path, experiment: dict[str, Any], start: Start) -> Folder:
         header = layout.read_header(path)
         if start == "beside" or (_previous(path, header["run"]) / layout.HEADER).exists():
             _move_to_previous(path, header["run"])
-        elif not _has_results(journal := read_journal(path)):
+        elif not (_has_results(journal := read_journal(path)) or (path / layout.RETRIED).exists()):
             _delete_run(path, header["run"])
         elif (change := compare(path, header, experiment)) == "beside":
             _move_to_previous(path, header["run"])
         else:
-            if change == "extend":
+            if start == "retry" and _has_failures(journal):
+                journal = _begin_retry(journal)
+            elif change == "extend":
+                _set_outputs_aside(path)
                 journal.append(extension := {"event": "extend"}, sync=True)
                 journal.events.append(extension)
             # The section of a plugin that is not loaded stays on record, for when it is again.
             resumed = header | experiment | {"config": header["config"] | experiment["config"]}
-            if resumed["config"] != header["config"]:
+            if resumed != header:
                 _write_header(path, resumed)
             return Folder(path, resumed, journal)
     earlier = [int(run.name) for run in path.glob(f"{layout.PREVIOUS}/*") if run.name.isdigit()]
     run = max(earlier, default=0) + 1
+    _delete_interim_files(path)
     write_atomically(path / layout.JOURNAL, b"")
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _PACKAGES}
     versions |= {"fedhpo": fedhpo.__version__, "python": platform.python_version()}
@@ -148,6 +189,36 @@ def _has_results(journal: Journal) -> bool:
     )
 
 
+def _has_failures(journal: Journal) -> bool:
+    entries = (entry for event in journal.events for entry in event.get("trials", ()))
+    return any(entry["status"] == "failed" for entry in entries)
+
+
+def _begin_retry(journal: Journal) -> Journal:
+    """The search starts from its first line, and takes what it can from the old journal."""
+    folder = journal.path.parent
+    _set_outputs_aside(folder)
+    write_atomically(folder / layout.RETRIED, journal.path.read_bytes(), sync=True)
+    for entry in (entry for event in journal.events for entry in event.get("trials", ())):
+        (folder / entry["trial"] / ERROR).unlink(missing_ok=True)
+    write_atomically(journal.path, b"", sync=True)
+    return Journal(journal.path)
+
+
+def _set_outputs_aside(path: Path) -> None:
+    for name in layout.OUTPUTS:
+        if (path / name).exists():
+            (path / layout.SUPERSEDED).mkdir(exist_ok=True)
+            os.replace(path / name, path / layout.SUPERSEDED / name)
+
+
+def _delete_interim_files(path: Path) -> None:
+    _delete_files(path, (layout.RETRIED,))
+    if (path / layout.SUPERSEDED).is_dir():
+        _delete_files(path / layout.SUPERSEDED, layout.OUTPUTS)
+        _delete_if_empty(path / layout.SUPERSEDED)
+
+
 def _previous(path: Path, run: int) -> Path:
     return path / layout.PREVIOUS / str(run)
 
@@ -157,7 +228,7 @@ def _move_to_previous(path: Path, run: int) -> None:
     target = _previous(path, run)
     target.mkdir(parents=True, exist_ok=True)
     write_atomically(target / layout.HEADER, (path / layout.HEADER).read_bytes(), sync=True)
-    for name in layout.RUN_FILES:
+    for name in (layout.SUPERSEDED, *layout.RUN_FILES):
         if (path / name).exists():
             os.replace(path / name, target / name)
 
@@ -169,6 +240,7 @@ def _delete_all_runs(path: Path, scheduler: str) -> None:
     named = re.findall(r'"scheduler":\s*"(.+?)"', headers.decode(errors="replace"))
     named += [switch.method for switch in keys_of_kind(frozen_defaults(), Switch).values()]
     for run in earlier:
+        _delete_interim_files(run.parent)
         _delete_files(run.parent, layout.RUN_FILES)
         _delete_if_empty(run.parent)
     _delete_if_empty(path / layout.PREVIOUS)

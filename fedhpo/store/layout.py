@@ -21,6 +21,8 @@ BEST_MODEL = "best_model.safetensors"
 REPORT = "report.html"
 LOCK = ".lock"
 PREVIOUS = "previous"
+SUPERSEDED = "superseded"  # holds the outputs of a search that has since gone on, until it ends
+RETRIED = "retried.jsonl"  # the journal as it was before --retry-failed, until the search ends
 OUTPUTS = (RESULTS, BEST_CONFIG, BEST_MODEL, REPORT)
 RUN_FILES = (*OUTPUTS, JOURNAL, HEADER)
 TRIAL_FOLDER = re.compile(r"r(\d+)_g\d{4,}_\d+")
@@ -80,6 +82,11 @@ def locked(folder: Path) -> Iterator[None]:
         raise FolderError(
             f"{folder} is locked: another search is running in it. Wait for that one, "
             "or choose another hpo.working_folder."
+        ) from None
+    except (OSError, NotImplementedError) as error:
+        raise FolderError(
+            f"{folder} cannot be locked ({getattr(error, 'strerror', None) or error}), as on some "
+            "network disks. Choose an hpo.working_folder on a disk that supports file locks."
         ) from None
     try:
         yield

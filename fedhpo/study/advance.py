@@ -19,7 +19,7 @@ from fedhpo.store.tensorboard import write_events
 from fedhpo.study.progress import Progress
 from fedhpo.study.replay import Replay
 from fedhpo.study.retention import Retention
-from fedhpo.trials.group import Group, TrialState
+from fedhpo.trials.group import Group, TrialState, as_score
 from fedhpo.trials.ledger import Ledger
 from fedhpo.trials.template import Template
 from fedhpo.trials.work import Job, Outcome, Runner
@@ -56,6 +56,9 @@ def journal_entry(trial: TrialState, outcome: Outcome, target: int, metric: str)
         "checkpoints": outcome.checkpoints,
         "error": outcome.error,
     }
+    if outcome.results and metric not in flattened(outcome.results[-1]):  # the latest value counts
+        reported = [row[metric] for row in map(flattened, outcome.results) if metric in row]
+        entry["score"] = as_score(reported[-1]) if reported else trial.score
     return entry | {name: value for name, value in optional.items() if value}
 
 
@@ -104,6 +107,13 @@ class Advancer:
         for _, trial in members.values():
             for entry in self._replay.entries(trial.trial_id, to_round):
                 self._absorb(trial, entry)
+
+        for group, trial in members.values():
+            if trial.arrived != to_round:
+                if entries := self._replay.earlier.entries(group, trial, to_round):
+                    self._replay.write({"event": "results", "trials": entries})
+                for entry in entries:
+                    self._absorb(trial, entry)
 
         def unfinished(cohort: list[Member]) -> list[Member]:
             return [member for member in cohort if member[1].arrived != to_round]
@@ -218,7 +228,8 @@ class Advancer:
     def _job(self, group: Group, trial: TrialState, afresh: bool = False) -> Job:
         round = 0 if afresh else trial.round
         logdir = self.folder / trial.trial_id
-        job = Job(trial.trial_id, trial.repeat, group.stages, round, None, logdir)
+        scored = math.isfinite(trial.score)
+        job = Job(trial.trial_id, trial.repeat, group.stages, round, None, logdir, scored=scored)
         latest = max((there for there in trial.checkpoints if there <= round), default=None)
         if latest is None or afresh:
             return job

@@ -4,6 +4,7 @@ import sys
 from dataclasses import dataclass
 
 from fedhpo.errors import ConfigError
+from fedhpo.study.replay import Replay
 from fedhpo.trials.group import Group
 from fedhpo.trials.ledger import Ledger
 
@@ -13,6 +14,7 @@ class Budget:
     rounds: int  # 0: no limit
     final_repeats: int
     ledger: Ledger
+    replay: Replay
 
     def left(self, course: int) -> int:
         """What is left, if the winner's course lasts `course` rounds."""
@@ -25,9 +27,13 @@ class Budget:
         if not self.rounds:
             return groups
         left = self.left(max([to_round, *(group.round for group in self.ledger.groups)]))
+        left -= self.replay.rounds_ahead  # all that the journal holds is spent, and is free again
         for count, group in enumerate(groups):
-            left -= sum(to_round - trial.round for trial in group.trials if trial.status == "ok")
-            if left < 0 and not count and not self.ledger.spent.rounds:
+            going = [trial for trial in group.trials if trial.status == "ok"]
+            if going and all(self.replay.is_done(trial.trial_id, to_round) for trial in going):
+                continue
+            left -= sum(to_round - t.round - self.replay.has(t.trial_id, to_round) for t in going)
+            if left < 0 and not count and not self.ledger.spent.rounds + self.replay.rounds_ahead:
                 raise ConfigError(
                     f"hpo.budget is {self.rounds} rounds, and the first candidate alone needs "
                     f"{self.rounds - left}. Raise the budget, or set it to 0 for no limit."

@@ -6,7 +6,9 @@ from typing import Any
 
 from fedhpo.errors import FolderError
 from fedhpo.store.encoding import as_stored
-from fedhpo.store.journal import Event, Journal
+from fedhpo.store.folder import Folder
+from fedhpo.store.journal import Event
+from fedhpo.study.retry import EarlierAttempt
 
 _UNCOMPARED = ("crc", "time", "value", "per_client")  # a method's own numbers may drift by a bit
 
@@ -18,14 +20,16 @@ class Replay:
     trial and target. So an extended search, which interleaves them anew, reuses them all.
     """
 
-    def __init__(self, journal: Journal | None) -> None:
-        self._journal = journal
+    def __init__(self, folder: Folder | None) -> None:
+        self._folder = folder
         self.samples: deque[dict[str, Any]] = deque()
         self._adds: deque[Event] = deque()
         self._decisions: deque[Event] = deque()
         self._entries: dict[tuple[str, int], list[dict[str, Any]]] = defaultdict(list)
-        events = journal.events if journal else []
-        self.resumed = bool(events)
+        self.rounds_ahead = 0  # of the entries not yet asked for
+        events = folder.journal.events if folder else []
+        self.earlier = EarlierAttempt(folder.retried() if folder else [])
+        self.resumed = bool(events or self.earlier.adds)
         self._ended = events[-1].get("reason") if events else None
         for event in events:
             match event["event"]:
@@ -36,6 +40,7 @@ class Replay:
                 case "results":
                     for entry in event["trials"]:
                         self._entries[entry["trial"], entry["target"]].append(entry)
+                        self.rounds_ahead += entry["rounds"]
                 case "extend":
                     self._decisions.clear()
                 case "end":
@@ -46,8 +51,8 @@ class Replay:
     def write(self, event: Event, *, sync: bool = False) -> None:
         """Journal something new."""
         self._ended = None
-        if self._journal:
-            self._journal.append(event, sync=sync)
+        if self._folder:
+            self._folder.append(event, sync=sync)
 
     def decide(self, event: Event, compute: Callable[[], Any] | None = None) -> Event:
         """Journal a decision, or hold it against the recorded one. Returns it as stored.
@@ -55,6 +60,8 @@ class Replay:
         `compute` gives the event's 'value', and is not called if the journal has that.
         """
         event = as_stored(event)
+        if event["event"] == "add":
+            self.earlier.compare(event)
         queue = self._adds if event["event"] == "add" else self._decisions
         if not queue:
             if compute:
@@ -68,19 +75,35 @@ class Replay:
 
     def entries(self, trial_id: str, target: int) -> list[dict[str, Any]]:
         """What the journal holds of a trial's way to `target`; each entry is given once."""
+        self.rounds_ahead -= self.has(trial_id, target)
         return self._entries.pop((trial_id, target), [])
 
-    def end(self, reason: str) -> None:
-        """Journal the end, unless this was the replay of a run that had ended."""
+    def has(self, trial_id: str, target: int) -> int:
+        """How many rounds of a trial's way to `target` the journal holds."""
+        return sum(entry["rounds"] for entry in self._entries.get((trial_id, target), ()))
+
+    def is_done(self, trial_id: str, target: int) -> bool:
+        """Whether the journal holds all of that way."""
+        return any(entry["done"] for entry in self._entries.get((trial_id, target), ()))
+
+    def unused(self) -> list[dict[str, Any]]:
+        """The entries not yet asked for, such as the final repeats of a winner since beaten."""
+        return [entry for entries in self._entries.values() for entry in entries]
+
+    def require_used_up(self, reason: str) -> None:
+        """Raise if the scheduler has ended, for `reason`, before the journal's decisions have."""
         for queue in (self._decisions, self._adds):
             if queue and reason != "time":
                 raise self._mismatch("has ended", queue[0])
+
+    def end(self, reason: str) -> None:
+        """Journal the end, unless this was the replay of a run that had ended."""
         if self._ended != reason:
             self.write({"event": "end", "reason": reason}, sync=True)
 
     def _mismatch(self, what: str, recorded: Event) -> FolderError:
         return FolderError(
-            f"{self._journal and self._journal.path}: the replay does not match the journal. The "
+            f"{self._folder and self._folder.journal.path}: the replay does not match the journal. The "
             f"scheduler {what}, where the journal holds {_essence(recorded)}. Its code has "
             "changed, or it draws random numbers that are not from study.rng. Undo the change, "
             "or start again with --overwrite."

@@ -1,10 +1,13 @@
 """One search in one folder, from the scheduler's first line to the last clean-up."""
 
+from collections.abc import Callable
+
 from fedhpo.config import CN
 from fedhpo.execution.executor import Executor
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import Space
 from fedhpo.store.folder import Folder
+from fedhpo.store.trial_files import CLIENTS
 from fedhpo.study.advance import Advancer, stop_if_all_raised
 from fedhpo.study.progress import Progress
 from fedhpo.study.replay import Replay
@@ -22,17 +25,32 @@ def search(
     executor: Executor,
     folder: Folder,
     progress: Progress,
+    write_outputs: Callable[[Ledger], None] = lambda ledger: None,
 ) -> Ledger:
-    """Run or resume the search. Afterwards the winner's checkpoints are on disk."""
-    ledger = Ledger(folder.header["run"], cfg.hpo.larger_better)
-    replay = Replay(folder.journal)
+    """Run or resume the search. It has ended only once `write_outputs` has had the winner."""
+    ledger, replay = Ledger(folder.header["run"], cfg.hpo.larger_better), Replay(folder)
     retention = Retention(folder.path, cfg.hpo.keep_checkpoints)
     advancer = Advancer(folder, ledger, replay, runner, executor, retention, progress, cfg.hpo)
     DrivenStudy(cfg, space, searcher, runner, ledger, replay, advancer).carry_out()
     stop_if_all_raised(ledger, at_least=1)
+    for entry in replay.unused():  # spent all the same, as a reader of the journal finds
+        ledger.spent.add(entry)
+    ledger.spent.trials += len({entry["trial"] for entry in replay.unused()} - _begun(ledger))
+    for trial in (trial for group in ledger.groups for trial in group.trials):
+        if replay.earlier.gone_further(trial):
+            (folder.path / trial.trial_id / CLIENTS).unlink(missing_ok=True)
     winner = ledger.winner()
     winners = winner.sound() if winner else []
     if winner:
         advancer.restore([(winner, trial) for trial in winners])
+    folder.require_intact()
+    write_outputs(ledger)
     retention.close(winners, ledger.run, replay.resumed)
+    replay.end(str(ledger.ended))
+    folder.tidy()
     return ledger
+
+
+def _begun(ledger: Ledger) -> set[str]:
+    groups = filter(None, [*ledger.groups, ledger.final])
+    return {trial.trial_id for group in groups for trial in group.trials if trial.begun}

@@ -94,7 +94,7 @@ class Study:
         self.dry_run, self.overwrites = advancer.folder is None, overwrites
         self._method, self._searcher, self._runner = get_scheduler(hpo.scheduler), searcher, runner
         self._ledger, self._replay, self._advancer = ledger, replay, advancer
-        self._budget = Budget(hpo.budget, hpo.final_repeats, ledger)
+        self._budget = Budget(hpo.budget, hpo.final_repeats, ledger, replay)
         self._next_suggestion = 0
         self._suggested: dict[bytes, deque[str]] = defaultdict(deque)  # params -> ids, until added
         self._suggestion_of: dict[int, str] = {}  # group number -> the id that the searcher knows
@@ -325,7 +325,7 @@ class DrivenStudy(Study):
                 self._advancer.advance([final], winner.round)
 
     def carry_out(self) -> None:
-        """Run the scheduler, then the winner's final repeats, and journal the end."""
+        """Run the scheduler, and then the winner's final repeats."""
         reason = "done"
         try:
             self._method.run(self)
@@ -336,7 +336,7 @@ class DrivenStudy(Study):
                 self._retest_winner()
         except SearchOver as over:
             reason = str(over)
-        self._replay.end(reason)
+        self._replay.require_used_up(reason)
         self._ledger.ended = reason
 
 

@@ -58,7 +58,8 @@ class TrialState:
         for round, name in entry.get("checkpoints", {}).items():
             self.checkpoints[int(round)] = f"{self.trial_id}/{name}"
         if "last" in entry:
-            self.last_result, self.score = entry["last"], self.curve[-1][1]
+            self.last_result = entry["last"]
+            self.score = as_score(entry.get("score", self.curve[-1][1]))
             self.client_scores = entry.get("client_scores", {})
         if self.status in ("failed", "diverged"):
             self.score = math.nan

@@ -35,6 +35,7 @@ class Job:
     logdir: Path | None = None  # where the new checkpoint goes; None saves nothing
     earlier: tuple[int, Path | None] = (0, None)  # without `checkpoint`: the latest before it
     deadline: float = float("inf")  # by time.time(): when the search's time budget ends
+    scored: bool = False  # whether the trial has reported a finite value of the metric
 
 
 @dataclass
