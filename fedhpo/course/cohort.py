@@ -21,6 +21,7 @@ from fedhpo.course.scores.scoring import mean_losses, of_trials
 from fedhpo.course.state import CourseState
 from fedhpo.engines.interface import LocalWork, Trained, Weights
 from fedhpo.engines.streams import Purpose, generator
+from fedhpo.models.state import widened
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +71,8 @@ class Cohort:
         self.round = starts[0].round
         if any(start.round != self.round for start in starts):
             raise ValueError("The trials of a cohort must stand at the same round.")
-        self.weights: Weights = {
-            name: torch.stack([start.weights[name] for start in starts]) for name in task.dtypes
-        }
+        each = [task.completed(start.weights) for start in starts]
+        self.weights: Weights = {name: torch.stack([w[name] for w in each]) for name in task.dtypes}
         self._courses = [
             _Course(plan, repeat, plan.at(s.round), s.server, dict(s.kept), s.progress, s.policy)
             for plan, repeat, s in zip(plans, repeats, starts, strict=True)
@@ -200,7 +200,7 @@ class Cohort:
     def finite(self) -> np.ndarray:
         """Whether each trial's weights are finite: bool [trials]."""
         sums = [
-            w.reshape(len(w), -1).sum(1)
+            widened(w)[..., None].flatten(1).sum(1)
             for name, w in self.weights.items()
             if name not in self._task.constant
         ]

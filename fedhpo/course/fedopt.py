@@ -16,6 +16,7 @@ from fedhpo.course.cache import Notices
 from fedhpo.course.plan.client_settings import Values, section_of
 from fedhpo.engines.interface import Weights
 from fedhpo.errors import ConfigError, did_you_mean
+from fedhpo.models.state import narrowed, widened
 
 _PLACE = "fedopt.optimizer"
 _ARGUMENTS: dict[str, dict[str, Any]] = {
@@ -105,7 +106,7 @@ class Server:
             return
         self._device = next(iter(weights.values())).device
         for name in parameters:
-            zero = torch.zeros_like(weights[name][0])
+            zero = torch.zeros_like(widened(weights[name][0]))
             self._first[name] = torch.stack([s.first.get(name, zero) for s in self._states])
             if self._kinds != ["SGD"]:
                 self._second[name] = torch.stack([s.second.get(name, zero) for s in self._states])
@@ -133,8 +134,8 @@ class Server:
             self._factors = tuple(map(self._column, adam_factors(self._steps + self._taken, betas)))
         stepped = dict(average)
         for name in self._first:
-            shape = weights[name].shape
-            old, mean = weights[name].reshape(shape[0], -1), average[name].reshape(shape[0], -1)
+            shape = self._first[name].shape
+            old, mean = (widened(w[name]).reshape(shape[0], -1) for w in (weights, average))
             gradient = torch.addcmul(old - mean, self._columns["weight_decay"], old)
             first = self._first[name].reshape(old.shape)
             second = self._second[name].reshape(old.shape) if self._second else first
@@ -146,7 +147,8 @@ class Server:
                     pairs = zip(own, merged, strict=True)
                     own = [torch.where(self._masks[kind], *pair) for pair in pairs]
                 merged = own
-            stepped[name], self._first[name] = merged[0].view(shape), merged[1].view(shape)
+            stepped[name] = narrowed(merged[0], weights[name])
+            self._first[name] = merged[1].view(shape)
             if self._second:
                 self._second[name] = merged[2].view(shape)
         return stepped

@@ -24,7 +24,9 @@ def on_client(weights: Weights, kept: Sequence[Kept], client: int) -> Weights:
     """`weights` with the parameters that `client` has kept in each trial."""
     own = [trial.get(client, {}) for trial in kept]
     return weights | {
-        name: torch.stack([local.get(name, weights[name][i]) for i, local in enumerate(own)])
+        name: torch.stack([local.get(name, weights[name][i]) for i, local in enumerate(own)]).to(
+            weights[name].dtype
+        )
         for name in {name for local in own for name in local}
     }
 
@@ -35,8 +37,9 @@ def train_client_by_client(
     """As the engine's `train`, but the tensors that stay on a client go to `kept`."""
     task = shared.task
     pairs, device = list_pairs(work, task.splits["train"]), task.device
+    fixed = task.constant if shared.secret else task.frozen  # shares cannot hold an infinity
     average = (SecretAverage if shared.secret else Average)(
-        weights, work, task.splits["val"], {*shared.local, *task.constant}, task.constant
+        weights, work, task.splits["val"], {*shared.local, *fixed}, task.constant
     )
     for client in np.unique(pairs.client).tolist():
         own = pairs.take(pairs.client == client)

@@ -16,7 +16,6 @@ from fedhpo.course.advance import advance_cohort
 from fedhpo.course.cache import Cache
 from fedhpo.course.cohort import Cohort
 from fedhpo.course.federation import Federation
-from fedhpo.course.plan.lineage import export_stages
 from fedhpo.course.plan.planner import Planner, Shape
 from fedhpo.course.plan.segments import Plan
 from fedhpo.course.policy import build_policy
@@ -99,7 +98,7 @@ class FederatedRunner:
 
     def export(self, stages: tuple[Stage, ...]) -> Params:
         """Dotted overrides on the config, under which a fresh course is exactly this trial."""
-        return export_stages(self._cfg, stages)
+        return self._planner.export(stages)
 
     def plan(self, stages: tuple[Stage, ...]) -> Plan:
         """The rounds of the trial with these stages, from which a `Cohort` is made."""
@@ -203,8 +202,7 @@ class FederatedRunner:
     def weights(self, stages: tuple[Stage, ...], checkpoint: Path) -> Weights:
         """The global model in a checkpoint, as a `state_dict` on the CPU."""
         weights = load_course(checkpoint, torch.device("cpu")).weights
-        dtypes = self.plan(stages).shared.task.dtypes
-        return {name: weights[name].to(dtype) for name, dtype in dtypes.items()}
+        return self.plan(stages).shared.task.state_dict(weights)
 
     def save_model(self, stages: tuple[Stage, ...], checkpoint: Path, path: Path) -> None:
         """Write the global model in a checkpoint to `path`, unless that holds it already."""

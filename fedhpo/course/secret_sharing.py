@@ -27,12 +27,11 @@ class SecretAverage(Average):
         super().__init__(*arguments)
         seed = key(self._work.keys[0], Purpose.SHARES)
         self._generator = torch.Generator(self._device).manual_seed(seed)
-        flat = {name: total.view(len(total), -1) for name, total in self._sums.items()}
         # [holders, trials, elements], and the sums of the magnitudes
         self._held = {
-            n: v.new_zeros((_HOLDERS, *v.shape), dtype=torch.int64) for n, v in flat.items()
+            n: v.new_zeros((_HOLDERS, *v.shape), dtype=torch.int64) for n, v in self._sums.items()
         }
-        self._reach = {n: torch.zeros_like(v, dtype=torch.float64) for n, v in flat.items()}
+        self._reach = {n: torch.zeros_like(v, dtype=torch.float64) for n, v in self._sums.items()}
 
     def _accumulate(self, pairs: Pairs, flat: Weights) -> None:
         trials = upload(pairs.trial, self._device)
@@ -49,5 +48,5 @@ class SecretAverage(Average):
         """The average; NaN where fixed point cannot hold it, so that the trial has diverged."""
         for name, total in self._sums.items():
             revealed = self._held[name].sum(0).double() / _SCALE
-            total.copy_(revealed.where(self._reach[name] < _LIMIT, torch.nan).view_as(total))
+            total.copy_(revealed.where(self._reach[name] < _LIMIT, torch.nan))
         return super().result()

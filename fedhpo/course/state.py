@@ -29,6 +29,11 @@ class CourseState:
     progress: Patience = field(default_factory=Patience)
 
 
+def _as_array(tensor: torch.Tensor) -> np.ndarray:
+    """NumPy has no bfloat16, and float32 holds it exactly."""
+    return (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)
+
+
 def _pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """`value` as JSON data. What JSON lacks becomes {kind: content}; arrays go to `arrays`."""
     if isinstance(value, np.generic):
@@ -43,7 +48,7 @@ def _pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {"dict": [[_pack(k, arrays), _pack(v, arrays)] for k, v in value.items()]}
     name = f"state/{len(arrays)}"
     if isinstance(value, torch.Tensor):
-        arrays[name] = value.numpy(force=True)
+        arrays[name] = _as_array(value)
         return {"tensor": name}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         arrays[name] = value
@@ -70,7 +75,7 @@ def _unpack(value: Any, arrays: dict[str, np.ndarray], device: torch.device | No
 
 def save_course(checkpoint: Path, state: CourseState) -> None:
     """Write `state` into the folder `checkpoint`."""
-    arrays = {f"model/{name}": w.numpy(force=True) for name, w in state.weights.items()}
+    arrays = {f"model/{name}": _as_array(w) for name, w in state.weights.items()}
     notes = {
         "round": state.round,
         "weights": list(state.weights),

@@ -1,30 +1,37 @@
 """What is to be learnt: the data, the model and the criterion, on a device and with an engine."""
 
-import copy
 import logging
-import traceback
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from fedhpo.config import CN, global_cfg
+from fedhpo.config import CN
 from fedhpo.course.cache import Cache, Notices
+from fedhpo.course.dropout_key import DropoutKey, read_dropout_key
 from fedhpo.data.dataset import FederatedData
 from fedhpo.engines import cohort_limit, make_engine
 from fedhpo.engines.average import frozen_names, unbounded_names
 from fedhpo.engines.calling import as_outputs, row_losses
-from fedhpo.engines.device import to_device
-from fedhpo.engines.interface import Weights
+from fedhpo.engines.check import sample_of
+from fedhpo.engines.checked import checked_engine, raised_by_torch
+from fedhpo.engines.device import reproducible, to_device
+from fedhpo.engines.interface import Engine, Weights
 from fedhpo.engines.streams import Purpose, key
 from fedhpo.errors import ConfigError
-from fedhpo.models.build import build_model, model_factory
-from fedhpo.models.files import read_model
+from fedhpo.metrics.predictions import Reading
+from fedhpo.models.build import build_model, first_outputs, lazy_names, model_factory
+from fedhpo.models.copies import copy_model
+from fedhpo.models.files import load_model
+from fedhpo.models.generators import all_seeded
 from fedhpo.models.lstm import lstm, vocabulary_size
+from fedhpo.models.readings import reading_of
+from fedhpo.models.state import ModelState, dense_state, tied_names
 from fedhpo.register import CRITERIA, MODELS
 
-_ODD_RATE = 0.3125  # a dropout rate that no model has unless it reads model.dropout
+_CPU = torch.device("cpu")
 
 
 def pick_device(use_gpu: bool, index: int, notices: Notices) -> torch.device:
@@ -38,10 +45,6 @@ def pick_device(use_gpu: bool, index: int, notices: Notices) -> torch.device:
         notices.warn(f"device: there is no GPU {index}. Training on GPU 0.")
         index = 0
     return torch.device("cuda", max(index, 0))
-
-
-def _rates(model: nn.Module) -> set[float]:
-    return {layer.p for layer in model.modules() if isinstance(layer, nn.Dropout)}
 
 
 class Task:
@@ -60,7 +63,6 @@ class Task:
         self._model_cfg = cfg.with_params({"model.out_channels": self._width(cfg)}).model
         self.model = self._build(self._model_cfg, repeat=0)
         self.model_name = cfg.model.type if model is None else type(self.model).__name__
-        self._read_dropout(cfg)
         self.parameters = tuple(
             name
             for name, parameter in self.model.named_parameters(remove_duplicate=False)
@@ -68,18 +70,24 @@ class Task:
         )
         if not self.parameters:
             raise ConfigError(f"The model '{self.model_name}' has no parameter to train.")
-        self.outputs, self.activations = self._try_on_data()
-        self.dtypes = {name: tensor.dtype for name, tensor in self.model.state_dict().items()}
-        # Frozen parameters, and buffers that are infinite on purpose, as attention masks are.
-        self.constant = frozen_names(self.model) | unbounded_names(self.model)
-        self._restored: Weights | None = None
-        if cfg.federate.restore_from:
-            self._restored = read_model(Path(cfg.federate.restore_from), self.model.state_dict())
+        self.tied = tied_names(self.model)
+        self._is_built_in = self._factory is MODELS.original(cfg.model.type)
+        with reproducible(self.device):
+            self.outputs, self.activations, self.reading = self._try_on_data()
+            self.dropout = self._read_dropout(cfg)
+            self._restores = bool(cfg.federate.restore_from)
+            if self._restores:
+                self.model = copy_model(self.model)  # a factory may hand out the user's own module
+                load_model(Path(cfg.federate.restore_from), self.model)
+            self.engine, self._unsaved = self._make_engine(cfg.federate.engine, model)
+        entries = dense_state(self.model) | self._unsaved
+        self.dtypes = {name: tensor.dtype for name, tensor in entries.items()}
+        self.frozen = frozen_names(self.model)
+        # With the buffers that are infinite on purpose, as attention masks are.
+        self.constant = self.frozen | unbounded_names(self.model)
+        self.constant |= {name for name, v in self._unsaved.items() if not v.isfinite().all()}
         self._initial: Cache[Weights] = Cache(8)
         self.cohort_limit = cohort_limit(self.model, data.input_shape)
-        self.engine = make_engine(
-            cfg.federate.engine, self.model.to(self.device), self.criterion, self.splits
-        )
         notices.warn(self.describe()[-1], level=logging.INFO)
 
     def _width(self, cfg: CN) -> int:
@@ -100,29 +108,38 @@ class Task:
         seed, rows = key(self.seed, repeat, Purpose.INITIAL_WEIGHTS), self.data.splits["train"].x
         return build_model(self._factory, model_cfg, rows[:2], seed)
 
-    def _read_dropout(self, cfg: CN) -> None:
-        """Find out how `model.dropout` reaches the model.
+    def _make_engine(self, choice: str, given: Any) -> tuple[Engine, Weights]:
+        """The engine, and what it carries of the model beside the `state_dict`."""
+        model = self.model.to(self.device)
+        if self._is_built_in and self.criterion is CRITERIA.original(self.criterion_name):
+            return make_engine(choice, model, self.criterion, self.splits), {}
+        # A copy may lack something of the module that was given, so that is the measure.
+        is_alike = isinstance(given, nn.Module) and not self._restores and not lazy_names(given)
+        own = given if is_alike and next(given.parameters()).device == self.device else model
+        engine, habits = checked_engine(choice, model, own, self.criterion, self.splits)
+        return engine, habits.unsaved
 
-        `takes_dropout`: the key only sets the rate of nn.Dropout layers, so one model serves every
-        rate. `keeps_rates`: the layers' own rates hold, unless a schedule, a client or a policy
-        sets one. A model that ignores the key gets any value but the default forced on it.
+    def _read_dropout(self, cfg: CN) -> DropoutKey:
+        if self._is_built_in:
+            return DropoutKey(cfg.model.dropout)
+
+        def build(rate: float) -> nn.Module:
+            params = {"model.out_channels": self._model_cfg.out_channels, "model.dropout": rate}
+            return self._build(cfg.with_params(params).model, repeat=0)
+
+        x = sample_of(self.splits["train"]).x.cpu()
+        return read_dropout_key(self.model, cfg.model.dropout, build, x)
+
+    def _try_on_data(self) -> tuple[int, int, Reading]:
+        """Refuse a model that does not fit, and give the inputs the type that it takes.
+
+        Returns the outputs of a row, those of the widest layer, and what the outputs are.
         """
-        self.takes_dropout, self.keeps_rates = True, False
-        if self._factory is MODELS.original(cfg.model.type):
-            return
-        odd = {"model.out_channels": self._model_cfg.out_channels, "model.dropout": _ODD_RATE}
-        probe = self._build(cfg.with_params(odd).model, repeat=0)
-        if _rates(probe) == {_ODD_RATE} and _rates(self.model) == {cfg.model.dropout}:
-            return
-        self.takes_dropout = False
-        reads_key = _rates(probe) != _rates(self.model)
-        self.keeps_rates = reads_key or cfg.model.dropout == global_cfg.model.dropout
-
-    def _try_on_data(self) -> tuple[int, int]:
-        """Refuse a model that does not fit. For one row: its outputs, and its widest layer's."""
         train, data = self.data.splits["train"], self.data
         x, y = torch.from_numpy(train.x[:2].copy()), torch.from_numpy(train.y[:2].copy())
-        model, widths = copy.deepcopy(self.model).eval(), [x.numel()]
+        if len(x) == 1:
+            x, y = torch.cat([x, x]), torch.cat([y, y])
+        model, widths = copy_model(self.model).eval(), [x.numel()]
 
         def note_width(layer: nn.Module, inputs: Any, output: Any) -> None:
             first = output[0] if isinstance(output, tuple) else output
@@ -133,12 +150,10 @@ class Task:
                 layer.register_forward_hook(note_width)
         place = f"The model '{self.model_name}'"
         try:
-            with torch.no_grad(), torch.random.fork_rng(devices=[]):
-                output = model(x)
+            with torch.no_grad(), all_seeded(0, _CPU):
+                output, dtype = first_outputs(model, x)
         except (RuntimeError, ValueError, IndexError) as error:
-            # What the model's own code raises is a failure of the trial, not a misfit.
-            raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
-            if not raised_in.is_relative_to(Path(torch.__file__).parent):
+            if not raised_by_torch(error):
                 raise
             raise ConfigError(
                 f"{place} does not fit the data, whose rows have the shape "
@@ -147,7 +162,11 @@ class Task:
         output = as_outputs(output, len(x))
         self._check_outputs(output.shape[1], place)
         row_losses(self.criterion, output, y)
-        return output.shape[1], max(widths) // len(x)
+        if dtype != x.dtype:
+            self.splits = {n: replace(part, x=part.x.to(dtype)) for n, part in self.splits.items()}
+        with all_seeded(0, _CPU):
+            reading = reading_of(self.criterion, output) if data.classes else "logits"
+        return output.shape[1], max(widths) // len(x), reading
 
     def _check_outputs(self, outputs: int, place: str) -> None:
         needed, way_out = self.data.outputs, "Set model.out_channels to that, or leave it out."
@@ -166,14 +185,27 @@ class Task:
     def initial_weights(self, repeat: int) -> Weights:
         """The weights before round 1, without a trial axis."""
 
+        repeat = 0 if self._restores else repeat
+
         def build() -> Weights:
-            state = self._restored
-            if state is None:
-                model = self._build(self._model_cfg, repeat) if repeat else self.model
-                state = model.state_dict()
+            model = self._build(self._model_cfg, repeat) if repeat else self.model
+            state = dense_state(model) | self._unsaved
             return {name: w.to(self.device, self.dtypes[name]) for name, w in state.items()}
 
-        return self._initial.get(repeat if self._restored is None else 0, build)
+        return self._initial.get(repeat, build)
+
+    def completed(self, weights: Weights) -> Weights:
+        """A checkpoint's `weights` in the model's types. An older one may lack what is unsaved."""
+        weights = self._unsaved | weights
+        return {name: weights[name].to(dtype) for name, dtype in self.dtypes.items()}
+
+    def state_dict(self, weights: Weights) -> dict[str, Any]:
+        """What the model's own `state_dict` would give under a checkpoint's `weights`."""
+        weights, model = self.completed(weights), self.model
+        if self._unsaved:  # its extra state may be made of them
+            model = copy_model(model)
+            ModelState(model, self._unsaved).load(weights)
+        return {name: weights.get(name, value) for name, value in model.state_dict().items()}
 
     def describe(self) -> list[str]:
         """Lines on the model, the criterion and the engine."""

@@ -1,6 +1,8 @@
 """The engines that train a cohort's (trial, client) pairs, and the rule that picks one."""
 
+import functools
 import math
+from collections.abc import Callable, Generator
 
 from torch import nn
 
@@ -8,10 +10,13 @@ from fedhpo.engines.device import DeviceSplit
 from fedhpo.engines.fused.batchable import NotBatchable, batched_passes
 from fedhpo.engines.fused.dense import DensePasses, dense_layers
 from fedhpo.engines.fused.engine import FusedEngine
+from fedhpo.engines.habits import Habits
 from fedhpo.engines.interface import Criterion, Engine
 from fedhpo.engines.loop.reference import LoopEngine
 from fedhpo.engines.loop.tuned import TunedLoopEngine
 from fedhpo.errors import ConfigError
+
+Maker = Callable[[dict[str, DeviceSplit]], Engine]  # gives an engine for some data
 
 _HEAVY_COST = 1 << 20  # from here on, a step on a CPU is arithmetic rather than Python
 _COHORT_COST = 1 << 23
@@ -19,27 +24,45 @@ _FEWEST_TRIALS, _MOST_TRIALS = 2, 128
 
 
 def make_engine(
-    choice: str, model: nn.Module, criterion: Criterion, data: dict[str, DeviceSplit]
+    choice: str,
+    model: nn.Module,
+    criterion: Criterion,
+    data: dict[str, DeviceSplit],
+    habits: Habits | None = None,
 ) -> Engine:
     """The engine `choice` ('auto', 'loop' or 'fused') for a template on the data's device."""
+    return next(candidates(choice, model, criterion, data["train"], habits or Habits()))(data)
+
+
+def candidates(
+    choice: str, model: nn.Module, criterion: Criterion, train: DeviceSplit, habits: Habits
+) -> Generator[Maker, str, None]:
+    """The engines for `choice`, the quickest first. Send what is wrong with one to get the next."""
+    loop = functools.partial(LoopEngine, model, criterion, habits=habits)
     if choice == "loop":
-        return LoopEngine(model, criterion, data, "federate.engine asks for it")
-    train = data["train"]
-    if layers := dense_layers(model, train.x):
-        reason = "the model is a chain of linear layers, whose passes are written out"
-        return FusedEngine(model, DensePasses(layers, criterion), data, reason)
-    if choice == "auto" and train.x.is_cpu and _cost(model, train.x.shape[1:]) > _HEAVY_COST:
-        reason = "the model is too heavy for batching to pay on a CPU"
-        return TunedLoopEngine(model, criterion, data, reason)
-    try:
-        passes = batched_passes(model, criterion, train)
-    except NotBatchable as cause:
-        if choice == "fused":
-            raise ConfigError(
-                f"federate.engine: 'fused' cannot run this model: {cause}. Use 'auto' or 'loop'."
-            ) from cause
-        return TunedLoopEngine(model, criterion, data, f"the model cannot be batched: {cause}")
-    return FusedEngine(model, passes, data, "torch.vmap can batch the model")
+        yield functools.partial(loop, reason="federate.engine asks for it")
+        return
+    reason, cause = "the model is too heavy for batching to pay on a CPU", habits.needs_loop()
+    fused = functools.partial(FusedEngine, model)
+    if not cause and (layers := dense_layers(model, train.x)):
+        why = "the model is a chain of linear layers, whose passes are written out"
+        cause = yield functools.partial(fused, DensePasses(layers, criterion), reason=why)
+    is_heavy = train.x.is_cpu and _cost(model, train.x.shape[1:]) > _HEAVY_COST
+    if not cause and not (choice == "auto" and is_heavy):
+        try:
+            passes = batched_passes(model, criterion, train)
+        except NotBatchable as error:
+            cause = str(error)
+        else:
+            cause = yield functools.partial(fused, passes, reason="torch.vmap can batch the model")
+    if choice == "fused":
+        raise ConfigError(
+            f"federate.engine: 'fused' cannot run this model: {cause}. Use 'auto' or 'loop'."
+        )
+    if cause:
+        reason = f"the model cannot be batched: {cause}"
+    cause = yield functools.partial(TunedLoopEngine, model, criterion, reason=reason, habits=habits)
+    yield functools.partial(loop, reason=f"on the tuned loop, {cause}")
 
 
 def cohort_limit(model: nn.Module, input_shape: tuple[int, ...]) -> int:

@@ -9,6 +9,10 @@ from torch import nn
 from fedhpo.engines.batches import Pairs
 from fedhpo.engines.device import DeviceSplit, upload
 from fedhpo.engines.interface import LocalWork, Weights
+from fedhpo.models.state import dense_state, narrowed, widened
+
+_HUGE = 1e30  # masks are often filled with the largest number, whose sums overflow
+_LARGE_INTEGER = 1 << 24
 
 
 def frozen_names(model: nn.Module) -> set[str]:
@@ -19,7 +23,8 @@ def frozen_names(model: nn.Module) -> set[str]:
 
 def unbounded_names(model: nn.Module) -> set[str]:
     """The entries, such as attention masks, that are infinite by design and not by divergence."""
-    return {name for name, value in model.state_dict().items() if not value.isfinite().all()}
+    entries = {name: widened(value) for name, value in dense_state(model).items()}
+    return {n for n, v in entries.items() if v.is_floating_point() and not (v.abs() < _HUGE).all()}
 
 
 class Average:
@@ -35,13 +40,17 @@ class Average:
     ) -> None:
         self._start, self._work, self._val, self._unbounded = start, work, val, unbounded
         self._device = device = next(iter(start.values())).device
-        self._sums = {  # [trials, *shape]; counters are summed as doubles and rounded
-            name: value.new_zeros(
-                value.shape, dtype=None if value.is_floating_point() else torch.double
-            )
-            for name, value in start.items()
-            if name not in frozen
-        }
+        self._sums: Weights = {}  # [trials, elements]; counters are summed as doubles and rounded
+        # A large integer, such as a seed, is summed as its distance from the start: [trials, *shape]
+        self._origins: Weights = {}
+        for name, value in start.items():
+            if name in frozen:
+                continue
+            wide = widened(value[:1])
+            dtype = wide.dtype if wide.is_floating_point() else torch.double
+            self._sums[name] = wide.new_zeros((len(value), wide.numel()), dtype=dtype)
+            if value.dtype in (torch.int32, torch.int64):
+                self._origins[name] = value * (value.double().abs() > _LARGE_INTEGER)
         self.losses: torch.Tensor | None = None  # [trials, slots]
         self._may_drop = np.zeros(len(work.clients), bool)
         if work.report_losses:
@@ -52,7 +61,14 @@ class Average:
     def add(self, pairs: Pairs, weights: Weights, losses: torch.Tensor | None = None) -> None:
         """Add some pairs' weights, [pairs, *shape], and note their validation losses."""
         count = len(pairs.trial)
-        flat = {name: weights[name].reshape(count, -1) for name in weights if name in self._sums}
+        flat = {
+            name: widened(value).reshape(count, self._sums[name].shape[1])
+            for name, value in weights.items()
+            if name in self._sums and value.numel()
+        }
+        for name in self._origins.keys() & flat.keys():
+            origins = self._origins[name][upload(pairs.trial, self._device)]
+            flat[name] = flat[name] - origins.reshape(count, -1)
         if losses is not None:
             diverged = self._record_losses(pairs, flat, losses)
             if self._may_drop.any():
@@ -64,7 +80,7 @@ class Average:
         if len(pairs.trial) == 1:
             share = float(pairs.of(self._work.shares)[0])
             for name, value in flat.items():
-                self._sums[name][int(pairs.trial[0])].view(1, -1).add_(value, alpha=share)
+                self._sums[name][int(pairs.trial[0])].add_(value[0], alpha=share)
             return
         order = np.argsort(pairs.trial, kind="stable")
         trials, first = np.unique(pairs.trial[order], return_index=True)
@@ -80,8 +96,7 @@ class Average:
 
     def add_sums(self, name: str, trials: torch.Tensor, sums: torch.Tensor) -> None:
         """Add sums that hold their shares already, one for each of some distinct trials."""
-        total = self._sums[name]
-        total.view(len(total), -1).index_add_(0, trials, sums.reshape(len(trials), -1))
+        self._sums[name].index_add_(0, trials, sums.reshape(len(trials), -1))
 
     def _record_losses(self, pairs: Pairs, flat: Weights, losses: torch.Tensor) -> torch.Tensor:
         """Note the losses, and tell which pairs diverged."""
@@ -99,20 +114,22 @@ class Average:
     def result(self) -> Weights:
         """The average. A trial that is left without a pair keeps its weights."""
         used = self._work.clients >= 0
-        total = np.where(used.any(1), self._work.shares.sum(1), 1.0)
         rescale, unchanged = self._corrections(used)
         average = {}
         for name, start in self._start.items():
-            column = (-1,) + (1,) * (start.ndim - 1)
             if name not in self._sums:
-                value = start * upload(total, self._device, np.float32).view(column)
-            else:
-                value = self._sums[name]
-                if rescale is not None:
-                    value = value * rescale.to(value.dtype).view(column)
-                if unchanged is not None:
-                    value = torch.where(unchanged.view(column), start, value)
-            average[name] = value if start.is_floating_point() else value.round().to(start.dtype)
+                average[name] = start
+                continue
+            value = self._sums[name]
+            if rescale is not None:
+                value = value * rescale.to(value.dtype)[:, None]
+            is_whole = not (start.is_floating_point() or start.is_complex())
+            value = narrowed(value.round() if is_whole else value, start)
+            if name in self._origins:
+                value = value + self._origins[name]
+            if unchanged is not None:
+                value = torch.where(unchanged.view((-1,) + (1,) * (start.ndim - 1)), start, value)
+            average[name] = value
         return average
 
     def _corrections(self, used: np.ndarray) -> tuple[torch.Tensor | None, torch.Tensor | None]:

@@ -1,8 +1,7 @@
 """What both engines do around a call into a user's model or criterion."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,22 +10,36 @@ from torch.nn import functional
 
 from fedhpo.engines.interface import Criterion
 from fedhpo.errors import ConfigError
+from fedhpo.models.state import widened
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
+def outputs_of(model: Callable[[torch.Tensor], object], x: torch.Tensor) -> torch.Tensor:
+    """The outputs of `model` for the rows `x`, as [rows, outputs]."""
+    if len(x) != 1:
+        return as_outputs(model(x), len(x))
+    try:
+        result = model(x.clone())
+    except (IndexError, RuntimeError):  # a `.squeeze()` on the way has taken the axis of the rows
+        return as_outputs(model(torch.cat([x, x])), 2)[:1]
+    return as_outputs(result.reshape(1, -1) if isinstance(result, torch.Tensor) else result, 1)
+
+
 def as_outputs(result: object, rows: int) -> torch.Tensor:
-    """What a model returned for `rows` rows, as [rows, outputs]."""
+    """What a model returned for `rows` rows, as [rows, outputs] in float32 or float64."""
     if not isinstance(result, torch.Tensor) or result.shape[:1] != (rows,):
         raise ConfigError(
             f"model.type: for {rows} rows the model returned {_describe(result)}. "
             "Its forward must return one tensor of shape [rows, outputs]."
         )
-    return result.reshape(rows, -1)
+    return widened(result).reshape(rows, -1)
 
 
 def row_losses(criterion: Criterion, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     """The criterion's losses, as [rows]."""
+    if outputs.dtype is torch.float64 and targets.is_floating_point():
+        targets = targets.double()
     losses = criterion(outputs, targets)
     if not isinstance(losses, torch.Tensor) or losses.numel() != len(outputs):
         raise ConfigError(
@@ -40,22 +53,6 @@ def _describe(result: object) -> str:
     if isinstance(result, torch.Tensor):
         return f"a tensor of shape {list(result.shape)}"
     return f"a {type(result).__name__}"
-
-
-@contextlib.contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed the generators that a model on `device` may draw from, and put them back afterwards."""
-    generators = [torch.default_generator]
-    if device.type == "cuda":
-        generators.append(torch.cuda.default_generators[device.index])
-    states = [generator.get_state() for generator in generators]
-    for generator in generators:
-        generator.manual_seed(seed)
-    try:
-        yield
-    finally:
-        for generator, state in zip(generators, states, strict=True):
-            generator.set_state(state)
 
 
 def allow_single_rows(module: nn.Module) -> None:

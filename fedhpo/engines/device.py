@@ -68,14 +68,40 @@ def _wanted() -> list[Flag]:
 
 
 @contextlib.contextmanager
-def reproducible(device: torch.device) -> Iterator[None]:
-    """On a GPU, compute in full precision and in a fixed order. The user's flags come back."""
-    wanted = _wanted() if device.type == "cuda" else []
-    before = [(owner, name, getattr(owner, name)) for owner, name, _ in wanted]
-    for flag in wanted:
-        setattr(*flag)
+def _precision_kept() -> Iterator[None]:
+    """`allow_tf32` also sets the matmul precision and its parts, and cannot set them back."""
+    backends: Any = torch.backends
+    parts = []
+    if hasattr(backends, "fp32_precision"):  # from torch 2.9
+        parts = [
+            backends.cuda.matmul,
+            backends.mkldnn.matmul,
+            backends.cudnn.conv,
+            backends.cudnn.rnn,
+        ]
+    before, overall = [part.fp32_precision for part in parts], None
+    with contextlib.suppress(RuntimeError):  # it has none if the user has set its parts
+        overall = torch.get_float32_matmul_precision()
     try:
         yield
     finally:
-        for flag in before:
-            setattr(*flag)
+        if overall:
+            torch.set_float32_matmul_precision(overall)
+        for part, precision in zip(parts, before, strict=True):
+            if part.fp32_precision != precision:
+                part.fp32_precision = precision
+
+
+@contextlib.contextmanager
+def reproducible(device: torch.device) -> Iterator[None]:
+    """Compute in full precision, and on a GPU in a fixed order. The user's flags come back."""
+    with contextlib.ExitStack() as stack:
+        # A caller's autocast would keep its casts of the weights from one step to the next.
+        if torch.is_autocast_enabled(device.type):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
+        if device.type == "cuda":
+            stack.enter_context(_precision_kept())
+            for owner, name, value in _wanted():
+                stack.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, value)
+        yield

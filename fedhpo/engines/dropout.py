@@ -53,6 +53,26 @@ def _axis_hashes(layer: int, axis: int, length: int, device: torch.device) -> to
     return upload(_odd(subkeys(keys, np.arange(length))), device)
 
 
+def dropout_layers(module: nn.Module) -> list[nn.Dropout]:
+    """The layers whose rate an engine can set."""
+    layers = [layer for layer in module.modules() if isinstance(layer, nn.Dropout)]
+    return [layer for layer in layers if type(layer).forward is nn.Dropout.forward]
+
+
+class TorchDropout:
+    """Sets the rate of a module's `nn.Dropout` layers, and leaves the masks to torch."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._layers = [(layer, layer.p) for layer in dropout_layers(module)]
+
+    @contextlib.contextmanager
+    def step(self, seed: torch.Tensor, rate: float) -> Iterator[None]:
+        """One forward pass. The rate stays for the backward pass, which may repeat it."""
+        for layer, own in self._layers:
+            layer.p = own if math.isnan(rate) else rate
+        yield
+
+
 class KeyedDropout(TorchFunctionMode):
     """Takes over a module's `nn.Dropout` layers and, within `step`, its calls of `F.dropout`.
 
@@ -64,9 +84,8 @@ class KeyedDropout(TorchFunctionMode):
         self._seed: torch.Tensor | None = None
         self._rate: torch.Tensor | float | None = None
         self._calls = 0
-        for layer in module.modules():
-            if type(layer) is nn.Dropout:
-                layer.forward = functools.partial(self._layer, layer)  # type: ignore[method-assign]
+        for layer in dropout_layers(module):
+            layer.forward = functools.partial(self._layer, layer)  # type: ignore[method-assign]
 
     @contextlib.contextmanager
     def step(self, seed: torch.Tensor, rate: torch.Tensor | float | None) -> Iterator[None]:
@@ -99,7 +118,7 @@ class KeyedDropout(TorchFunctionMode):
         layer, self._calls = self._calls, self._calls + 1
         if self._seed is None or (not isinstance(rate, torch.Tensor) and rate == 0):
             return x
-        rows, units = hashes(layer, len(x), math.prod(x.shape[1:]), x.device)
+        rows, units = hashes(layer, math.prod(x.shape[:1]), math.prod(x.shape[1:]), x.device)
         uniforms = ((self._seed * rows)[:, None] * units).float().reshape(x.shape)
         factors = ((uniforms >= threshold(rate)) * gain(rate)).to(x.dtype)
         return x.mul_(factors) if inplace else x * factors

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedhpo.errors import ConfigError
 from fedhpo.metrics.built_in import BuiltIn
-from fedhpo.metrics.predictions import Predictions
+from fedhpo.metrics.predictions import Predictions, Reading
 from fedhpo.metrics.registry import lookup_metric
 
 
@@ -16,6 +16,7 @@ def client_metrics(
     losses: np.ndarray,  # [trials, rows]
     y: np.ndarray,  # int64 classes [rows], or float32 targets [rows, outputs]
     offsets: np.ndarray,  # [clients + 1], from 0 to rows
+    reading: Reading = "logits",
 ) -> dict[str, np.ndarray]:
     """Each metric as float64 [trials, clients], with NaN where it is undefined for a client.
 
@@ -25,7 +26,7 @@ def client_metrics(
     if len(y) == 0:
         return {name: np.full(shape, 0.0 if name == "total" else np.nan) for name in names}
     finite = np.isfinite(outputs).all(axis=(1, 2))  # [trials]
-    predictions = Predictions(outputs, losses, y, offsets)
+    predictions = Predictions(outputs, losses, y, offsets, reading)
     values = {}
     with np.errstate(all="ignore"):
         for name in names:

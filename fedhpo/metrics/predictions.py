@@ -1,17 +1,39 @@
 """What a cohort predicts for the rows of a split, in the forms that metrics read."""
 
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
+
+# What a classifier's outputs are. Several log-probabilities are logits as well.
+Reading = Literal["logits", "negated logits", "probabilities", "log-probabilities"]
+
+
+def _as_logits(outputs: np.ndarray, reading: Reading) -> np.ndarray:
+    if reading == "negated logits":
+        return -outputs
+    wide, tiny = outputs.astype(np.float64), np.finfo(np.float64).tiny
+    chances = wide if reading == "probabilities" else np.exp(np.minimum(wide, 0))
+    logs = np.log(np.maximum(chances, tiny))
+    return logs - np.log(np.maximum(1 - chances, tiny)) if outputs.shape[2] == 1 else logs
 
 
 class Predictions:
     """Each form is worked out when first asked for, and shared by all metrics."""
 
     def __init__(
-        self, outputs: np.ndarray, losses: np.ndarray, y: np.ndarray, offsets: np.ndarray
+        self,
+        outputs: np.ndarray,
+        losses: np.ndarray,
+        y: np.ndarray,
+        offsets: np.ndarray,
+        reading: Reading = "logits",
     ) -> None:
         self.classification = y.dtype.kind != "f"
+        if reading != "logits":
+            if outputs.shape[2] == 1 and reading != "negated logits":
+                self.scores = outputs.astype(np.float32)  # their order holds beyond 0 and 1 too
+            outputs = _as_logits(outputs, reading)
         if self.classification and outputs.shape[2] == 1:
             # A binary logit z has the probabilities of the two logits (0, z).
             outputs = np.stack([np.zeros_like(outputs[..., 0]), outputs[..., 0]], 1).swapaxes(1, 2)

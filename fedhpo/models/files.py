@@ -7,31 +7,62 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from fedhpo.errors import ConfigError
-
-Weights = dict[str, torch.Tensor]
+from fedhpo.models.state import Weights, is_dense, tied_names
 
 _TORCH_SUFFIXES = (".pt", ".pth")
 # There is one key only, since safetensors writes several in an order that differs between runs.
 _METADATA_KEY = "fedhpo"
 
 
-def model_bytes(state_dict: Weights, encoding: dict[str, Any], path: Path) -> bytes:
+def model_bytes(state_dict: dict[str, Any], encoding: dict[str, Any], path: Path) -> bytes:
     """The content of a model file by that name. Only safetensors has a place for `encoding`."""
     import safetensors.torch
 
     # Copies, since a view would drag its whole storage along and safetensors refuses tied ones.
-    own = {name: w.detach().cpu().contiguous().clone() for name, w in state_dict.items()}
+    own = {name: _own(value) if is_dense(value) else value for name, value in state_dict.items()}
     if path.suffix.lower() in _TORCH_SUFFIXES:
         buffer = io.BytesIO()
         torch.save(own, buffer)
         return buffer.getvalue()
-    return safetensors.torch.save(own, {_METADATA_KEY: json.dumps(encoding)})
+    return safetensors.torch.save(_dense_only(own), {_METADATA_KEY: json.dumps(encoding)})
 
 
-def read_model(path: Path, like: Weights) -> Weights:
-    """The `state_dict` in `path`, which must have the names and shapes of `like`."""
+def _own(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().cpu().contiguous().clone()
+
+
+def _is_sparse(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.layout is not torch.strided
+
+
+def _dense_only(state_dict: dict[str, Any]) -> Weights:
+    """What safetensors can hold: a sparse tensor as its indices and values, and no objects."""
+    dense = {name: value for name, value in state_dict.items() if is_dense(value)}
+    for name, value in state_dict.items():
+        if _is_sparse(value):
+            pairs = value.to_sparse_coo().coalesce()
+            dense[f"{name}.indices"] = _own(pairs.indices())
+            dense[f"{name}.values"] = _own(pairs.values())
+    return dense
+
+
+def _with_sparse(found: Mapping[str, Any], like: dict[str, Any]) -> dict[str, Any]:
+    """The reverse of `_dense_only`."""
+    joined = dict(found)
+    for name, value in like.items():
+        parts = f"{name}.indices", f"{name}.values"
+        if _is_sparse(value) and all(part in joined for part in parts):
+            indices, values = (joined.pop(part) for part in parts)
+            pairs = torch.sparse_coo_tensor(indices, values, value.shape, check_invariants=True)
+            joined[name] = pairs.to_sparse(layout=value.layout)
+    return joined
+
+
+def load_model(path: Path, model: nn.Module) -> None:
+    """Load the `state_dict` in `path`, which must have the names and shapes of `model`'s."""
     import safetensors.torch
 
     place = f"federate.restore_from: {path}"
@@ -49,18 +80,30 @@ def read_model(path: Path, like: Weights) -> Weights:
         ) from error
     if isinstance(found, Mapping) and isinstance(found.get("model"), Mapping):
         found = found["model"]  # FederatedScope stores the round beside the model
-    if not isinstance(found, Mapping) or not all(map(torch.is_tensor, found.values())):
+    like, tied = model.state_dict(), tied_names(model)
+    if not isinstance(found, Mapping) or not all(
+        torch.is_tensor(value) or not torch.is_tensor(like.get(name, torch.empty(0)))
+        for name, value in found.items()
+    ):
         raise ConfigError(f"{place} holds no state_dict. Save model.state_dict() there.")
-    faults = [f"'{name}' is missing" for name in like if name not in found]
+    try:
+        found = _with_sparse(found, like)
+    except RuntimeError as error:
+        raise ConfigError(f"{place} has a sparse tensor that does not fit: {error}.") from error
+    # One name of a tied weight will do, and safetensors' save_model writes no more.
+    faults = [f"'{name}' is missing" for name in tied if found.keys().isdisjoint(tied[name])]
     faults += [f"the model has no '{name}'" for name in found if name not in like]
     faults += [
         f"'{name}' has the shape {list(found[name].shape)}, not {list(tensor.shape)}"
         for name, tensor in like.items()
-        if name in found and found[name].shape != tensor.shape
+        if name in found and torch.is_tensor(tensor) and found[name].shape != tensor.shape
     ]
     if faults:
         raise ConfigError(
             f"{place} does not fit the model: {'; '.join(faults[:4])}. "
             "Use the model settings that it was trained with."
         )
-    return {name: found[name].detach() for name in like}
+    like.update(found)
+    for name in tied.keys() - found.keys():
+        del like[name]
+    model.load_state_dict(like, strict=False)

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 # By a pattern for a class of torch.nn: its arguments that the shapes of its weights do not show.
 # They are listed, and not read from the class, because a later torch may give it more.
@@ -57,6 +57,7 @@ def model_fingerprint(model: nn.Module) -> str:
     weights = [
         [name, list(weight.shape), weight.is_floating_point() and weight.itemsize, name in frozen]
         for name, weight in sorted(model.state_dict().items())
+        if isinstance(weight, Tensor)
     ]
     return hashlib.sha256(json.dumps([weights, list(_layers(model))]).encode()).hexdigest()[:16]
 

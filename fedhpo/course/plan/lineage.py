@@ -60,6 +60,13 @@ def export_stages(cfg: CN, stages: Sequence[Stage]) -> Params:
     return exported | {_SCHEDULE: _merged(schedule)}
 
 
+def with_dropout_forced(cfg: CN, overrides: Params) -> Params:
+    """`overrides` with their dropout in the schedule too, where the default is not 'unset'."""
+    entries = cfg.with_params(overrides).train.schedule
+    first = {"round": 1, "params": {"model.dropout": overrides["model.dropout"]}}
+    return overrides | {_SCHEDULE: _merged([first, *(_entry(e, e["round"]) for e in entries)])}
+
+
 def _entry(entry: Mapping[str, Any], round: int) -> dict[str, Any]:
     return {**entry, "round": round, "params": dict(entry["params"])}
 

@@ -1,17 +1,19 @@
 """From a trial's stages to its plan. What trials have in common is built once for them all."""
 
+from contextlib import suppress
 from typing import Any
 
-from fedhpo.config import CN
+from fedhpo.config import CN, global_cfg
 from fedhpo.course.cache import Cache, Notices
-from fedhpo.course.plan.lineage import export_stages
+from fedhpo.course.plan.largest import require_largest_model
+from fedhpo.course.plan.lineage import export_stages, with_dropout_forced
 from fedhpo.course.plan.segments import Plan, read_plan
 from fedhpo.course.plan.shared import Shared, read_shared
 from fedhpo.course.task import Task
 from fedhpo.data import load_data
 from fedhpo.data.dataset import FederatedData
 from fedhpo.register import get_scheduler
-from fedhpo.trials.work import Stage
+from fedhpo.trials.work import Params, Stage
 
 # The overrides that keep a trial from training with others: key, value, and what the key affects.
 Shape = tuple[tuple[str, str, str], ...]
@@ -31,6 +33,7 @@ class Planner:
         # Plans are kept beside their shared settings, so that none keeps discarded data alive.
         self._settings: Cache[tuple[Shared, Cache[Plan]]] = Cache(8)
         self._configs: Cache[tuple[CN, Shape]] = Cache(_KEPT_TRIALS)
+        require_largest_model(cfg, loaded, model)
 
     def plan(self, stages: tuple[Stage, ...]) -> Plan:
         """The rounds of the trial with these stages."""
@@ -40,11 +43,23 @@ class Planner:
             shape,
             lambda: (read_shared(cfg, self._task(cfg, shape), self._notices), Cache(_KEPT_TRIALS)),
         )
-        return plans.get(name, lambda: read_plan(cfg, shared))
+        return plans.get(
+            name,
+            lambda: read_plan(cfg, shared, "model.dropout" in export_stages(self._cfg, stages)),
+        )
 
     def shape(self, stages: tuple[Stage, ...]) -> Shape:
         """Equal for trials that share their settings."""
         return self._configs.get(repr(stages), lambda: self._read(stages))[1]
+
+    def export(self, stages: tuple[Stage, ...]) -> Params:
+        """Dotted overrides on the config, under which a fresh course is exactly this trial."""
+        overrides = export_stages(self._cfg, stages)
+        if overrides.get("model.dropout") == global_cfg.model.dropout:
+            with suppress(Exception):  # a model that cannot be built has no layers to set
+                if self.plan(stages).shared.task.dropout.ignored_by_layers:
+                    return with_dropout_forced(self._cfg, overrides)
+        return overrides
 
     def _read(self, stages: tuple[Stage, ...]) -> tuple[CN, Shape]:
         overrides = export_stages(self._cfg, stages)
@@ -59,7 +74,7 @@ class Planner:
         )
         if cfg.model.dropout != self._cfg.model.dropout:
             usual = cfg.with_params({"model.dropout": self._cfg.model.dropout}, check=False)
-            if not self._task(usual, shape).takes_dropout:
+            if not self._task(usual, shape).dropout.serves_all:
                 shape += (("model.dropout", repr(cfg.model.dropout), "model"),)
         return cfg, shape
 

@@ -101,10 +101,11 @@ def _values(cfg: CN) -> dict[str, Any]:
     return values
 
 
-def read_plan(cfg: CN, shared: Shared) -> Plan:
+def read_plan(cfg: CN, shared: Shared, dropout_searched: bool) -> Plan:
     """The plan of the trial that `cfg` describes."""
     values = _values(cfg)
-    if shared.task.keeps_rates:
+    dropout = shared.task.dropout
+    if dropout.keeps_rates and not (dropout_searched and dropout.ignored_by_layers):
         values["model.dropout"] = None
     entries: dict[int, list[Mapping[str, Any]]] = {1: []}
     for entry in cfg.train.schedule:
@@ -158,7 +159,7 @@ def _segment(
         trial_cfg=cfg,
         changes=changes,
         values=values,
-        client=read_client(values, decay, shared.notices),
+        client=_read_own(values, decay, [], shared),
         own_changes=own_changes,
         own=own,
         finetune=read_client(values, Decay(), shared.notices, "finetune") if finetunes else None,
@@ -178,6 +179,8 @@ def _read_own(values: Values, decay: Decay, layers: list[Values], shared: Shared
     for changes in layers:
         values = overlay(values, changes)
         decay = Decay() if "train.lr_decay" in changes else decay
+    if warning := shared.task.dropout.warning(values["model.dropout"], shared.task.model_name):
+        shared.notices.warn(warning)
     return read_client(values, decay, shared.notices)
 
 

@@ -123,5 +123,7 @@ def read_shared(cfg: CN, task: Task, notices: Notices) -> Shared:
             )
     pooled = cfg.federate.make_global_eval or target.summary == GLOBAL
     scored = metrics, tuple(splits), cfg.eval.freq, cfg.eval.sample_client_num, pooled, early_stop
-    local = tuple(name for name in task.dtypes if any(part in name for part in parts))
+    # A tied weight stays on its client under all its names.
+    aliases = {name: task.tied.get(name, [name]) for name in task.dtypes}
+    local = tuple(n for n in aliases if any(part in a for part in parts for a in aliases[n]))
     return Shared(task, target, *scored, cfg.federate.use_diff, cfg.federate.use_ss, local, notices)

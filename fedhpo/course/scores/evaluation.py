@@ -105,14 +105,14 @@ def _summaries(
     scored: Sequence[tuple[torch.Tensor, torch.Tensor]],
 ) -> list[Evaluation]:
     names: list[str] = []
-    columns = []
+    columns, reading = [], shared.task.reading
     by_client: dict[str, np.ndarray] = {}
     for rows, pair in zip(parts, scored, strict=True):
         outputs, losses = (tensor.numpy(force=True) for tensor in pair)
         y = shared.task.data.splits[rows.split].y
         y = y if rows.index is None else y[rows.index]
         sizes = np.diff(rows.offsets)
-        values = client_metrics(shared.metrics, outputs, losses, y, rows.offsets)
+        values = client_metrics(shared.metrics, outputs, losses, y, rows.offsets, reading)
         sound = np.isfinite(values["loss"][:, sizes > 0]).all(1)  # [trials]
         if rows.split == shared.target.split:
             finite = sound
@@ -122,7 +122,9 @@ def _summaries(
         names += full_names
         columns.append(summary)
         if shared.pooled:
-            pooled = client_metrics(shared.metrics, outputs, losses, y, rows.offsets[[0, -1]])
+            pooled = client_metrics(
+                shared.metrics, outputs, losses, y, rows.offsets[[0, -1]], reading
+            )
             names += [MetricName(GLOBAL, rows.split, metric).full for metric in pooled]
             columns += pooled.values()
         by_client |= {f"{rows.split}_{metric}": value for metric, value in values.items()}

@@ -6,11 +6,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedhpo.engines.calling import seeded
 from fedhpo.engines.device import DeviceSplit
 from fedhpo.engines.fused.chunks import gather
 from fedhpo.engines.fused.vmapped import FunctionalPasses, backward
 from fedhpo.engines.interface import Criterion, Weights
+from fedhpo.models.copies import gradient_hooks
+from fedhpo.models.generators import seeded
+from fedhpo.models.state import dense_state
 
 _PAIRS, _ROWS, _FEWER_ROWS = 2, 7, 3
 
@@ -32,21 +34,30 @@ def batched_passes(model: nn.Module, criterion: Criterion, train: DeviceSplit) -
             or layer.sparse
         ):
             raise NotBatchable(f"torch.vmap cannot batch the options of the Embedding '{name}'")
+    for name, parameter in model.named_parameters():
+        if gradient_hooks(parameter):
+            raise NotBatchable(f"torch.vmap would pass over the hook on '{name}'")
+        if not isinstance(parameter, nn.Parameter):
+            raise NotBatchable(f"torch.vmap cannot batch '{name}', which is in TorchScript")
     try:
         with seeded(0, train.x.device), torch.enable_grad():
             passes = FunctionalPasses(model, criterion)
             _dry_run(passes, train)
     except Exception as error:  # whatever the user's code raises under vmap
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0].split(". ")[0]
-        raise NotBatchable(f"its forward pass fails under torch.vmap ({cause})") from error
+        raise NotBatchable(f"its forward pass fails under torch.vmap ({gist(error)})") from error
     return passes
+
+
+def gist(error: Exception) -> str:
+    """The first sentence of `error`."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0].split(". ")[0]
 
 
 def _dry_run(passes: FunctionalPasses, train: DeviceSplit) -> None:
     x = gather(train.x, np.linspace(0, len(train.x) - 1, _ROWS).astype(np.int64))
     x = torch.stack([x] * _PAIRS)
     seeds = torch.full((_PAIRS,), 0x2545F491, dtype=torch.int32, device=x.device)
-    entries = passes.pack(passes.model.state_dict(keep_vars=True))
+    entries = passes.pack(dense_state(passes.model, keep_vars=True))
     start = {name: _shaken(value) for name, value in entries.items()}
     trained = {name: start[name] for name, value in entries.items() if value.requires_grad}
 

@@ -18,6 +18,7 @@ from fedhpo.engines.dropout import gain, hashes, threshold
 from fedhpo.engines.fused.chunks import Batch, Chunk, leading, padded_width
 from fedhpo.engines.fused.output_errors import output_errors
 from fedhpo.engines.interface import Criterion, Weights
+from fedhpo.models.copies import gradient_hooks
 from fedhpo.models.dense import MLP, LinearModel
 
 _LETTERS = {nn.Flatten: "F", nn.Linear: "L", nn.ReLU: "R", nn.Dropout: "D"}
@@ -58,8 +59,10 @@ def dense_layers(model: nn.Module, x: torch.Tensor) -> list[Layer] | None:
 def _as_chain(model: nn.Module, x: torch.Tensor) -> list[nn.Module] | None:
     for module in model.modules():
         hooks = (module._forward_hooks, module._forward_pre_hooks, module._backward_hooks)  # noqa: SLF001
-        if any(hooks) or "forward" in vars(module):
+        if any(hooks) or module._backward_pre_hooks or "forward" in vars(module):  # noqa: SLF001
             return None
+    if any(p.dtype is not torch.float32 or gradient_hooks(p) for p in model.parameters()):
+        return None
     if type(model) is LinearModel:
         return [model.fc]
     if type(model) is MLP:

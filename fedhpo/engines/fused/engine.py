@@ -23,6 +23,7 @@ from fedhpo.engines.fused.vmapped import FunctionalPasses
 from fedhpo.engines.interface import LocalWork, Optimizer, Trained, Weights
 from fedhpo.engines.loop.reference import ROWS_AT_ONCE, LoopEngine
 from fedhpo.errors import logger
+from fedhpo.models.state import dense_state
 
 
 class Budget(NamedTuple):
@@ -75,7 +76,7 @@ class FusedEngine:
         self._loop = LoopEngine(model, passes.criterion, data)
         self._announced: set[str] = set()
         self._frozen, self._unbounded = frozen_names(model), unbounded_names(model)
-        self._model_floats = max(sum(value.numel() for value in model.state_dict().values()), 1)
+        self._model_floats = max(sum(value.numel() for value in dense_state(model).values()), 1)
         self._features = data["train"].x.shape[1:].numel()
 
     @torch.no_grad()

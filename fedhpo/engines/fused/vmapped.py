@@ -4,18 +4,20 @@ The forward pass is mapped over the pairs and ordinary autograd runs back throug
 quicker to import and to call than `torch.func.grad`.
 """
 
-import copy
+import functools
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import nn
 
-from fedhpo.engines.calling import allow_single_rows, as_outputs
+from fedhpo.engines.calling import allow_single_rows, outputs_of
 from fedhpo.engines.dropout import KeyedDropout
 from fedhpo.engines.fused.chunks import Chunk, for_members, leading
 from fedhpo.engines.fused.output_errors import output_errors
 from fedhpo.engines.interface import Criterion, Weights
+from fedhpo.models.copies import copy_model
+from fedhpo.models.state import dense_state
 
 
 class FunctionalPasses:
@@ -25,10 +27,10 @@ class FunctionalPasses:
     row_floats = 1
 
     def __init__(self, model: nn.Module, criterion: Criterion) -> None:
-        self.model, self.criterion = copy.deepcopy(model), criterion
+        self.model, self.criterion = copy_model(model), criterion
         allow_single_rows(self.model)
         self._dropout = KeyedDropout(self.model)
-        entries = self.model.state_dict(keep_vars=True)
+        entries = dense_state(self.model, keep_vars=True)
         owners: dict[int, str] = {}
         # Tied entries are trained once, under the first of their names.
         self._owner = {name: owners.setdefault(id(value), name) for name, value in entries.items()}
@@ -106,7 +108,7 @@ class FunctionalPasses:
         return torch.vmap(self._call, (0, None))(self._untied(weights), x.clone()).mT
 
     def _call(self, weights: Weights, x: torch.Tensor) -> torch.Tensor:
-        return as_outputs(torch.func.functional_call(self.model, weights, (x,)), len(x))
+        return outputs_of(functools.partial(torch.func.functional_call, self.model, weights), x)
 
 
 def backward(outputs: torch.Tensor, errors: torch.Tensor, leaves: Weights) -> Weights:

@@ -1,6 +1,5 @@
 """The reference engine: one `nn.Module`, `torch.optim`, one client at a time."""
 
-import copy
 import functools
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -11,12 +10,16 @@ from torch import nn
 
 from fedhpo.engines.average import Average, frozen_names, unbounded_names
 from fedhpo.engines.batches import BatchPlan, Pairs, list_pairs, steps_taken
-from fedhpo.engines.calling import allow_single_rows, as_outputs, row_losses, seeded
+from fedhpo.engines.calling import allow_single_rows, outputs_of, row_losses
 from fedhpo.engines.device import DeviceSplit, upload
-from fedhpo.engines.dropout import KeyedDropout, step_seeds
+from fedhpo.engines.dropout import KeyedDropout, TorchDropout, step_seeds
+from fedhpo.engines.habits import Habits
 from fedhpo.engines.interface import Criterion, LocalWork, Optimizer, Trained, Weights
 from fedhpo.engines.optimizers import optimizer_defaults
 from fedhpo.errors import ConfigError
+from fedhpo.models.copies import copy_model
+from fedhpo.models.generators import all_seeded, seeded
+from fedhpo.models.state import ModelState
 
 ROWS_AT_ONCE = 512  # in evaluation
 
@@ -37,17 +40,25 @@ class LoopEngine:
     name = "loop"
 
     def __init__(
-        self, model: nn.Module, criterion: Criterion, data: dict[str, DeviceSplit], reason: str = ""
+        self,
+        model: nn.Module,
+        criterion: Criterion,
+        data: dict[str, DeviceSplit],
+        reason: str = "",
+        habits: Habits | None = None,
     ) -> None:
+        habits = habits or Habits()
         self.reason = reason
         self._criterion, self._data = criterion, data
         self._device = data["train"].x.device
-        self._model = copy.deepcopy(model)
+        self._model = copy_model(model)
         for layer in self._model.modules():
             if isinstance(layer, nn.RNNBase):
                 layer.flatten_parameters()  # copying scatters what cuDNN wants in one block
         allow_single_rows(self._model)
-        self._dropout = KeyedDropout(self._model)
+        self._dropout = (TorchDropout if habits.recomputes_dropout else KeyedDropout)(self._model)
+        self._seeded = all_seeded if habits.draws_outside_torch else seeded
+        self._state = ModelState(self._model, habits.unsaved)
         self._parameters = [p for p in self._model.parameters() if p.requires_grad]
         self._frozen, self._unbounded = frozen_names(model), unbounded_names(model)
 
@@ -66,11 +77,11 @@ class LoopEngine:
     ) -> tuple[Weights, torch.Tensor | None]:
         """One pair's weights, [1, *shape] and good until the next call, and its loss if asked."""
         self._load(weights, int(pair.trial[0]))
-        with seeded(int(pair.stream[0]), self._device), torch.enable_grad():
+        with self._seeded(int(pair.stream[0]), self._device), torch.enable_grad():
             if pair.steps[0] > 0 and self._parameters:
                 self._take_steps(work, pair)
             loss = self._validation_loss(int(pair.client[0])) if work.report_losses else None
-        return {name: value[None] for name, value in self._model.state_dict().items()}, loss
+        return {name: value[None] for name, value in self._state.read().items()}, loss
 
     def _take_steps(self, work: LocalWork, pair: Pairs) -> None:
         settings, train = work.settings, self._data["train"]
@@ -85,7 +96,7 @@ class LoopEngine:
         def backward(rows: torch.Tensor, seed: torch.Tensor) -> torch.Tensor:
             optimizer.zero_grad()
             with self._dropout.step(seed, dropout):
-                outputs = as_outputs(self._model(train.x[rows]), len(rows))
+                outputs = outputs_of(self._model, train.x[rows])
             loss = row_losses(self._criterion, outputs, train.y[rows]).mean()
             loss.backward()
             loss = loss.detach()
@@ -123,19 +134,19 @@ class LoopEngine:
         outputs = []
         for trial in range(len(next(iter(weights.values())))):
             self._load(weights, trial)
-            with seeded(0, self._device):
+            with self._seeded(0, self._device):
                 outputs.append(self._outputs(x))
         return torch.stack(outputs)
 
     def _load(self, weights: Weights, trial: int) -> None:
-        self._model.load_state_dict({name: value[trial] for name, value in weights.items()})
+        self._state.load({name: value[trial] for name, value in weights.items()})
 
     @torch.no_grad()
     def _outputs(self, x: torch.Tensor) -> torch.Tensor:
         self._model.eval()
         # The clone shields the data from a model that works in place.
         parts = x.split(ROWS_AT_ONCE)
-        return torch.cat([as_outputs(self._model(part.clone()), len(part)) for part in parts])
+        return torch.cat([outputs_of(self._model, part.clone()) for part in parts])
 
 
 def _make_optimizer(

@@ -1,18 +1,19 @@
 """The loop as `auto` runs it: the same steps, with less arithmetic and memory traffic."""
 
-import copy
 from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import nn
 
-from fedhpo.engines.calling import seeded
 from fedhpo.engines.device import DeviceSplit
 from fedhpo.engines.fused.chunks import gather
+from fedhpo.engines.habits import Habits
 from fedhpo.engines.interface import Criterion, Optimizer
 from fedhpo.engines.loop.fourier import use_spectra
 from fedhpo.engines.loop.reference import LoopEngine, Stepper
+from fedhpo.models.copies import copy_model
+from fedhpo.models.generators import all_seeded
 
 _ROWS = 3  # of the dry run
 
@@ -21,9 +22,14 @@ class TunedLoopEngine(LoopEngine):
     """Takes plain SGD steps in place, and on a CPU keeps images with their channels innermost."""
 
     def __init__(
-        self, model: nn.Module, criterion: Criterion, data: dict[str, DeviceSplit], reason: str
+        self,
+        model: nn.Module,
+        criterion: Criterion,
+        data: dict[str, DeviceSplit],
+        reason: str,
+        habits: Habits | None = None,
     ) -> None:
-        super().__init__(model, criterion, data, reason)
+        super().__init__(model, criterion, data, reason, habits)
         if data["train"].x.is_cpu and _takes_channels_last(model, data["train"]):
             _put_channels_last(self._model)
             use_spectra(self._model)
@@ -67,10 +73,10 @@ def _takes_channels_last(model: nn.Module, train: DeviceSplit) -> bool:
     if not any(isinstance(layer, nn.Conv2d) for layer in model.modules()):
         return False
     x = gather(train.x, np.linspace(0, len(train.x) - 1, _ROWS).astype(np.int64))
-    usual, changed = copy.deepcopy(model).eval(), copy.deepcopy(model).eval()
+    usual, changed = copy_model(model).eval(), copy_model(model).eval()
     try:
         _put_channels_last(changed)
-        with seeded(0, x.device), torch.enable_grad():
+        with all_seeded(0, x.device), torch.enable_grad():
             same = torch.allclose(usual(x.clone()), changed(x.clone()), rtol=1e-3, atol=1e-4)
             changed.train()(x.clone()).sum().backward()
     except Exception:  # whatever the user's code raises; mostly a `view` across the channels
