@@ -3,6 +3,7 @@
 from typing import Any
 
 from fedhpo.config import CN, global_cfg
+from fedhpo.config.model_keys import report_unused_model_keys
 from fedhpo.errors import ConfigError, logger
 from fedhpo.trainables.classes import Checkpointing
 from fedhpo.trainables.runner import TrainableRunner, find_trainable
@@ -21,6 +22,8 @@ def make_runner(cfg: CN, data: Any, model: Any) -> Runner:
     if not cfg.hpo.trainable:
         from fedhpo.course.runner import FederatedRunner
 
+        if model is None:
+            report_unused_model_keys(cfg)
         return FederatedRunner(cfg, data, model)
     if data is not None or model is not None:
         raise ConfigError("hpo.trainable brings its own data and model. Do not pass them too.")

@@ -34,12 +34,6 @@ def _ever(cfg: Any, key: str, holds: Callable[[Any], bool] = bool) -> bool:
     return holds(cfg.lookup(key)) or any(holds(c[key]) for c in changes if key in c)
 
 
-_MODELS_WITHOUT = {
-    "model.hidden": ("lr",),
-    "model.layer": ("lr", "convnet2"),
-    "model.dropout": ("lr",),
-    "model.embed_size": ("lr", "mlp", "convnet2"),
-}
 _OPTIMISERS_WITH_MOMENTUM = {
     "train.optimizer.momentum": ("SGD", "RMSprop"),
     "finetune.optimizer.momentum": ("SGD", "RMSprop"),
@@ -51,10 +45,6 @@ def without_effect(cfg: Any, key: str) -> str | None:
     switch = cfg.role_of(key).needs
     if switch not in ("", key) and (without_effect(cfg, switch) or not _ever(cfg, switch)):
         return without_effect(cfg, switch) or f"{switch} is off"
-    if cfg.model.type in _MODELS_WITHOUT.get(key, ()):
-        return f"the model '{cfg.model.type}' does not use it"
-    if key in ("model.hidden", "model.dropout") and (cfg.model.type, cfg.model.layer) == ("mlp", 1):
-        return "an mlp of one layer has no hidden layer"
     if key in _OPTIMISERS_WITH_MOMENTUM:
         type_key = key.replace("momentum", "type")
         if not _ever(cfg, type_key, _OPTIMISERS_WITH_MOMENTUM[key].__contains__):

@@ -15,10 +15,10 @@ from fedhpo.data.dataset import FederatedData
 from fedhpo.engines import cohort_limit, make_engine
 from fedhpo.engines.average import frozen_names, unbounded_names
 from fedhpo.engines.calling import as_outputs, row_losses
-from fedhpo.engines.check import sample_of
 from fedhpo.engines.checked import checked_engine, raised_by_torch
 from fedhpo.engines.device import reproducible, to_device
 from fedhpo.engines.interface import Engine, Weights
+from fedhpo.engines.plain_steps import sample_of
 from fedhpo.engines.streams import Purpose, key
 from fedhpo.errors import ConfigError
 from fedhpo.metrics.predictions import Reading

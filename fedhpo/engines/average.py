@@ -41,7 +41,7 @@ class Average:
         self._start, self._work, self._val, self._unbounded = start, work, val, unbounded
         self._device = device = next(iter(start.values())).device
         self._sums: Weights = {}  # [trials, elements]; counters are summed as doubles and rounded
-        # A large integer, such as a seed, is summed as its distance from the start: [trials, *shape]
+        # A large integer, such as a seed, is summed as its distance from its start.
         self._origins: Weights = {}
         for name, value in start.items():
             if name in frozen:

@@ -8,12 +8,13 @@ import torch
 from torch import nn
 
 from fedhpo.engines import Maker, candidates
-from fedhpo.engines.check import difference, engine_steps, plain_steps, sample_of
 from fedhpo.engines.device import DeviceSplit
 from fedhpo.engines.fused.batchable import gist
 from fedhpo.engines.habits import Habits, habits_of
 from fedhpo.engines.interface import Criterion, Engine
+from fedhpo.engines.plain_steps import difference, engine_steps, plain_steps, sample_of
 from fedhpo.errors import ConfigError, InputError, logger
+from fedhpo.models.generators import generators_spared
 from fedhpo.models.state import ModelState
 
 _ANY_RATE = 0.01
@@ -33,8 +34,16 @@ def checked_engine(
     criterion: Criterion,
     data: dict[str, DeviceSplit],
 ) -> tuple[Engine, Habits]:
-    """As `make_engine`, held to the steps of `own`: the user's module, of which `model` is a copy."""
-    sample, habits = sample_of(data["train"]), Habits()
+    """As `make_engine`, held to the steps of `own`: the user's module, which `model` copies."""
+    with generators_spared(own), generators_spared(model):
+        make, habits = _choose(choice, model, own, criterion, data["train"])
+    return make(data), habits
+
+
+def _choose(
+    choice: str, model: nn.Module, own: nn.Module, criterion: Criterion, train: DeviceSplit
+) -> tuple[Maker, Habits]:
+    sample, habits = sample_of(train), Habits()
     few, place = {"train": sample, "val": sample}, f"The model '{type(own).__name__}'"
     start = ModelState(model, {}).read()
     try:
@@ -45,7 +54,7 @@ def checked_engine(
         raise
     except Exception as error:  # whatever the user's code raises
         # Written-out passes can train what autograd cannot, such as dropout in place after ReLU.
-        make = next(candidates(choice, model, criterion, data["train"], habits))
+        make = next(candidates(choice, model, criterion, train, habits))
         try:
             engine_steps(make(few), start, sample, _ANY_RATE)
         except Exception:
@@ -54,7 +63,7 @@ def checked_engine(
                     f"{place} cannot take a step in plain torch: {gist(error)}. Mend it, so that "
                     "criterion(model(x), y).mean().backward() runs in training mode."
                 ) from error
-        return make(data), habits
+        return make, habits
 
     def fault(make: Maker) -> str:
         try:
@@ -64,7 +73,7 @@ def checked_engine(
         found = next(filter(None, (difference(start, plain, t, habits) for t in trials)), "")
         return found and f"after two steps, {found} than in plain torch"
 
-    make, cause = _first_sound(candidates(choice, model, criterion, data["train"], habits), fault)
+    make, cause = _first_sound(candidates(choice, model, criterion, train, habits), fault)
     if cause and not difference(start, plain, plain_steps(own, criterion, sample, habits), habits):
         raise ConfigError(
             f"{place} does not train here as it does by itself: {cause}. Each client trains a "
@@ -77,7 +86,7 @@ def checked_engine(
             "training cannot be checked, and a resume is not exact.",
             place,
         )
-    return make(data), habits
+    return make, habits
 
 
 def _first_sound(

@@ -31,6 +31,8 @@ class Habits:
     draws_outside_torch: bool = False
     recomputes_dropout: bool = False  # in the backward pass, which keyed masks do not reach
     half_precision: bool = False
+    # Batch norms that refuse a batch of one row, where `allow_single_rows` cannot reach them.
+    scripted_norms: tuple[str, ...] = ()
 
     def needs_loop(self) -> str:
         """Why the module cannot be batched; empty if nothing here says so."""
@@ -88,7 +90,25 @@ def habits_of(model: nn.Module, x: torch.Tensor) -> Habits:
     }
     matters = changed and _outputs_depend_on(model, changed, x)
     unsaved = {path: before[path].to(x.device, last.dtype) for path, last in changed.items()}
-    return Habits(unsaved if matters else {}, draws, watch.recomputes_dropout, watch.half_precision)
+    return Habits(
+        unsaved if matters else {},
+        draws,
+        watch.recomputes_dropout,
+        watch.half_precision,
+        _scripted_norms(model, x),
+    )
+
+
+def _scripted_norms(model: nn.Module, x: torch.Tensor) -> tuple[str, ...]:
+    kinds = {name: getattr(layer, "original_name", "") for name, layer in model.named_modules()}
+    norms = tuple(name for name, kind in kinds.items() if kind == "BatchNorm1d")
+    if norms:
+        try:
+            with all_seeded(0, x.device), torch.no_grad():
+                model(x[:1].clone())
+        except Exception:  # of a type that depends on where TorchScript begins
+            return norms
+    return ()
 
 
 def _attributes(model: nn.Module) -> Weights:

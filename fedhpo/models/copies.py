@@ -3,13 +3,15 @@
 import contextlib
 import copy
 import itertools
-from collections import Counter
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
 from types import CellType, FunctionType
 from typing import Any
 
 import torch
 from torch import nn
+
+_CONTAINERS = (list, dict, OrderedDict, defaultdict)  # a subclass, such as a config, may be frozen
 
 
 def copy_model(model: nn.Module) -> nn.Module:
@@ -104,7 +106,7 @@ def restored(model: nn.Module) -> Iterator[None]:
     ]
     held = [value for layer in model.modules() for value in vars(layer).values()]
     containers: list[Any] = [vars(layer) for layer in model.modules()]
-    containers += [value for value in held if isinstance(value, dict | list)]
+    containers += [value for value in held if type(value) in _CONTAINERS]
     contents = [copy.copy(container) for container in containers]
     tensors = [*model.parameters(), *model.buffers(), *filter(torch.is_tensor, held)]
     values = [(t, t.detach().clone()) for t in tensors if t.layout is torch.strided]

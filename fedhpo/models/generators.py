@@ -1,11 +1,15 @@
-"""The global generators that a user's model may draw from."""
+"""The generators that a user's model may draw from."""
 
 import contextlib
+import copy
 import random
 from collections.abc import Iterator
 
 import numpy as np
 import torch
+from torch import nn
+
+_GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState)
 
 
 @contextlib.contextmanager
@@ -36,3 +40,21 @@ def all_seeded(seed: int, device: torch.device) -> Iterator[None]:
     finally:
         np.random.set_state(of_numpy)
         random.setstate(of_python)
+
+
+@contextlib.contextmanager
+def generators_spared(model: nn.Module) -> Iterator[None]:
+    """Let `model` draw from copies of the generators that its layers hold."""
+    held = [
+        (layer, name, value)
+        for layer in model.modules()
+        for name, value in vars(layer).items()
+        if isinstance(value, _GENERATORS)
+    ]
+    for layer, name, value in held:
+        setattr(layer, name, copy.deepcopy(value))
+    try:
+        yield
+    finally:
+        for layer, name, value in held:
+            setattr(layer, name, value)

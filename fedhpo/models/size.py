@@ -27,12 +27,16 @@ class _NotSmall(BaseException):
     """Stops a factory, whatever that catches."""
 
 
-class _Allocations(TorchFunctionMode):
-    """Sees the size of each new tensor before it is made."""
+class _Tally(TorchFunctionMode):
+    """Counts what a factory makes, and sees the size of most tensors before they exist."""
 
     def __init__(self, place: str, budget: float) -> None:
         super().__init__()
-        self._place, self._left = place, budget
+        self._place, self._budget = place, budget
+        # Holding them keeps their ids apart.
+        self._layers: dict[int, nn.Module] = {}
+        self._parameters: dict[int, nn.Parameter] = {}
+        self._allocated = self._weights = self._clones = 0
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -45,30 +49,35 @@ class _Allocations(TorchFunctionMode):
                 shape = shape * 2
             count = math.prod(side for side in shape if isinstance(side, int))
             MODEL_PARAMETERS.require(count, self._place, TooLarge)
-            self._left -= count
-            if self._left < 0:
-                raise _NotSmall
+            self._allocated += count
+            self._require()
+        elif func is torch.Tensor.clone and self._layers:  # as nn.TransformerEncoder stacks layers
+            self._clones += 1
+            self._weights += args[0].numel()
+            self._require()
         return func(*args, **(kwargs or {}))
+
+    def register(self, layer: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        """`layer` takes a parameter."""
+        self._layers[id(layer)] = layer
+        if id(parameter) not in self._parameters and not nn.parameter.is_lazy(parameter):
+            self._parameters[id(parameter)] = parameter
+            self._weights += parameter.numel()
+        self._require()
+
+    def _require(self) -> None:
+        layers = len(self._layers) + self._clones // 2  # a weight and a bias
+        MODEL_LAYERS.require(layers, self._place, TooLarge)
+        MODEL_PARAMETERS.require(self._weights, self._place, TooLarge)
+        if max(self._allocated, self._weights) > self._budget:
+            raise _NotSmall
 
 
 @contextlib.contextmanager
 def _counted(place: str, budget: float = math.inf) -> Iterator[None]:
     """Refuse as soon as the layers that are being built pass a limit."""
-    # Holding them keeps their ids apart.
-    layers: dict[int, nn.Module] = {}
-    parameters: dict[int, nn.Parameter] = {}
-    total = 0
-
-    def count(layer: nn.Module, name: str, parameter: nn.Parameter) -> None:
-        nonlocal total
-        layers[id(layer)] = layer
-        MODEL_LAYERS.require(len(layers), place, TooLarge)
-        if id(parameter) not in parameters and not nn.parameter.is_lazy(parameter):
-            parameters[id(parameter)] = parameter
-            total += parameter.numel()
-            MODEL_PARAMETERS.require(total, place, TooLarge)
-
-    with hooks.register_module_parameter_registration_hook(count), _Allocations(place, budget):
+    tally = _Tally(place, budget)
+    with hooks.register_module_parameter_registration_hook(tally.register), tally:
         yield
 
 

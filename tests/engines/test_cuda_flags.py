@@ -26,3 +26,17 @@ print(all(flags()))
 )
 def test_tf32_is_off_during_a_course_and_back_after_it_however_it_was_set(setting):
     assert python(SCRIPT.format(setting=setting)) == "False\nTrue\n"
+
+
+def test_a_callers_matmul_precision_is_back_after_a_course():
+    script = """
+import torch
+from fedhpo.engines.device import reproducible
+
+for precision in ("medium", "high", "highest"):
+    torch.set_float32_matmul_precision(precision)
+    with reproducible(torch.device("cuda")):
+        print(torch.backends.cuda.matmul.allow_tf32)
+    print(torch.get_float32_matmul_precision())
+"""
+    assert python(script).split() == ["False", "medium", "False", "high", "False", "highest"]

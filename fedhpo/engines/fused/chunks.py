@@ -116,8 +116,9 @@ class Chunk:
         return self.pairs.of(getattr(self._settings, name))
 
     def floats(self, values: np.ndarray) -> torch.Tensor:
-        """`values` as float32 on the device."""
-        return upload(values, self.device, np.float32)
+        """`values` on the device: as float32, unless the inputs are float64."""
+        is_double = self._train.x.dtype is torch.float64
+        return upload(values, self.device, np.float64 if is_double else np.float32)
 
     @functools.cached_property
     def _plan(self) -> BatchPlan:

@@ -87,9 +87,11 @@ class FunctionalPasses:
         def one(
             weights: Weights, x: torch.Tensor, seed: torch.Tensor, rate: torch.Tensor | float
         ) -> tuple[torch.Tensor, Weights]:
-            with self._dropout.step(seed, rate):
-                outputs = self._call(weights, x)
-            return outputs, {name: weights[name] for name in self._buffers}
+            def call(rows: torch.Tensor) -> object:
+                with self._dropout.step(seed, rate):
+                    return torch.func.functional_call(self.model, weights, (rows,))
+
+            return outputs_of(call, x), {name: weights[name] for name in self._buffers}
 
         self.model.train()
         axes = (0, 0, 0, 0 if isinstance(rate, torch.Tensor) else None)

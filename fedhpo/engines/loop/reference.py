@@ -58,6 +58,7 @@ class LoopEngine:
         allow_single_rows(self._model)
         self._dropout = (TorchDropout if habits.recomputes_dropout else KeyedDropout)(self._model)
         self._seeded = all_seeded if habits.draws_outside_torch else seeded
+        self._scripted_norms = list(map(self._model.get_submodule, habits.scripted_norms))
         self._state = ModelState(self._model, habits.unsaved)
         self._parameters = [p for p in self._model.parameters() if p.requires_grad]
         self._frozen, self._unbounded = frozen_names(model), unbounded_names(model)
@@ -93,10 +94,15 @@ class LoopEngine:
         optimizer = self._optimizer(choice, lr, decay, momentum)
         anchors = [parameter.detach().clone() for parameter in self._parameters] if mu else []
 
+        def forward(seed: torch.Tensor, x: torch.Tensor) -> object:
+            for layer in self._scripted_norms:
+                layer.train(len(x) > 1)
+            with self._dropout.step(seed, dropout):
+                return self._model(x)
+
         def backward(rows: torch.Tensor, seed: torch.Tensor) -> torch.Tensor:
             optimizer.zero_grad()
-            with self._dropout.step(seed, dropout):
-                outputs = outputs_of(self._model, train.x[rows])
+            outputs = outputs_of(functools.partial(forward, seed), train.x[rows])
             loss = row_losses(self._criterion, outputs, train.y[rows]).mean()
             loss.backward()
             loss = loss.detach()
