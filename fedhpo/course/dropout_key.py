@@ -74,4 +74,5 @@ def _differ_beside_layers(first: nn.Module, second: nn.Module, x: torch.Tensor) 
                 outputs.append(outputs_of(model.train(), x.clone()))
         except Exception:  # the check of the engine, or the trial, reports what the model raises
             return False
-    return outputs[0].shape != outputs[1].shape or not torch.allclose(*outputs, equal_nan=True)
+    usual, other = outputs
+    return usual.shape != other.shape or not torch.allclose(usual, other, equal_nan=True)

@@ -21,7 +21,7 @@ def copy_model(model: nn.Module) -> nn.Module:
     memo: dict[int, Any] = {}
     for value in held:
         if isinstance(value, nn.UninitializedBuffer):
-            memo[id(value)] = nn.UninitializedBuffer(device=value.device, dtype=value.dtype)
+            memo[id(value)] = nn.UninitializedBuffer(device=value.device, dtype=value.dtype)  # type: ignore[call-arg]
         elif isinstance(value, torch.Tensor) and not value.is_leaf:  # such as weight_norm's weight
             memo[id(value)] = value.detach().clone()
         elif isinstance(value, torch.Tensor) and value.layout not in (

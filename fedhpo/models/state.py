@@ -1,6 +1,7 @@
 """What a course carries of a module: the tensors that are stacked, averaged and checkpointed."""
 
 import copy
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,15 +34,15 @@ def tied_names(model: nn.Module) -> dict[str, list[str]]:
 
 def attribute(model: nn.Module, path: str) -> Any:
     """The attribute at a dotted path."""
-    owner, _, name = path.rpartition(".")
-    return getattr(model.get_submodule(owner), name)
+    return operator.attrgetter(path)(model)
 
 
 def set_attribute(model: nn.Module, path: str, value: torch.Tensor) -> None:
     """Set the attribute at a dotted path. One that is a Python number stays so."""
     owner, _, name = path.rpartition(".")
     is_tensor = torch.is_tensor(attribute(model, path))
-    setattr(model.get_submodule(owner), name, value.clone() if is_tensor else value.item())
+    layer = attribute(model, owner) if owner else model
+    setattr(layer, name, value.clone() if is_tensor else value.item())
 
 
 class ModelState:

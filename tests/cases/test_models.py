@@ -392,6 +392,28 @@ def test_a_squeeze_within_the_model_takes_a_batch_of_one_row(engine):
     assert_trains_as_in_torch(train(made(SqueezingEarly), {"federate.engine": engine}), fedavg(Net))
 
 
+def test_both_engines_drop_the_same_units_of_a_squeezed_row():
+    def build():
+        return nn.Sequential(nn.Dropout(0.4), SqueezingEarly())
+
+    loop, fused = (train(build, {"federate.engine": name})[1] for name in ("loop", "fused"))
+    torch.testing.assert_close(fused, loop)
+
+
+def test_scripted_batch_norm_takes_a_batch_of_one_row_as_the_layer_itself_does():
+    model = made(lambda: net(middle=lambda: nn.BatchNorm1d(4)))
+    torch.testing.assert_close(train(torch.jit.script(model))[1], train(model)[1])
+
+
+def test_a_model_may_hold_its_config():
+    def build(model_cfg, input_shape):
+        model = made(net)
+        model.cfg = model_cfg
+        return model
+
+    assert_trains_as_in_torch(train(build), fedavg(net))
+
+
 @pytest.mark.parametrize("as_module", [False, True])
 def test_lazy_layers_get_their_shapes(as_module):
     def build():
@@ -434,9 +456,7 @@ def test_numpys_noise_in_a_forward_pass_follows_the_seed():
 def test_noise_that_no_seed_reaches_gets_a_warning(caplog):
     class Noisy(Net):
         def features(self, x):
-            return super().features(
-                x + torch.tensor(np.random.default_rng().normal(size=3)).float()
-            )
+            return super().features(x + np.random.default_rng().normal())
 
     train(Noisy)
     assert "a resume is not exact" in caplog.text
@@ -525,7 +545,7 @@ def of_second(p):
     [
         (1, nn.Sigmoid(), bce, of_second),
         (1, nn.Sigmoid(), clamped_bce, of_second),
-        (1, nn.Sigmoid(), "MSELoss", of_second),
+        (1, nn.Sigmoid(), lambda p, y: (p[:, 0] - y) ** 2, of_second),
         (1, nn.LogSigmoid(), lambda z, y: bce(z.exp(), y), lambda z: of_second(z.exp())),
         (1, nn.Identity(), hinge, lambda z: of_second(z.sigmoid())),
         (3, nn.Softmax(1), lambda p, y: nll(p.log(), y), lambda p: p),

@@ -58,7 +58,8 @@ class LoopEngine:
         allow_single_rows(self._model)
         self._dropout = (TorchDropout if habits.recomputes_dropout else KeyedDropout)(self._model)
         self._seeded = all_seeded if habits.draws_outside_torch else seeded
-        self._scripted_norms = list(map(self._model.get_submodule, habits.scripted_norms))
+        layers = dict(self._model.named_modules())
+        self._scripted_norms = [layers[name] for name in habits.scripted_norms]
         self._state = ModelState(self._model, habits.unsaved)
         self._parameters = [p for p in self._model.parameters() if p.requires_grad]
         self._frozen, self._unbounded = frozen_names(model), unbounded_names(model)
