@@ -24,6 +24,7 @@ from fedhpo.errors import ConfigError
 from fedhpo.metrics.predictions import Reading
 from fedhpo.models.build import build_model, first_outputs, lazy_names, model_factory
 from fedhpo.models.copies import copy_model
+from fedhpo.models.criteria import binary_cross_entropy, cross_entropy
 from fedhpo.models.files import load_model
 from fedhpo.models.generators import all_seeded
 from fedhpo.models.lstm import lstm, vocabulary_size
@@ -75,11 +76,14 @@ class Task:
         with reproducible(self.device):
             self.outputs, self.activations, self.reading = self._try_on_data()
             self.dropout = self._read_dropout(cfg)
-            self._restores = bool(cfg.federate.restore_from)
-            if self._restores:
-                self.model = copy_model(self.model)  # a factory may hand out the user's own module
-                load_model(Path(cfg.federate.restore_from), self.model)
+            restored = self._restore(cfg.federate.restore_from)
+            self._template = self.model
             self.engine, self._unsaved = self._make_engine(cfg.federate.engine, model)
+            if restored is not None and len(restored.state_dict()) > len(self.tied):
+                # Sparse buffers and extra state reach an engine only in its template.
+                self._template = restored
+                self.engine, self._unsaved = self._make_engine(cfg.federate.engine, None)
+        self._restored = None if restored is None else dense_state(restored)
         entries = dense_state(self.model) | self._unsaved
         self.dtypes = {name: tensor.dtype for name, tensor in entries.items()}
         self.frozen = frozen_names(self.model)
@@ -108,13 +112,20 @@ class Task:
         seed, rows = key(self.seed, repeat, Purpose.INITIAL_WEIGHTS), self.data.splits["train"].x
         return build_model(self._factory, model_cfg, rows[:2], seed)
 
+    def _restore(self, path: str) -> nn.Module | None:
+        if not path:
+            return None
+        restored = copy_model(self.model)
+        load_model(Path(path), restored)
+        return restored
+
     def _make_engine(self, choice: str, given: Any) -> tuple[Engine, Weights]:
         """The engine, and what it carries of the model beside the `state_dict`."""
-        model = self.model.to(self.device)
+        model = self._template.to(self.device)
         if self._is_built_in and self.criterion is CRITERIA.original(self.criterion_name):
             return make_engine(choice, model, self.criterion, self.splits), {}
         # A copy may lack something of the module that was given, so that is the measure.
-        is_alike = isinstance(given, nn.Module) and not self._restores and not lazy_names(given)
+        is_alike = isinstance(given, nn.Module) and not lazy_names(given)
         own = given if is_alike and next(given.parameters()).device == self.device else model
         engine, habits = checked_engine(choice, model, own, self.criterion, self.splits)
         return engine, habits.unsaved
@@ -164,8 +175,10 @@ class Task:
         row_losses(self.criterion, output, y)
         if dtype != x.dtype:
             self.splits = {n: replace(part, x=part.x.to(dtype)) for n, part in self.splits.items()}
-        with all_seeded(0, _CPU):
-            reading = reading_of(self.criterion, output) if data.classes else "logits"
+        reading: Reading = "logits"
+        if data.classes and self.criterion not in (cross_entropy, binary_cross_entropy):
+            with all_seeded(0, _CPU):
+                reading = reading_of(self.criterion, output)
         return output.shape[1], max(widths) // len(x), reading
 
     def _check_outputs(self, outputs: int, place: str) -> None:
@@ -185,11 +198,11 @@ class Task:
     def initial_weights(self, repeat: int) -> Weights:
         """The weights before round 1, without a trial axis."""
 
-        repeat = 0 if self._restores else repeat
+        repeat = repeat if self._restored is None else 0
 
         def build() -> Weights:
             model = self._build(self._model_cfg, repeat) if repeat else self.model
-            state = dense_state(model) | self._unsaved
+            state = (self._restored or dense_state(model)) | self._unsaved
             return {name: w.to(self.device, self.dtypes[name]) for name, w in state.items()}
 
         return self._initial.get(repeat, build)
@@ -201,7 +214,7 @@ class Task:
 
     def state_dict(self, weights: Weights) -> dict[str, Any]:
         """What the model's own `state_dict` would give under a checkpoint's `weights`."""
-        weights, model = self.completed(weights), self.model
+        weights, model = self.completed(weights), self._template
         if self._unsaved:  # its extra state may be made of them
             model = copy_model(model)
             ModelState(model, self._unsaved).load(weights)

@@ -278,7 +278,7 @@ def tolerance_of(name):
     return 0.02 if "16" in name or name == "autocast" else 1e-4
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ["loop", "fused"])  # the next test has `auto`
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_trains_as_in_plain_torch(name, engine):
     build, batched = MODELS[name]
@@ -508,6 +508,13 @@ def test_a_model_that_no_engine_trains_is_refused_with_the_cause(build, cause, e
     with pytest.raises(fedhpo.ConfigError, match=cause):
         train(made(build), {"federate.engine": engine})
     assert not Path("exp").exists()
+
+
+def test_a_model_that_starts_from_a_file_is_checked_too():
+    model = ThroughAGlobal()
+    torch.save(model.state_dict(), "start.pt")
+    with pytest.raises(fedhpo.ConfigError, match="moves less than in plain torch"):
+        train(model, {"federate.restore_from": "start.pt"})
 
 
 def test_a_criterion_whose_rows_affect_each_other_trains_as_in_plain_torch():
