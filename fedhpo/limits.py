@@ -5,19 +5,70 @@ from dataclasses import dataclass
 from fedhpo.errors import ConfigError, InputError
 
 
+class LimitError(ConfigError):
+    """A config asks for more than a limit allows."""
+
+
 @dataclass(frozen=True)
 class Limit:
     most: int
     things: str  # what is counted, in the plural
     way_out: str
 
-    def require(self, count: float, place: str, error: type[InputError] = ConfigError) -> None:
+    def require(self, count: float, place: str, error: type[InputError] = LimitError) -> None:
         """Refuse a `count` above the limit. `place` names the key or the file that asks for it."""
         if count > self.most:
-            raise error(
-                f"{place}: {count:,.0f} {self.things} are more than the limit of {self.most:,}. "
-                f"{self.way_out}"
-            )
+            counted = f"{count:,.0f}" if count < 10**15 else "over 10^15"
+            cause = f"{counted} {self.things} are more than the limit of {self.most:,}."
+            raise error(f"{place}: {cause} {self.way_out}".removeprefix(": "))
 
 
+# Configs and paths
+YAML_BYTES = Limit(4 * 2**20, "bytes of a YAML file", "Is this the right file?")
+NESTING = Limit(32, "levels of nesting", "Flatten it.")
+ALIASED_VALUES = Limit(100_000, "values that aliases expand to", "Use fewer aliases.")
+INTEGER_BITS = Limit(64, "bits of a whole number", "Use a smaller number.")
+# Both leave room below Linux's own for the names that fedhpo appends.
+NAME_BYTES = Limit(240, "bytes of one name in a path", "Choose a shorter name.")
+PATH_BYTES = Limit(3_800, "bytes of a path", "Choose a shorter path.")
+
+# Searches
+SEARCHED_KEYS = Limit(2_000, "keys and conditions of a space", "Search fewer keys.")
+GRID = Limit(100_000, "combinations of a grid", "List fewer values, or draw from them at random.")
+TRIALS = Limit(200_000, "trials of a search", "Ask for fewer candidates or repeats.")
+REPEATS = Limit(10_000, "repeats of a candidate", "Ask for fewer.")
+GENERATIONS = Limit(2_000, "generations", "Ask for fewer.")
+STAGES = Limit(2_000_000, "stages of all trials", "Ask for fewer trials, or longer stages.")
+PROBES = Limit(2_000_000, "probes of a search", "Ask for fewer, or set hpo.budget.")
+ARMS = Limit(10_000, "arms around a candidate", "Ask for fewer.")
+ALL_ARMS = Limit(5_000_000, "arms of all candidates", "Ask for fewer arms or candidates.")
+FTS_STEPS = Limit(10_000, "FTS steps of a client", "Ask for fewer.")
+FTS_FEATURES = Limit(50_000, "random features of FTS", "Ask for fewer.")
+ALL_FTS_FEATURES = Limit(100_000_000, "random features of all clients", "Ask for fewer.")
+FTS_REGIONS = Limit(10_000, "regions of private FTS", "Ask for fewer.")
+WORKERS = Limit(2_048, "workers", "Ask for about as many as there are cores.")
+
+# Courses and models
+ROUNDS = Limit(10_000_000, "rounds of a course", "Ask for fewer.")
+CLIENTS = Limit(2_000_000, "clients", "Ask for fewer.")
+LOCAL_STEPS = Limit(1_000_000, "local steps of a round", "Ask for fewer.")
+UNITS = Limit(1_000_000, "units of a layer", "Choose a smaller model.")
+LAYERS = Limit(10_000, "layers", "Choose a smaller model.")
 MODEL_PARAMETERS = Limit(1_000_000_000, "parameters of a model", "Choose a smaller model.")
+
+# Data
+CLASSES = Limit(65_536, "classes", "Group them, or use a regression loss such as MSELoss.")
+GENERATED_NUMBERS = Limit(
+    1_000_000_000, "numbers of generated data", "Ask for fewer clients, rows, features or classes."
+)
+_GROUP_OR_DROP = "Group the texts, or list such columns in data.drop_columns."
+CATEGORIES = Limit(1_000, "different texts to one-hot encode", _GROUP_OR_DROP)
+ONE_HOT_INPUTS = Limit(10_000, "one-hot inputs", _GROUP_OR_DROP)
+ONE_HOT_CELLS = Limit(1_000_000_000, "one-hot cells", _GROUP_OR_DROP)
+PADDING = Limit(
+    20_000_000,
+    "empty cells that fill a table to a rectangle",
+    "Delete stray cells and empty rows around the table.",
+)
+SHEET_ROWS = Limit(1_048_576, "rows of a sheet", "Save the table as CSV.")
+SPARSE_CELLS = Limit(200_000_000, "cells of a sparse ARFF file", "Keep fewer attributes or rows.")

@@ -8,12 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from fedhpo.config.paths import require_path
 from fedhpo.errors import ConfigError, FolderError
 from fedhpo.register import find_scheduler
 from fedhpo.store import layout
 from fedhpo.store import trial_files as files
 from fedhpo.store.folder import read_journal
 from fedhpo.store.layout import is_locked
+from fedhpo.store.shapes import require_event, require_header
 from fedhpo.trials.group import Group, TrialState
 from fedhpo.trials.ledger import Ledger
 from fedhpo.trials.template import Template
@@ -34,16 +36,22 @@ class Experiment:
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> "Experiment":
         """Read a folder, and change nothing in it."""
-        path = Path(folder).expanduser().absolute()
+        require_path(folder, FolderError)
+        path = Path(os.path.expanduser(folder)).absolute()
         if path.name in (layout.HEADER, layout.JOURNAL):
             path = path.parent
         header = layout.read_header(path)
+        require_header(header, str(path / layout.HEADER))
         running = is_locked(path)
         try:
             ledger = Ledger(header["run"], header["config"]["hpo"]["larger_better"])
-            for event in read_journal(path).events:
+            journal = read_journal(path)
+            for number, event in enumerate(journal.events, 1):
+                require_event(event, f"{journal.path}, line {number}")
                 ledger.apply(event)
-        except (KeyError, IndexError, TypeError) as error:
+        except FolderError:
+            raise
+        except (LookupError, TypeError, ValueError) as error:
             raise FolderError(
                 f"{path}: the experiment is damaged: {layout.HEADER} and {layout.JOURNAL} "
                 f"do not fit together ({error!r})."

@@ -1,12 +1,26 @@
 """Numbers and names as people read them, alike in the terminal and the report."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 _MAIN = "client_summarized_weighted_avg."
 _COUNTS = ("total", "correct")
+# Controls, Unicode's line breaks, marks that reverse the text after them, and bytes of a path
+# that is not UTF-8.
+STEERING = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(value: Any) -> str:
+    """`value` as one line of text, in which no character can steer the display."""
+
+    def escaped(found: re.Match[str]) -> str:
+        code = ord(found[0])
+        return f"\\x{code:02x}" if code < 256 else f"\\u{code:04x}"
+
+    return STEERING.sub(escaped, str(value))
 
 
 def is_number(value: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from fedhpo import register
 from fedhpo.api.tune import prepare
-from fedhpo.cli.terminal import print_json, printable
+from fedhpo.cli.terminal import print_json, print_lines
 from fedhpo.config import CN
 from fedhpo.config.defaults import describe_keys
 from fedhpo.config.plugins import load_plugins
@@ -42,7 +42,7 @@ def print_plan(cfg: CN, as_json: bool) -> None:
         f"{cost.client_updates:,} client updates (fewer if trials end early)",
         f"Folder: {hpo.working_folder}",
     ]
-    print(printable("\n".join(lines)))
+    print_lines(lines)
 
 
 def print_options(prefix: str) -> None:
@@ -53,8 +53,9 @@ def print_options(prefix: str) -> None:
     if not keys:
         hint = did_you_mean(prefix, [key for key, _, _ in described])
         raise ConfigError(f"No key starts with '{prefix}'.{hint}")
-    lines = [f"{key} = {default!r}\n    {text}".rstrip() for key, default, text in keys]
+    pairs = ([f"{key} = {default!r}", f"    {text}".rstrip()] for key, default, text in keys)
+    lines = [line for pair in pairs for line in pair if line]
     names = {key: registry.names() for key, registry in _NAMED_BY.items()}
     names["eval.metrics"] = list(SUPPORT_METRICS)
     known = [f"  {key}: {', '.join(names[key])}" for key in names if key.startswith(prefix)]
-    print(printable("\n".join(lines + (["", "Registered names:", *known] if known else []))))
+    print_lines(lines + (["", "Registered names:", *known] if known else []))

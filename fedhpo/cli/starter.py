@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from fedhpo.cli.guesses import SHARES, Guess, guess_data
-from fedhpo.cli.terminal import printable
+from fedhpo.cli.terminal import json_escaped, print_lines, printable
 from fedhpo.config import load_config
+from fedhpo.config.paths import require_path
 from fedhpo.data import load_data
 from fedhpo.data.dataset import FederatedData
 from fedhpo.errors import ConfigError
@@ -53,6 +54,8 @@ hpo:
 
 def write_starter(data_file: str | None, output: Path) -> None:
     """Write a config for the data, after loading the data with it, and print what was guessed."""
+    for path in filter(None, [output, data_file]):
+        require_path(path)
     if output.exists():
         raise ConfigError(f"{output} exists, and was left as it is. Name another file with -o.")
     guesses = guess_data(data_file) if data_file else _DIGITS
@@ -60,9 +63,9 @@ def write_starter(data_file: str | None, output: Path) -> None:
         data = load_data(load_config({"data": {guess.key: guess.value for guess in guesses}}))
     except ValueError as error:
         told = "; ".join(f"{guess.key} {guess.value}" for guess in guesses)
-        raise ConfigError(f"{error}\nNo config was written. The guesses were: {told}.") from None
+        raise ConfigError(f"{error} No config was written. The guesses were: {told}.") from None
     text = _STARTER.format(
-        name=shlex.quote(output.name),
+        name=printable(shlex.quote(output.name)),
         data=_lines([_beside(guess, output) for guess in guesses]),
         federate=_lines(_federation(data, guesses)),
         model=_model(data),
@@ -77,7 +80,7 @@ def write_starter(data_file: str | None, output: Path) -> None:
         *(f"  data.{g.key}: {g.value} ({g.why})" for g in guesses),
     ]
     lines += ["Understood:", *(f"  {line}" for line in data.describe())]
-    print(printable("\n".join([*lines, f"Next: fedhpo tune {shlex.quote(str(output))}"])))
+    print_lines([*lines, f"Next: fedhpo tune {shlex.quote(str(output))}"])
 
 
 def _beside(guess: Guess, output: Path) -> Guess:
@@ -90,7 +93,7 @@ def _beside(guess: Guess, output: Path) -> Guess:
 def _lines(guesses: list[Guess]) -> str:
     def written(value: Any) -> str:  # JSON is YAML, and quotes whatever a name may hold
         plain = isinstance(value, str) and value.isidentifier() and value.lower() != "null"
-        return value if plain else json.dumps(value, ensure_ascii=False)
+        return value if plain else json_escaped(json.dumps(value, ensure_ascii=False))
 
     return "\n".join(
         f"  {guess.key}: {written(guess.value)}  # {' '.join(printable(guess.why).split())}"

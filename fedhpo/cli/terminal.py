@@ -2,16 +2,15 @@
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import typer
 from rich.console import Console
 
+from fedhpo.analysis.wording import STEERING, printable
 from fedhpo.errors import InputError, RunError, logger
-
-_CONTROL = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if code != 10}
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -21,21 +20,35 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
 
 
-def printable(value: Any) -> str:
-    """`value` as text in which no control character can steer the terminal."""
-    return str(value).translate(_CONTROL)
+def print_lines(lines: Iterable[Any]) -> None:
+    """Print each as one line to standard output."""
+    print("\n".join(map(printable, lines)))
+
+
+def json_escaped(line: str) -> str:
+    """An equal line of JSON, without the steering characters that JSON itself allows."""
+    return STEERING.sub(lambda found: f"\\u{ord(found[0]):04x}", line)
 
 
 def print_json(value: Any) -> None:
     """Print JSON to standard output."""
     from fedhpo.store.encoding import to_json
 
-    print(to_json(value, indent=True).decode())
+    lines = to_json(value, indent=True).decode().split("\n")
+    print("\n".join(map(json_escaped, lines)))
 
 
 def say(message: Any) -> None:
     """Print a line to standard error."""
     print(printable(message), file=sys.stderr, flush=True)
+
+
+def _say_error(error: Exception) -> None:
+    """One line. A traceback from the user's code keeps its lines, each marked as quoted."""
+    has_traceback = isinstance(error, RunError) or error.__cause__ is not None
+    first, *quoted = str(error).split("\n") if has_traceback else [str(error)]
+    for line in [f"error: {first}", *(f"  | {line}" for line in quoted)]:
+        say(line)
 
 
 def set_verbosity(verbose: int) -> None:
@@ -67,7 +80,7 @@ def guarded(*, resumable: bool = False) -> Iterator[None]:
     try:
         yield
     except (InputError, RunError) as error:
-        say(f"error: {error}")
+        _say_error(error)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
     except KeyboardInterrupt:
         say(f"Interrupted.{go_on}")

@@ -70,7 +70,15 @@ def _after_catching_up(name: str) -> Callable[..., Any]:
 for _name in (
     *("__getitem__", "__setattr__", "__contains__", "__iter__", "__len__", "__eq__", "__repr__"),
     *("__reduce__", "get", "keys", "values", "items", "register_cfg_check_fun"),
+    *("__ne__", "__or__", "__ror__", "__reversed__", "copy"),
 ):
     setattr(_GlobalConfig, _name, _after_catching_up(_name))
 
 global_cfg: CN = _GlobalConfig()
+
+
+def filled_global_cfg() -> CN:
+    """`global_cfg` with its sections. Code in C, such as json's, reads a dict past its methods."""
+    if not dict.__len__(global_cfg):
+        _catch_up()
+    return global_cfg

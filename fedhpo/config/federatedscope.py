@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedhpo.config.kinds import plain
-from fedhpo.errors import ConfigError
+from fedhpo.errors import ConfigError, logger
 
 ALIASES = {
     "data.batch_size": "dataloader.batch_size",
     "data.shuffle": "dataloader.shuffle",
     "data.drop_last": "dataloader.drop_last",
+    "federate.local_update_steps": "train.local_update_steps",
+    "federate.batch_or_epoch": "train.batch_or_epoch",
 }
 
 
@@ -22,6 +24,7 @@ class _Lacks:
     advice: str = "Remove the key."
 
 
+_SHARE_BUFFERS = "personalization.share_non_trainable_para"
 _GRAPHS = "graph learning"
 _NOTHING: tuple[Any, ...] = ("", [], {}, None, False)
 _TRAINERS = ("general", "cvtrainer", "nlptrainer")
@@ -80,7 +83,7 @@ _TABLE: dict[str, _Lacks | None] = {
     "finetune.freeze_param": _Lacks("frozen parameters in fine-tuning", _NOTHING),
     "fedopt.annealing": _Lacks("annealing on the server", (False,), "Use train.schedule."),
     "regularizer.": _Lacks("regularizers", ("", 0), "Use fedprox or weight_decay."),
-    "personalization.share_non_trainable_para": _Lacks("this kind of sharing", (False,)),
+    _SHARE_BUFFERS: _Lacks("this kind of sharing", (True, False), "Write true or false."),
     **dict.fromkeys(
         (
             f"personalization.{name}"
@@ -124,6 +127,12 @@ def accepts(key: str, value: Any) -> bool:
     if lacks and (value.lower() if isinstance(value, str) else value) not in lacks.harmless:
         raise ConfigError(
             f"'{key}: {value}' asks for {lacks.feature}, which is not supported. {lacks.advice}"
+        )
+    if key == _SHARE_BUFFERS and not value:
+        logger.info(
+            "%s is false, but buffers such as BatchNorm's statistics are shared here. To keep "
+            "them on the clients, name them in personalization.local_param.",
+            key,
         )
     return True
 

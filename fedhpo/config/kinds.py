@@ -9,19 +9,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fedhpo import register
+from fedhpo import limits, register
+from fedhpo.config.paths import require_path
 from fedhpo.config.places import at, place_of
-from fedhpo.config.yaml_text import MAX_DEPTH, TRUTH, Bare, interpret
+from fedhpo.config.yaml_text import TRUTH, Bare, interpret
 from fedhpo.errors import ConfigError, did_you_mean
 
 # PyYAML leaves these as text, so they arrive as such in dicts that it loaded.
-_EXPONENT = re.compile(r"[-+]?[0-9]+\.?[0-9]*[eE][-+]?[0-9]{1,2}")
+_EXPONENT = re.compile(r"[-+]?[0-9]++\.?[0-9]*+[eE][-+]?[0-9]{1,2}")
 
 
 def refusal(value: Any, wanted: str) -> ConfigError:
     """The error for a value that is not what is `wanted`."""
     shown = str(value) if isinstance(value, str) else value
     shown = dict(shown) if isinstance(shown, dict) else shown
+    if isinstance(shown, int):  # Python refuses to print thousands of digits
+        limits.INTEGER_BITS.require(shown.bit_length(), "")
     return ConfigError(f"must be {wanted}, not {reprlib.repr(shown)}.")
 
 
@@ -34,19 +37,21 @@ def structure(value: Any) -> Any:
     return value.tolist() if hasattr(type(value), "tolist") else value
 
 
-def plain(value: Any, depth: int = 0) -> Any:
-    """A copy of `value` as JSON data, for keys that declare no type."""
-    if depth > MAX_DEPTH:
-        raise ConfigError(f"is nested more than {MAX_DEPTH} deep. Flatten it.")
+def plain(value: Any, depth: int = 0, *, exact: bool = False) -> Any:
+    """A copy of `value` as JSON data, for keys that declare no type.
+
+    Text such as '1e-3' becomes a number, unless it is to be `exact`.
+    """
+    limits.NESTING.require(depth, "")
     value = interpret(value)
     if isinstance(value, str | os.PathLike):
         text = str(os.fspath(value))
-        return float(text) if _EXPONENT.fullmatch(text) else text
+        return float(text) if not exact and _EXPONENT.fullmatch(text) else text
     value = structure(value)
     if isinstance(value, Mapping):
-        return {str(key): _plain_member(value, key, depth + 1) for key in value}
+        return {str(key): _plain_member(value, key, depth + 1, exact) for key in value}
     if isinstance(value, list):
-        return [plain(item, depth + 1) for item in value]
+        return [plain(item, depth + 1, exact=exact) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         raise refusal(value, "a finite number")
     if value is None or isinstance(value, bool | int | float):
@@ -54,9 +59,9 @@ def plain(value: Any, depth: int = 0) -> Any:
     raise refusal(value, "a number, text, true or false, a list or a mapping")
 
 
-def _plain_member(mapping: Mapping[Any, Any], key: Any, depth: int) -> Any:
+def _plain_member(mapping: Mapping[Any, Any], key: Any, depth: int, exact: bool) -> Any:
     with at(place_of(mapping, key), str(key) if depth < 4 else ""):
-        return plain(mapping[key], depth)
+        return plain(mapping[key], depth, exact=exact)
 
 
 class Kind:
@@ -146,7 +151,22 @@ class Whole(Number):
             raise refusal(value, "a whole number")
         # A float would lose the last digits of a large seed.
         exact = isinstance(value, numbers.Integral) or str(value).isdecimal()
-        return int(value if exact else number)
+        try:
+            return int(value if exact else number)
+        except ValueError:  # thousands of leading zeros
+            raise refusal(value, "a whole number") from None
+
+
+class Count(Whole):
+    """A whole number from `low` up to a limit, which so holds in spaces and schedules too."""
+
+    def __init__(self, low: int, limit: limits.Limit) -> None:
+        super().__init__(low)
+        self.limit = limit
+
+    def check(self, value: Any) -> Any:
+        self.limit.require(value, "")
+        return super().check(value)
 
 
 class Text(Kind):
@@ -160,6 +180,24 @@ class Text(Kind):
         if isinstance(value, numbers.Real) and not isinstance(value, bool):
             return str(value)
         raise refusal(value, "text")
+
+
+class FilePath(Text):
+    """The path of a file or a folder."""
+
+    def convert(self, value: Any) -> str:
+        path = super().convert(value)
+        require_path(path)
+        return path
+
+
+class OutputPath(FilePath):
+    """A path to write to, in which `~` stands for a home folder."""
+
+    def check(self, value: str) -> str:
+        if os.path.expanduser(value).startswith("~"):
+            raise ConfigError(f"'{value}' names an unknown user's home. For a file, start with ./")
+        return value
 
 
 class OneOf(Text):
@@ -225,9 +263,9 @@ class PathOrMapping(Kind):
     def convert(self, value: Any) -> Any:
         found = structure(value)
         if isinstance(found, Mapping):
-            return plain(found) or ""
+            return plain(found, exact=True) or ""
         if isinstance(found, str | os.PathLike):
-            return Text().convert(found)
+            return FilePath().convert(found)
         raise refusal(value, "the path of a YAML file, or a mapping")
 
 

@@ -6,16 +6,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from fedhpo import limits
 from fedhpo.config.defaults import frozen_defaults
 from fedhpo.config.entries import Entries, combine, read_overrides
 from fedhpo.config.kinds import Arms, PathOrMapping, refusal
 from fedhpo.config.merging import INPUT_KEYS, adopt, apply, load_named_plugins, slot
 from fedhpo.config.node import CN
+from fedhpo.config.paths import require_path
 from fedhpo.config.places import Located, absolute_input, at, find_input, looked_in
 from fedhpo.config.roles import without_effect
 from fedhpo.config.searched import checked_arms, checked_space
 from fedhpo.config.sections.changes import Clients
-from fedhpo.config.tree import keys_of_kind, meta, say, set_meta
+from fedhpo.config.tree import keys_of_kind, leaves, meta, say, set_meta
 from fedhpo.config.yaml_text import read_mapping
 from fedhpo.errors import ConfigError
 from fedhpo.register import get_scheduler
@@ -58,6 +60,9 @@ def load_config(
     _make_inputs_absolute(cfg)
     cfg.assert_cfg()
     _inline_spaces(cfg, entries)
+    for key, node, name in leaves(cfg):
+        with at(meta(node).places.get(name), key):
+            _require_storable([name, node[name]])
     _report_idle_keys(cfg)
     return cfg
 
@@ -74,6 +79,7 @@ def _read(source: Any) -> tuple[Mapping[str, Any], Path | None]:
         return source, None
     if not isinstance(source, str | os.PathLike):
         raise ConfigError(f"A config {refusal(source, 'the path of a YAML file, or a mapping')}")
+    require_path(source)
     path = Path(os.path.expanduser(source))
     mapping = read_mapping(path)
     if not path.stat().st_size and path.is_file():
@@ -126,6 +132,22 @@ def _inline_spaces(cfg: CN, entries: Entries) -> None:
                 space, values = checked_space(cfg, mapping)
                 node[name] = space or ""
                 outer.update(values)
+
+
+def _require_storable(value: Any) -> None:
+    """An experiment's folder holds the config as JSON: UTF-8 text, and numbers of 64 bits."""
+    if isinstance(value, dict | list | tuple):
+        for member in value.items() if isinstance(value, dict) else value:
+            _require_storable(member)
+    elif isinstance(value, int):
+        limits.INTEGER_BITS.require(value.bit_length() + (value < 0), "")
+    elif isinstance(value, str):
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise ConfigError(
+                f"{value!a} is not UTF-8 text, which a config must be. Rename it."
+            ) from None
 
 
 def _report_idle_keys(cfg: CN) -> None:

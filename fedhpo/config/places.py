@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from fedhpo.config.paths import require_path
 from fedhpo.errors import ConfigError
 
 
@@ -43,6 +44,7 @@ def at(place: str | None, subject: str = "") -> Iterator[None]:
 
 def _candidates(name: str, folder: Path | None) -> dict[Path, Path]:
     """The absolute paths that `name` may mean, in order, each with the folder it starts from."""
+    require_path(name)
     bases = [folder, Path.cwd()] if folder else [Path.cwd()]
     return {Path(os.path.abspath(base / os.path.expanduser(name))): base for base in bases}
 

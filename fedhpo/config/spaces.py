@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from fedhpo import limits
 from fedhpo.config.federatedscope import ALIASES
 from fedhpo.config.kinds import Flag, Kind, Number, OneOf, Whole, plain, refusal, structure
 from fedhpo.config.places import at, error_at, place_of
@@ -210,7 +211,7 @@ def _flatten(mapping: Mapping[Any, Any], prefix: str, outer: str) -> Iterator[tu
 def convert_freely(key: str, value: Any) -> Any:
     """The conversion for a key that no config declares."""
     with at("", key):
-        return plain(value)
+        return plain(value, exact=True)
 
 
 def parse_space(mapping: Any, convert: Convert = convert_freely) -> SpaceSpec:
@@ -224,6 +225,7 @@ def parse_space(mapping: Any, convert: Convert = convert_freely) -> SpaceSpec:
         if key in space.places:
             raise error_at(place, f"duplicate key '{key}' in the space. Keep one.")
         space.places[key] = place
+        limits.SEARCHED_KEYS.require(len(space.places), place)
         with at(place, key):
             kind = _field(spec, "type", _TYPES)
         if kind in (*_COMPARISONS, *_JUNCTIONS):

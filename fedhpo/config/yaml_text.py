@@ -9,17 +9,15 @@ from typing import Any
 
 import yaml
 
-from fedhpo.config.places import Located, error_at
+from fedhpo import limits
+from fedhpo.config.paths import require_path
+from fedhpo.config.places import Located, at, error_at
 from fedhpo.errors import ConfigError
-
-MAX_BYTES = 4 * 2**20
-MAX_DEPTH = 32
-MAX_ALIASED_VALUES = 100_000
 
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NULL = ("null", "Null", "NULL", "~", "None")
-_INT = re.compile(r"[-+]?(0|[1-9][0-9]{0,99}(_[0-9]{3})*)")
-_FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?")
+_INT = re.compile(r"[-+]?(0|[1-9][0-9]{0,99}(_[0-9]{3}){0,99})")
+_FLOAT = re.compile(r"[-+]?([0-9]++\.[0-9]*+|\.[0-9]++|[0-9]++(?=[eE]))([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|nan)", re.IGNORECASE)
 _TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")}
 
@@ -59,11 +57,15 @@ class _Builder:
     def place(self, event: Any) -> str:
         return f"{self.source}, line {event.start_mark.line + 1}" if self.source else ""
 
+    def require(self, limit: limits.Limit, count: int, event: Any) -> None:
+        if count > limit.most:  # asked for every value, so the place is made only when needed
+            with at(self.place(event)):
+                limit.require(count, "")
+
     def value(self, event: Any, depth: int = 0) -> Any:
         if isinstance(event, yaml.AliasEvent):
             return self.alias(event)
-        if depth > MAX_DEPTH:
-            raise error_at(self.place(event), f"nested more than {MAX_DEPTH} deep. Flatten it.")
+        self.require(limits.NESTING, depth, event)
         if event.tag and event.tag not in _TAGS:
             raise error_at(
                 self.place(event), f"the tag '{event.tag}' is not allowed. Write a plain value."
@@ -92,11 +94,7 @@ class _Builder:
         value, size = self.anchors[event.anchor]
         self.values += size
         self.aliased += size
-        if self.aliased > MAX_ALIASED_VALUES:
-            raise error_at(
-                self.place(event),
-                f"aliases expand to more than {MAX_ALIASED_VALUES:,} values. Use fewer.",
-            )
+        self.require(limits.ALIASED_VALUES, self.aliased, event)
         return value
 
     def members(self) -> Iterator[Any]:
@@ -179,7 +177,7 @@ def _parse_as_saved(text: str, source: str) -> Any:
     try:
         return parse_yaml(text, source)
     except ConfigError as error:
-        odd = re.search(r"^ *[\t\xa0]+[^\s#]|^[^#\n]*:\xa0", text, re.MULTILINE)
+        odd = re.search(r"^ *+[\t\xa0]++[^\s#]|^[^#\n]*:\xa0", text, re.MULTILINE)
         if odd is None or "not valid YAML" not in str(error):
             raise
         line = text.count("\n", 0, odd.start()) + 1
@@ -192,14 +190,14 @@ def _parse_as_saved(text: str, source: str) -> Any:
 def read_mapping(path: Path) -> Located:
     """The mapping in a YAML file."""
     source = str(path)
+    require_path(path)
     try:
         with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
+            raw = file.read(limits.YAML_BYTES.most + 1)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise ConfigError(f"{source}: cannot be read ({cause}). Give a YAML file's path.") from None
-    if len(raw) > MAX_BYTES:
-        raise error_at(source, f"larger than {MAX_BYTES >> 20} MiB. Is this the right file?")
+    limits.YAML_BYTES.require(len(raw), f"{source}: larger than {limits.YAML_BYTES.most >> 20} MiB")
     document = _parse_as_saved(_decode(raw, source), source)
     if document is None:
         return Located()

@@ -10,6 +10,12 @@ from fedhpo.errors import ConfigError
 
 _CHANNELS = (1, 3, 4)
 _EXAMPLE = "[[ToTensor], [Normalize, {mean: [0.5], std: [0.5]}]]"
+SCALED = "inputs: images, scaled from 0..255 to 0..1"
+
+
+def are_pixels(x: np.ndarray) -> bool:
+    """Whether the rows are uint8 images. Rows of one axis may be tokens."""
+    return x.dtype == np.uint8 and x.ndim in (3, 4)
 
 
 def from_pixels(pixels: np.ndarray) -> np.ndarray:

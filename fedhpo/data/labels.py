@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedhpo import limits
 from fedhpo.data.arrays import Place, finite_floats, sorted_codes
 from fedhpo.data.settings import DataSettings
 from fedhpo.errors import DataError, logger
@@ -88,6 +89,7 @@ def _encode(
             problem = "several to a row" if values.shape[1] > 1 else f"{why} needs numbers"
             raise DataError(f"{source}: the labels are text, but {problem}. Give a row one class.")
         classes, y = sorted_codes(values[:, 0], place, "label")
+        limits.CLASSES.require(len(classes), source, DataError)
         return Labels(y, classes, "labels: classes (they are text)")
 
     targets = finite_floats(values, place, "label")
@@ -110,6 +112,7 @@ def _encode(
         why = f"as {why} asks"
     if not wanted:
         return Labels(targets, None, f"labels: regression targets ({why})")
+    limits.CLASSES.require(len(distinct), source, DataError)
     classes = tuple(str(int(value)) for value in distinct)
     return Labels(y.astype(np.int64), classes, f"labels: classes ({why})")
 

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from fedhpo.data import images
 from fedhpo.data.arrays import SPLIT_NAMES, is_number, joined_place, model_inputs, rows_of
-from fedhpo.data.dataset import SPLITS, FederatedData
+from fedhpo.data.dataset import SPLITS, FederatedData, listing
 from fedhpo.data.labels import array_labels
 from fedhpo.data.partition import partition
 from fedhpo.data.settings import DataSettings
-from fedhpo.errors import DataError
+from fedhpo.errors import DataError, logger
 
 _FORM = "{client: {'train': (x, y), 'val': (x, y), 'test': (x, y)}}"
 _PART = "A part is (x, y), {'x': x, 'y': y} or a torch Dataset of such rows."
@@ -46,10 +47,15 @@ def from_parts(data: Any, source: str, settings: DataSettings) -> FederatedData:
         raise DataError(f"{source} has no rows. Give {_FORM}.")
     sizes = [len(x) for x in xs]
     place = joined_place([rows_of(where) for where in places], sizes)
-    x = model_inputs(np.concatenate(xs), source, place, tokens=True)
+    x, understood = np.concatenate(xs), []
+    if images.are_pixels(x):
+        x, understood = images.from_pixels(x), [images.SCALED]
+        logger.info("%s: uint8 images become floats from 0 to 1, of shape %s.", source, x.shape[1:])
+    x = model_inputs(x, source, place, tokens=True)
     labels = array_labels(np.concatenate(ys), source, place, settings)
     own_clients = (tuple(clients), np.repeat(owners, sizes))
-    return partition(labels, own_clients, np.repeat(splits, sizes), settings).fill(x.__getitem__)
+    dealt = partition(labels, own_clients, np.repeat(splits, sizes), settings)
+    return dealt.fill(x.__getitem__, understood)
 
 
 def _clients(data: Any, source: str) -> dict[str, Mapping[str, Any]]:
@@ -57,7 +63,7 @@ def _clients(data: Any, source: str) -> dict[str, Mapping[str, Any]]:
         raise DataError(f"{source} is a {type(data).__name__}. Give {_FORM}.")
     clients: dict[str, Mapping[str, Any]] = {}
     for key, parts in data.items():
-        name = str(key)
+        name = str(key).encode(errors="backslashreplace").decode()
         if name in clients:
             raise DataError(f"{source} has two clients named '{name}'. Rename one.")
         if not isinstance(parts, Mapping):
@@ -103,6 +109,11 @@ def _rows(dataset: Any, where: str) -> Any:
 
 def _pair(pair: Any, where: str) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(pair, Mapping) and "x" in pair and "y" in pair:
+        if others := [repr(key) for key in pair if key not in ("x", "y")]:
+            raise DataError(
+                f"{where} has {listing(others)} beside 'x' and 'y', which no model would get. "
+                "Remove that, or make it part of x."
+            )
         pair = pair["x"], pair["y"]
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise DataError(f"{where} is a {type(pair).__name__} without just an x and a y. {_PART}")

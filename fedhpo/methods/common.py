@@ -2,12 +2,17 @@
 
 from functools import partial
 
+from fedhpo import limits
 from fedhpo.config import CN
 from fedhpo.errors import ConfigError
 from fedhpo.method import Method
+from fedhpo.register import get_scheduler
 from fedhpo.search.space import Space
 from fedhpo.study.study import Study
 from fedhpo.trials.work import ENDLESS
+
+# So many are added even beyond the budget, so that a usual search lists all its candidates.
+_SPARE_TRIALS = 1000
 
 over_a_space = partial(Method, needs_space=True, priced=True)
 
@@ -17,6 +22,28 @@ def require_last_round(study: Study) -> None:
     if study.cfg.federate.total_round_num == ENDLESS:
         name = study.cfg.hpo.scheduler
         raise ConfigError(f"The scheduler '{name}' needs stop={{'training_iteration': ...}}.")
+
+
+def require_trials(study: Study, candidates: int, keys: str, *, at_once: bool = True) -> None:
+    """Refuse so many `candidates`, which the config's `keys` ask for, before any is made.
+
+    Where they do not come `at_once`, the clock or a user's searcher may end a real search first.
+    """
+    hpo = study.cfg.hpo
+    if not at_once and not study.dry_run and (hpo.time_budget or hpo.trainable):
+        return
+    limits.TRIALS.require(candidates * hpo.repeat + hpo.final_repeats, f"{keys} with hpo.repeat")
+    if get_scheduler(hpo.scheduler).overrides and hpo.fedex.use:
+        searched = study.space.dimensions.get("hpo.table.num")
+        arms = max(searched.choices or [searched.upper]) if searched else hpo.table.num
+        limits.ALL_ARMS.require(candidates * arms, f"{keys} with hpo.table.num")
+
+
+def within_budget(cfg: CN, candidates: int, rounds: int) -> int:
+    """`candidates`, less those that `hpo.budget` cannot reach if each takes `rounds`."""
+    if not cfg.hpo.budget:
+        return candidates
+    return min(candidates, max(cfg.hpo.budget // rounds, _SPARE_TRIALS) // cfg.hpo.repeat + 1)
 
 
 def round_keys(cfg: CN, space: Space) -> list[str]:

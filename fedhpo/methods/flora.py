@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from fedhpo import limits
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report import drawing
 from fedhpo.analysis.report.drawing import GREY, WINNER, Picture, dots, figure, label, thinned
@@ -44,6 +45,9 @@ def flora(study: Study) -> None:
     """Clients score n candidates alone; one federated course takes the best of their mean."""
     cfg, clients = study.cfg, study.federation.tunable
     rounds, count = cfg.federate.total_round_num, min(cfg.hpo.init_cand_num, _affordable(study))
+    keys = "hpo.init_cand_num with the clients and hpo.repeat"
+    limits.PROBES.require(count * len(clients) * cfg.hpo.repeat, keys)
+    limits.TRIALS.require(count, "hpo.init_cand_num")
     candidates = study.sample(count)
     scores = np.array(
         study.probe(

@@ -9,7 +9,7 @@ from fedhpo.analysis.report import drawing
 from fedhpo.analysis.report.drawing import BLUE, GREY, STAR, Picture, axis, dots, label, thinned
 from fedhpo.config import CN
 from fedhpo.errors import logger
-from fedhpo.methods.common import over_a_space
+from fedhpo.methods.common import over_a_space, require_trials, within_budget
 from fedhpo.study.study import Study
 
 MAX_CANDIDATES = 2000
@@ -63,11 +63,12 @@ def candidates_and_rounds(cfg: CN) -> tuple[int, int]:
 def random_search(study: Study) -> None:
     """Train n candidates for R rounds each; in small batches if the searcher learns."""
     count, rounds = candidates_and_rounds(study.cfg)
-    for done in range(0, count, study.suggestions_at_once):
-        groups = [
-            study.add(params)
-            for params in study.sample(min(study.suggestions_at_once, count - done))
-        ]
+    reached = within_budget(study.cfg, count, rounds)
+    batch = min(study.suggestions_at_once, reached)
+    keys = "hpo.sha.iter" if study.cfg.hpo.sha.iter else "hpo.init_cand_num"
+    require_trials(study, reached, keys, at_once=batch == reached)
+    for done in range(0, count, batch):
+        groups = [study.add(params) for params in study.sample(min(batch, count - done))]
         if not groups:
             return
         study.advance(groups, to_round=rounds)
@@ -83,8 +84,10 @@ RS = over_a_space(random_search, on_change=_with_more_candidates, pictures=_if_l
 
 def grid(study: Study) -> None:
     """Train every combination of a finite space for R rounds."""
-    groups = [study.add(params) for params in study.space.grid()]
-    study.advance(groups, to_round=study.cfg.federate.total_round_num)
+    points, rounds = study.space.grid(), study.cfg.federate.total_round_num
+    points = points[: within_budget(study.cfg, len(points), rounds)]
+    require_trials(study, len(points), "the grid of hpo.ss")
+    study.advance([study.add(params) for params in points], to_round=rounds)
 
 
 GRID = over_a_space(grid)

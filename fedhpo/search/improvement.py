@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedhpo.search.model_based import Evidence, ModelSearcher
+from fedhpo.search.space import nearest_points
 from fedhpo.trials.work import Params
 
 Predictor = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # features -> mean, deviation
@@ -51,6 +52,10 @@ class ImprovementSearcher(ModelSearcher):
         raise NotImplementedError
 
     def _proposals(self, evidence: Evidence, rng: np.random.Generator) -> Iterator[Params]:
+        return (self.space.from_unit(unit) for unit in self._candidates(evidence, rng))
+
+    def _candidates(self, evidence: Evidence, rng: np.random.Generator) -> np.ndarray:
+        """[candidates, keys] in the unit cube, the most promising first."""
         x, y = self._features(evidence.points), robust_losses(evidence.losses)
         predict, best = self._fit(x, y, self._features(evidence.pending), rng)
         keys = len(self.space)
@@ -63,12 +68,12 @@ class ImprovementSearcher(ModelSearcher):
             new = np.where(rng.random(near.shape) < 0.2 / keys, rng.random(near.shape), near)
             if not len(units):
                 new = np.vstack([new, rng.random((_SPREAD, keys))])
-            points = np.array([self._point(self.space.from_unit(unit)) for unit in new])
+            points = nearest_points(self.space, new)
             gains = np.r_[gains, expected_improvement(*predict(self._features(points)), best)]
             units = np.vstack([units, new.clip(0.0, 1.0)])
             order = np.argsort(-gains, kind="stable")
             leads = units[order[:_LEADS]]
-        return map(self.space.from_unit, units[order])
+        return units[order]
 
     def _features(self, points: np.ndarray) -> np.ndarray:
         """[points, features]: a column for a range or for rising numbers, else one a choice."""

@@ -43,6 +43,8 @@ class ModelSearcher(Searcher):
         self.space, self._seed = space, seed
         self._count = 0
         self._points: dict[str, np.ndarray] = {}
+        self._known: set[bytes] = set()
+        self._pending: dict[str, np.ndarray] = {}
         self._told: set[str] = set()
         self._scores: dict[float, dict[str, float]] = defaultdict(dict)  # round -> trial -> score
 
@@ -60,12 +62,16 @@ class ModelSearcher(Searcher):
         if trial_id not in self._points:
             return
         self._told.add(trial_id)
+        self._pending.pop(trial_id, None)
         result = result or {}
         round = result.get("training_iteration", max(self._scores, default=0))
         self._scores[round][trial_id] = as_score(result.get(str(self.metric)))
 
     def on_trial_replayed(self, trial_id: str, params: Params) -> None:
-        self._points[trial_id] = self._point(params)
+        point = self._points[trial_id] = self._point(params)
+        self._known.add(point.tobytes())
+        if trial_id not in self._told:
+            self._pending[trial_id] = point
         self._count += 1
 
     def _proposals(self, evidence: Evidence, rng: np.random.Generator) -> Iterator[Params]:
@@ -108,17 +114,16 @@ class ModelSearcher(Searcher):
             kept = kept[np.r_[:half, np.linspace(half, len(kept) - 1, half).astype(int)]]
         kept.sort()
         points = np.array([self._points[trials[index]] for index in kept])
-        pending = [point for trial, point in self._points.items() if trial not in self._told]
+        pending = list(self._pending.values())
         return Evidence(points, losses[kept], np.reshape(pending[-MAX_RESULTS:], (-1, keys)))
 
     def _freshest(self, proposals: Iterator[Params]) -> Params:
         """The first that is new; in a space that is used up, the first that is least pending."""
-        known = {point.tobytes() for point in self._points.values()}
-        pending = Counter(p.tobytes() for t, p in self._points.items() if t not in self._told)
         repeats = []
         for params in proposals:
             identity = self._point(params).tobytes()
-            if identity not in known:
+            if identity not in self._known:
                 return params
-            repeats.append((pending[identity], params))
-        return min(repeats, key=lambda repeat: repeat[0])[1]
+            repeats.append((identity, params))
+        pending = Counter(point.tobytes() for point in self._pending.values())
+        return min(repeats, key=lambda repeat: pending[repeat[0]])[1]

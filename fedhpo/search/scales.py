@@ -7,6 +7,8 @@ importing it takes longer than a small search, and its ranges round to 13 decima
 import math
 from typing import Any
 
+import numpy as np
+
 from fedhpo.config.spaces import Dimension, same
 from fedhpo.config.tree import copy_value
 from fedhpo.errors import ConfigError
@@ -31,6 +33,11 @@ class ChoiceScale:
     def from_unit(self, unit: float) -> Any:
         return copy_value(self.choices[min(int(unit * len(self.choices)), len(self.choices) - 1)])
 
+    def nearest(self, units: np.ndarray) -> np.ndarray:
+        """The middle of each unit's bin."""
+        count = len(self.choices)
+        return (np.minimum(np.floor(units * count), count - 1) + 0.5) / count
+
 
 class RangeScale:
     """A linear or logarithmic range. Each whole number owns the stretch that rounds to it."""
@@ -51,6 +58,17 @@ class RangeScale:
         value = self.start + unit * self.length
         value = math.exp(value) if self.log else value
         return self._bounded(round(value) if self.whole else value)
+
+    def nearest(self, units: np.ndarray) -> np.ndarray:
+        """`to_unit(from_unit(...))` of each. NumPy's exp and log would differ in the last bit."""
+        values = self.start + units * self.length
+        if self.log:
+            values = np.fromiter(map(math.exp, values.tolist()), float)
+        values = (np.rint(values) if self.whole else values).clip(self.lower, self.upper)
+        values[units == 0.0], values[units == 1.0] = self.lower, self.upper
+        if self.log:
+            values = np.fromiter(map(math.log, values.tolist()), float)
+        return ((values - self.start) / self.length).clip(0.0, 1.0)
 
     def _warped(self, value: float) -> float:
         return math.log(value) if self.log else float(value)

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fedhpo import limits
 from fedhpo.config.spaces import Condition, Dimension, SpaceSpec, parse_space
 from fedhpo.config.tree import copy_value
 from fedhpo.errors import ConfigError
 from fedhpo.search.scales import scale_of
-
-MAX_GRID_SIZE = 100_000
 
 
 class Space:
@@ -88,11 +87,12 @@ class Space:
         """Every distinct combination, of at most 100,000. The last key varies fastest."""
         values = {key: self._values(key) for key in self.keys}
         free = [key for key in self.keys if not self._conditions[key]]
-        _require_grid_size(math.prod(len(values[key]) for key in free))
+        limits.GRID.require(math.prod(len(values[key]) for key in free), "the search space")
         grid: list[dict[str, Any]] = [{}]
         for key in self._conditions:
             active = [self._is_active(key, params) for params in grid]
-            _require_grid_size(len(grid) + sum(active) * (len(values[key]) - 1))
+            size = len(grid) + sum(active) * (len(values[key]) - 1)
+            limits.GRID.require(size, "the search space")
             grid = [
                 extended
                 for params, is_active in zip(grid, active, strict=True)
@@ -128,17 +128,20 @@ def exact_space(mapping: Mapping[str, Any]) -> Space:
     return Space(parse_space(mapping, lambda key, value: value))
 
 
+def nearest_points(space: Space, units: np.ndarray) -> np.ndarray:
+    """[points, keys]: `to_unit(from_unit(...))` of each row to the bit, and NaN where inactive."""
+    units, dimensions = units.clip(0.0, 1.0), space.dimensions.items()
+    scales = [scale_of(key, dimension) for key, dimension in dimensions]
+    points = np.column_stack([s.nearest(own) for s, own in zip(scales, units.T, strict=True)])
+    if any(dimension.conditional for _, dimension in dimensions):
+        active = [[key in params for key in space.keys] for params in map(space.from_unit, units)]
+        points[~np.array(active)] = math.nan
+    return points
+
+
 def _holds(condition: Condition, params: Mapping[str, Any]) -> bool:
     """A comparison with a parent that is itself inactive does not hold."""
     if condition.parts:
         join = all if condition.kind == "and" else any
         return join(_holds(part, params) for part in condition.parts)
     return condition.parent in params and condition.accepts(params[condition.parent])
-
-
-def _require_grid_size(size: int) -> None:
-    if size > MAX_GRID_SIZE:
-        raise ConfigError(
-            f"The grid has at least {size:,} combinations, and the limit is {MAX_GRID_SIZE:,}. "
-            "List fewer values, or use another scheduler."
-        )

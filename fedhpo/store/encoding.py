@@ -1,9 +1,9 @@
 """The folder's JSON and CSV. A number that is not finite is `null` in JSON."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any
 
 import orjson
@@ -75,7 +75,8 @@ def csv_cell(value: Any) -> Any:
 
 def to_csv(rows: Iterable[Iterable[Any]]) -> bytes:
     """`rows`, of which the first is the header, as a CSV file."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+    # The writer quotes a cell for the characters of its own line ending, so that has both.
+    lines: list[str] = []
+    writer = csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n")
     writer.writerows([csv_cell(value) for value in row] for row in rows)
-    return text.getvalue().encode()
+    return "".join(f"{line[:-2]}\n" for line in lines).encode()

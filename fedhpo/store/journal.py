@@ -45,7 +45,7 @@ class Journal:
                         "Restore the file, or delete this line and all after it to go on from "
                         "there, or start again with --overwrite."
                     )
-                journal.events.append(orjson.loads(line))
+                journal.events.append(_event(line, f"{path}, line {number}"))
                 journal._length += len(line)
         return journal
 
@@ -62,6 +62,13 @@ class Journal:
                 file.flush()
                 os.fsync(file.fileno())
         self._crc, self._length = crc, self._length + len(line)
+
+
+def _event(line: bytes, place: str) -> Event:
+    try:
+        return orjson.loads(line)
+    except orjson.JSONDecodeError as error:
+        raise FolderError(f"{place} is damaged: {error.msg}. Restore the file.") from None
 
 
 def _prefix(crc: int) -> bytes:

@@ -5,7 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from fedhpo.config import CN
+from fedhpo.config.kinds import Count
+from fedhpo.config.merging import kind_at
 from fedhpo.config.roles import active_methods
+from fedhpo.errors import InputError
+from fedhpo.limits import LimitError
 from fedhpo.search.sampling import RandomSearcher, SobolSearcher
 from fedhpo.search.space import Space
 from fedhpo.study.advance import journal_entry
@@ -46,7 +50,7 @@ class ScriptedAdvancer:
             stop,
             results=[{"training_iteration": stop, self._metric: score}],
             client_scores=dict.fromkeys(stages[-1].clients or self._runner.clients, score),
-            client_updates=self._runner.client_updates(stages, start, stop),
+            client_updates=self._runner.client_updates(_in_force(stages, start, stop), start, stop),
         )
 
     def checkpoints(self, group: Group) -> list[Path | None]:
@@ -59,10 +63,41 @@ class ScriptedAdvancer:
     release = hold
 
 
+def _in_force(stages: tuple[Stage, ...], start: int, stop: int) -> tuple[Stage, ...]:
+    """The first stage, and those that hold after round `start` up to `stop`.
+
+    The others change no cost, and planning them for each trial grows with the square of a lineage.
+    """
+    later: list[Stage] = []
+    for stage in reversed(stages[1:]):
+        if stage.after_round < stop:
+            later.append(stage)
+        if stage.after_round <= start:
+            break
+    return (stages[0], *reversed(later))
+
+
 def check_methods(cfg: CN, space: Space, runner: Runner, overwrites: bool = False) -> None:
     """Let the methods refuse the search. Opening its folder may move or delete an earlier one."""
+    _check_largest(cfg, space, runner)
     for check in filter(None, dict.fromkeys(method.check for method in active_methods(cfg))):
         check(_dry_study(cfg, space, runner, Ledger(1, cfg.hpo.larger_better), overwrites))
+
+
+def _check_largest(cfg: CN, space: Space, runner: Runner) -> None:
+    """Refuse a space whose largest model or data is past a limit, before lesser ones are built."""
+    largest = {
+        key: max(dimension.choices or [dimension.upper])
+        for key, dimension in space.dimensions.items()
+        if isinstance(kind_at(cfg, key), Count) and cfg.role_of(key).affects in ("model", "data")
+    }
+    if largest and not cfg.hpo.trainable:
+        try:
+            runner.check((Stage(0, 0, largest),))
+        except LimitError as error:
+            raise LimitError(f"The search space reaches {largest}. {error}") from None
+        except InputError:  # which fails the trials at that corner, if any is drawn
+            return
 
 
 def cost_of(cfg: CN, space: Space, runner: Runner) -> Spent:

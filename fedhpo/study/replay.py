@@ -72,6 +72,8 @@ class Replay:
 
     def end(self, reason: str) -> None:
         """Journal the end, unless this was the replay of a run that had ended."""
+        if reason == "budget":  # 0.1.0 journalled every candidate, however far beyond the budget
+            self._adds.clear()
         for queue in (self._decisions, self._adds):
             if queue and reason != "time":
                 raise self._mismatch("has ended", queue[0])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from fedhpo import limits
 from fedhpo.config import CN
 from fedhpo.errors import ConfigError
 from fedhpo.register import get_scheduler
@@ -124,6 +125,7 @@ class Study:
 
     def sample(self, n: int) -> list[Params]:
         """The searcher's next `n` param dicts; fewer if it runs out."""
+        limits.TRIALS.require(n, "study.sample")
         samples, new = [], []
         self._next_suggestion = max(self._next_suggestion, len(self._ledger.groups))
         for _ in range(n):
@@ -162,6 +164,7 @@ class Study:
             overrides: More config values, which go to `best_config.yaml` but not `results.csv`.
             later: For some rounds, the params that take the place of `params` after that round.
         """
+        limits.TRIALS.require((len(self._ledger.groups) + 1) * len(self.repeats), "study.add")
         event: Event = {"event": "add", "params": _plain(params), "repeats": list(self.repeats)}
         if overrides:
             event["extra"] = _plain(overrides)

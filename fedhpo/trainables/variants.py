@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from fedhpo import limits
 from fedhpo.errors import ConfigError
 from fedhpo.search.domains import Computed, Range, Values, grid_search
 from fedhpo.search.searcher import Searcher
-from fedhpo.search.space import MAX_GRID_SIZE, exact_space
+from fedhpo.search.space import exact_space
 from fedhpo.trials.template import PLACE, Template
 from fedhpo.trials.work import Params
 
@@ -43,11 +44,7 @@ class Variants:
                 self.dimensions[key] = {"type": marker.kind, **bounds}
         self.space = exact_space(self.dimensions)
         self.grid_size = math.prod(map(len, self.grids.values()))
-        if self.grid_size > MAX_GRID_SIZE:
-            raise ConfigError(
-                f"The grid has {self.grid_size:,} combinations, and the limit is "
-                f"{MAX_GRID_SIZE:,}. Use choice in place of grid_search for some keys."
-            )
+        limits.GRID.require(self.grid_size, "config")
 
     def _with_places(self, node: Any, key: str) -> Any:
         if type(node) is dict and list(node) == ["grid_search"]:  # as Ray Tune writes a grid

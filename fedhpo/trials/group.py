@@ -153,7 +153,7 @@ class Group(TrialGroup):
 
     def settle(self, round: int) -> None:
         """Score the group, if all its repeats have arrived at `round`."""
-        if all(trial.arrived >= round for trial in self.trials):
+        if all(trial.arrived >= round for trial in reversed(self.trials)):
             self.settled = [TrialState(**vars(trial)) for trial in self.trials]
             self.round = round
             self.score, self.std = mean_and_std(trial.score for trial in self.trials)

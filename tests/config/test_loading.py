@@ -95,7 +95,7 @@ def test_values_take_the_declared_type_from_any_source_and_through_a_dump(key, t
         ("hpo:\n\tss: a", "line 2: not valid YAML"),
         ("seed: !!python/name:os.getcwd ''", "tag .* is not allowed"),
         ("plugins: &a [*a]", "no complete anchor"),
-        ("seed: " + "[" * 40 + "]" * 40, "more than 32 deep"),
+        ("seed: " + "[" * 40 + "]" * 40, "nesting are more than the limit of 32"),
         ("hpo.ss: missing.yaml", "'missing.yaml' was not found"),
         ("federate.mode: distributed", "federate.mode: distributed.*not supported"),
         ("nbafl: {mu: 1, use: true}", "nbafl.use"),

@@ -222,7 +222,8 @@ def test_ids_and_copies_of_the_label_are_warned_of_and_outlined(read, caplog, tm
 
 
 @pytest.mark.parametrize(
-    ("columns", "levels", "message"), [(1, 1001, "at most 1,000"), (11, 1000, "11,000 inputs")]
+    ("columns", "levels", "message"),
+    [(1, 1001, "1,001 different.*limit of 1,000"), (11, 1000, "11,000 one-hot inputs")],
 )
 def test_too_wide_a_one_hot_encoding_is_refused(read, columns, levels, message):
     frame = pd.DataFrame({f"c{k}": [f"w{i % levels}" for i in range(2100)] for k in range(columns)})

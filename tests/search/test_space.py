@@ -86,7 +86,7 @@ def test_a_grid_is_distinct_and_in_order_and_an_empty_space_has_one_point():
     assert Space({}).grid() == [SobolSearcher(Space({}), 0).suggest("0")] == [{}]
 
 
-@pytest.mark.parametrize(("kind", "message"), [("float", "no grid"), ("int", "limit is 100,000")])
+@pytest.mark.parametrize(("kind", "message"), [("float", "no grid"), ("int", "limit of 100,000")])
 def test_a_grid_without_end_is_refused(kind, message):
     with pytest.raises(ConfigError, match=message):
         Space({"a": {"type": kind, "lower": 0, "upper": 10**12}}).grid()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.wording import is_number, written
+from fedhpo.analysis.wording import is_number, printable, written
 from fedhpo.store.encoding import as_stored
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ class Picture:
 
 def label(value: Any, width: int = 80) -> str:
     """Users' text for a figure. Plotly reads tags in labels, so all of it passes through here."""
-    text = written(value)
+    text = printable(written(value))
     return html.escape(text if len(text) <= width else f"{text[: width - 1]}…", quote=False)
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report import comparison, single
 from fedhpo.analysis.report.blocks import Remark
+from fedhpo.analysis.wording import printable
 from fedhpo.errors import RunError
 from fedhpo.store.encoding import to_json
 
@@ -51,7 +52,12 @@ def _template() -> "Template":
     from jinja2 import Template
 
     source = (_HERE / "report.html").read_text(encoding="utf-8")
-    return Template(source, autoescape=True, trim_blocks=True, optimized=False)
+    return Template(source, autoescape=True, trim_blocks=True, optimized=False, finalize=_text)
+
+
+def _text(value: object) -> object:
+    """Users' text as the terminal shows it. The page's own markup passes."""
+    return value if hasattr(value, "__html__") else printable(value)
 
 
 def _plotly_js() -> bytes:

@@ -98,7 +98,9 @@ class Schedule(Kind):
             found = {"round": Whole(1).check(Whole().convert(entry["round"]))}
         params = entry.get("params", {})
         given = params.items() if isinstance(params, Mapping) else ()
-        free = {key: plain(v) for key, v in given if str(key).split(".")[0] not in defaults}
+        free = {
+            key: plain(v, exact=True) for key, v in given if str(key).split(".")[0] not in defaults
+        }
         if free:  # a trainable's own keys, which `check_schedule` refuses for a course
             params = {key: value for key, value in params.items() if key not in free}
         found["params"] = _params(params, _require_round_key, defaults) | free

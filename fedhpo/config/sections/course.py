@@ -3,9 +3,23 @@
 from functools import partial
 from typing import Any
 
+from fedhpo import limits
 from fedhpo.config.declaring import declare, declarer
-from fedhpo.config.kinds import Flag, ListOf, Number, OneOf, Registered, Text, Whole, refusal
+from fedhpo.config.kinds import (
+    Count,
+    FilePath,
+    Flag,
+    ListOf,
+    Number,
+    OneOf,
+    OutputPath,
+    Registered,
+    Text,
+    Whole,
+    refusal,
+)
 from fedhpo.config.node import CN
+from fedhpo.config.places import at
 from fedhpo.config.sections.changes import Clients
 from fedhpo.errors import ConfigError
 
@@ -46,7 +60,7 @@ def extend_run(cfg: CN) -> None:
     declare(cfg, "seed", 0, "Seed of every random stream.", Whole(0))
     key("use_gpu", False, "Train on a GPU if there is one.")
     key("device", -1, "Index of the GPU; -1 is the first.", Whole(-1))
-    key("outdir", "exp", "Output folder of `fedhpo train`.")
+    key("outdir", "exp", "Output folder of `fedhpo train`.", OutputPath())
     key("verbose", 1, "How much is logged: 0 warnings only, 1 notices too.", _Verbosity(0))
     key("plugins", [], "Modules or .py files to import before the rest is read.", NAMES)
     key = partial(key, affects="step")
@@ -58,7 +72,7 @@ def extend_federate(cfg: CN) -> None:
     by_round, scores = partial(key, varies="round"), partial(key, affects="scores")
     rate = Number(0, 1, open_low=True, off=-1)
     engines = OneOf("auto", "loop", "fused")
-    key("client_num", 0, "Number of clients; 0 is as the data says.", Whole(0))
+    key("client_num", 0, "Number of clients; 0 is as the data says.", Count(0, limits.CLIENTS))
     scores("total_round_num", 50, "Rounds of a full course.", Whole(1), varies="never")
     by_round("sample_client_num", -1, "Clients that train in a round; -1 is all.", COUNT_OR_ALL)
     by_round(
@@ -69,20 +83,30 @@ def extend_federate(cfg: CN) -> None:
     scores("use_ss", False, "Sum the updates from additive secret shares.")
     scores("make_global_eval", False, "Also evaluate on all clients' rows pooled.")
     by_round("ignore_weight", False, "Average clients equally, not by their training rows.")
-    key("save_to", "", "File for the final model; under `tune`, the winner's.", affects="nothing")
-    key("restore_from", "", "File with the weights to start from.", affects="model")
+    text = "File for the final model; under `tune`, the winner's."
+    key("save_to", "", text, OutputPath(), affects="nothing")
+    key("restore_from", "", "File with the weights to start from.", FilePath(), affects="model")
     key("engine", "auto", "What trains a cohort: auto, loop or fused.", engines, affects="model")
+    cfg.register_cfg_check_fun(_check_rounds)
+
+
+def _check_rounds(cfg: CN) -> None:
+    """A trainable may end by itself, so its last iteration can be anything."""
+    rounds, key = cfg["federate"]["total_round_num"], "federate.total_round_num"
+    if rounds > limits.ROUNDS.most and not cfg["hpo"]["trainable"]:
+        with at(cfg.place_of(key)):
+            limits.ROUNDS.require(rounds, key)
 
 
 def extend_model(cfg: CN) -> None:
     key = declarer(cfg, "model", affects="model")
     key("type", "lr", "A registered model.", Registered("MODELS"))
-    key("hidden", 256, "Width of the hidden layers.", Whole(1))
-    key("layer", 2, "Number of linear layers of mlp, or of LSTM layers.", Whole(1))
+    key("hidden", 256, "Width of the hidden layers.", Count(1, limits.UNITS))
+    key("layer", 2, "Number of linear layers of mlp, or of LSTM layers.", Count(1, limits.LAYERS))
     key("dropout", 0.5, "Dropout probability.", Number(0, 1), varies="client", affects="step")
-    key("out_channels", 0, "Number of outputs; 0 is from the data.", Whole(0))
+    key("out_channels", 0, "Number of outputs; 0 is from the data.", Count(0, limits.UNITS))
     key("use_bias", True, "Give the layers a bias.")
-    key("embed_size", 8, "Size of lstm's character embedding.", Whole(1))
+    key("embed_size", 8, "Size of lstm's character embedding.", Count(1, limits.UNITS))
     losses = Registered("CRITERIA", optional=True)
     key = declarer(cfg, "criterion", affects="model")
     key("type", "", "A registered loss; '' is from the labels.", losses)

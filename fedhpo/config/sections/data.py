@@ -4,7 +4,16 @@ from functools import partial
 from typing import Any
 
 from fedhpo.config.declaring import declarer
-from fedhpo.config.kinds import Arguments, ListOf, Number, Registered, Text, Whole, refusal
+from fedhpo.config.kinds import (
+    Arguments,
+    FilePath,
+    ListOf,
+    Number,
+    Registered,
+    Text,
+    Whole,
+    refusal,
+)
 from fedhpo.config.node import CN
 
 
@@ -21,7 +30,8 @@ def extend_data(cfg: CN) -> None:
     splitters = Registered("SPLITTERS", optional=True)
     key("type", "toy", "A registered data type.", Registered("DATA"))
     key("seed", -1, "Seed of the partition and the splits; -1 follows seed.", Whole(-1))
-    path = partial(key, affects="nothing")  # the data's fingerprint covers what these point to
+    # The data's fingerprint covers what these point to.
+    path = partial(key, kind=FilePath(), affects="nothing")
     path("root", "data", "Folder that holds the standard data sets.")
     path("file_path", "", "The data's file, or a folder or glob with one file a client.")
     key("label_column", "", "The column to predict.")

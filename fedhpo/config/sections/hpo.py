@@ -3,8 +3,19 @@
 import re
 from functools import partial
 
+from fedhpo import limits
 from fedhpo.config.declaring import declarer
-from fedhpo.config.kinds import Number, OneOf, PathOrMapping, Registered, Text, Whole, refusal
+from fedhpo.config.kinds import (
+    Count,
+    Number,
+    OneOf,
+    OutputPath,
+    PathOrMapping,
+    Registered,
+    Text,
+    Whole,
+    refusal,
+)
 from fedhpo.config.node import CN
 from fedhpo.config.sections.hpo_checks import check_methods, check_metric
 from fedhpo.register import scheduler_spelling
@@ -15,16 +26,16 @@ class _Scheduler(Text):
         return scheduler_spelling(value)
 
 
-class _Folder(Text):
+class _Folder(OutputPath):
     def check(self, value: str) -> str:
         if not value.strip():
             raise refusal(value, "a folder's path")
-        return value
+        return super().check(value)
 
 
 class _Trainable(Text):
     def check(self, value: str) -> str:
-        if value and not re.fullmatch(r".+:[\w.]+", value):
+        if value and not re.fullmatch(r".+:[\w.]++", value):
             raise refusal(value, "of the form module:name")
         return value
 
@@ -42,8 +53,18 @@ def extend_hpo(cfg: CN) -> None:
     key("metric", "client_summarized_weighted_avg.val_loss", "What is optimised.")
     key("larger_better", False, "The metric's direction; set from the metric.")
     key("init_cand_num", 16, "Number of candidates, or the population's size.", Whole(1))
-    key("repeat", 1, "Trials for each candidate; they are ranked by their mean.", Whole(1))
-    key("final_repeats", 0, "Fresh repeats of the winner, for its test score.", Whole(0))
+    key(
+        "repeat",
+        1,
+        "Trials for each candidate; they are ranked by their mean.",
+        Count(1, limits.REPEATS),
+    )
+    key(
+        "final_repeats",
+        0,
+        "Fresh repeats of the winner, for its test score.",
+        Count(0, limits.REPEATS),
+    )
     key("trial_index", 0, "Repeat index: selects the random streams, not the split.", Whole(0))
     key("budget", 0, "Rounds of all trials: a limit, which auto fills; 0 is none.", Whole(0))
     key("trainable", "", "module:name of your own training code, to tune it.", _Trainable())
@@ -56,7 +77,7 @@ def extend_hpo(cfg: CN) -> None:
     kept = OneOf("needed", "best", "all")
     key("keep_checkpoints", "needed", "Checkpoints that stay: needed, best or all.", kept)
     key("tensorboard", False, "Also write TensorBoard logs into the trials' folders.")
-    key("num_workers", 0, "Worker processes; 0 runs in this process.", Whole(0))
+    key("num_workers", 0, "Worker processes; 0 runs in this process.", Count(0, limits.WORKERS))
     key("executor", "auto", "What runs the workers: auto or ray.", OneOf("auto", "ray"))
     key = declarer(cfg, "hpo.ray", affects="nothing")
     key("address", "", "Address of a Ray cluster; '' starts a local one.")

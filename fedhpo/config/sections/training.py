@@ -2,8 +2,9 @@
 
 from functools import partial
 
+from fedhpo import limits
 from fedhpo.config.declaring import declare, declarer
-from fedhpo.config.kinds import POSITIVE, ListOf, Number, OneOf, Registered, Text, Whole
+from fedhpo.config.kinds import POSITIVE, Count, ListOf, Number, OneOf, Registered, Text
 from fedhpo.config.node import CN
 from fedhpo.config.sections.changes import Schedule, check_schedule
 
@@ -14,6 +15,7 @@ _CLIENT_OPTIMISERS = OneOf(
 )
 _SERVER_OPTIMISERS = OneOf("SGD", "Adam", "Adagrad", "Yogi")
 _UNITS = OneOf("batch", "epoch")
+_STEPS = Count(1, limits.LOCAL_STEPS)
 
 
 def _declare_optimizer(cfg: CN, section: str, names: OneOf, lr: float, whose: str) -> None:
@@ -29,9 +31,7 @@ def _declare_optimizer(cfg: CN, section: str, names: OneOf, lr: float, whose: st
 def extend_train(cfg: CN) -> None:
     key = declarer(cfg, "train", affects="scores")
     by_client = partial(key, varies="client")
-    by_client(
-        "local_update_steps", 1, "Batches or epochs that a client takes in a round.", Whole(1)
-    )
+    by_client("local_update_steps", 1, "Batches or epochs that a client takes in a round.", _STEPS)
     by_client("batch_or_epoch", "batch", "The unit of local_update_steps.", _UNITS)
     declarer(cfg, "train.optimizer", varies="client", affects="step")
     _declare_optimizer(cfg, "train", _CLIENT_OPTIMISERS, 0.1, "of the clients")
@@ -57,7 +57,7 @@ def extend_algorithms(cfg: CN) -> None:
 def extend_personalization(cfg: CN) -> None:
     key = declarer(cfg, "finetune", varies="round", affects="step", needs="finetune.before_eval")
     key("before_eval", False, "Evaluate a copy that each client has fine-tuned.")
-    key("local_update_steps", 1, "Batches or epochs of fine-tuning.", Whole(1))
+    key("local_update_steps", 1, "Batches or epochs of fine-tuning.", _STEPS)
     key("batch_or_epoch", "epoch", "The unit of finetune.local_update_steps.", _UNITS)
     _declare_optimizer(cfg, "finetune", _CLIENT_OPTIMISERS, 0.1, "of fine-tuning")
     key = declarer(cfg, "personalization", affects="scores")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fedhpo import limits
 from fedhpo.data.arrays import generated_names
 from fedhpo.data.dataset import SPLITS, FederatedData, Split
 from fedhpo.data.labels import Labels
@@ -21,6 +22,8 @@ def toy(cfg: Any) -> FederatedData:
     settings = DataSettings.read(cfg)
     settings.reads_only()
     clients = settings.client_num or _TOY_CLIENTS
+    numbers = clients * len(SPLITS) * _TOY_ROWS * (_TOY_FEATURES + 1)
+    limits.GENERATED_NUMBERS.require(numbers, "data.type toy with federate.client_num")
     rng = settings.rng("toy")
     weights, bias = rng.normal(size=(_TOY_FEATURES, 1)), rng.normal()
     splits = {}
@@ -68,7 +71,12 @@ def _synthetic_rows(
     features, classes = count_arg("features", features), count_arg("classes", classes, 2)
     if rows is None:
         rows = min(200, max(10, 1_000_000 // clients))
-    extra = count_arg("rows", rows, _LEAST_ROWS) - _LEAST_ROWS
+    rows = count_arg("rows", rows, _LEAST_ROWS)
+    limits.CLASSES.require(classes, "data.splitter_args")
+    # The largest of the inputs, the logits and the clients' models.
+    numbers = clients * max(rows * features, rows * classes, (features + 1) * classes)
+    limits.GENERATED_NUMBERS.require(numbers, "data.splitter_args with federate.client_num")
+    extra = rows - _LEAST_ROWS
     sizes = _LEAST_ROWS + np.rint(extra * rng.lognormal(-0.5, 1.0, clients)).astype(np.int64)
     offsets = [0, *sizes.cumsum().tolist()]
 

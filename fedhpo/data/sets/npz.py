@@ -27,9 +27,9 @@ def npz(cfg: Any) -> FederatedData:
     place = rows_of(path)
     x = arrays.pop("x")
     understood = []
-    if x.dtype == np.uint8 and x.ndim in (3, 4):
+    if images.are_pixels(x):
         x = images.from_pixels(x)
-        understood.append("inputs: images, scaled from 0..255 to 0..1")
+        understood.append(images.SCALED)
     x = model_inputs(x, str(path), place, tokens=settings.model == "lstm")
     images.transform(x, settings)
     labels = array_labels(arrays["y"], str(path), place, settings)

@@ -6,13 +6,19 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from fedhpo import limits
 from fedhpo.data.tables.cells import Cells, column_names
 from fedhpo.errors import DataError
 
-_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
-_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
-_VALUE = re.compile(rf"""\s*((?:[0-9]+\s+)?(?:{_QUOTED})|[^,'"][^,]*?|)\s*(,|$)""")
-_BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%]|(?<=[^\s}}])%)*")
+# Possessive, so that no stretch of a line is read again for each of its characters.
+_QUOTED = r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+\""""
+_ATTRIBUTE = re.compile(rf"@attribute\s++({_QUOTED}|[^\s{{]++)\s*+(\S.*)", re.IGNORECASE)
+_VALUE = re.compile(rf"""\s*+((?:[0-9]++\s++)?(?:{_QUOTED})|[^,'"][^,]*+|)\s*+(,|$)""")
+# A quote opens a text only at the start of a value.
+_BEFORE_COMMENT = re.compile(rf"(?:(?<![^\s,{{])(?:{_QUOTED}|['\"].*)|[^%]|(?<=[^\s}}])%)*+")
+_WEIGHT = re.compile(r"(?<=[\s,}])\{\s*+([-+.0-9eE]++)\s*+\}$")
+_ESCAPE = re.compile(r"\\([0-3][0-7]{2}|[0-7]{1,2}|.)")
+_ESCAPED = dict(zip("abfnrtv", "\a\b\f\n\r\t\v", strict=True))
 _NUMERIC = ("numeric", "real", "integer")
 
 
@@ -32,7 +38,7 @@ def is_arff(lines: Iterable[str]) -> bool:
 def read_arff(source: str, lines: Iterable[str]) -> Cells:
     """Nominal attributes become categories, whatever their values look like."""
     attributes: list[_Attribute] = []
-    rows: list[list[str | None]] = []
+    data: list[str] = []
     numbers: list[int] = []
     in_data = False
     for number, line in enumerate(lines, 1):
@@ -42,18 +48,23 @@ def read_arff(source: str, lines: Iterable[str]) -> Cells:
         if not line:
             continue
         if in_data:
-            rows.append(_row(where, line, attributes))
+            data.append(line)
             numbers.append(number)
         elif line.lower() == "@data":
             in_data = True
         elif not line.lower().startswith("@relation"):
             attributes.append(_attribute(where, line))
-    if not rows:
+    if not data:
         raise DataError(f"{source} has no rows under a line '@data'. Add some.")
+    if not attributes:
+        raise DataError(f"{source} has no '@attribute' above '@data'. Declare the columns.")
+    sparse = sum(line.startswith("{") for line in data)
+    limits.SPARSE_CELLS.require(sparse * len(attributes), source, DataError)
 
     def place(row: int) -> str:
         return f"{source}, row {numbers[row]}"
 
+    rows = [_row(place(row), line, attributes) for row, line in enumerate(data)]
     columns, faults = {}, {}
     names = column_names(source, (attribute.name for attribute in attributes))
     for name, attribute, cells in zip(names, attributes, zip(*rows, strict=True), strict=True):
@@ -86,13 +97,30 @@ def _attribute(where: str, line: str) -> _Attribute:
     )
 
 
+def _without_weight(where: str, line: str, width: int) -> str:
+    """The row, less an instance weight of 1. Any other would change what a model learns."""
+    found = _WEIGHT.search(line) if line.endswith("}") else None
+    if not found:
+        return line
+    rest = line[: found.start()].rstrip().removesuffix(",").rstrip()
+    if not rest.startswith("{") and len(_values(where, rest)) < width:  # the last cell's own text
+        return line
+    if pd.to_numeric(found[1], errors="coerce") != 1:
+        raise DataError(
+            f"{where} has the instance weight {found[0]}, and fedhpo weighs all rows alike. "
+            "Remove the weights, or repeat the rows that should count more."
+        )
+    return rest
+
+
 def _row(where: str, line: str, attributes: list[_Attribute]) -> list[str | None]:
+    line = _without_weight(where, line, len(attributes))
     if line.startswith("{") and line.endswith("}"):
         # A sparse row leaves out zeros, and the first value of a nominal attribute.
         row = [attribute.levels[0] if attribute.levels else "0" for attribute in attributes]
         given: list[str | None] = [*row]
         for entry in filter(None, _values(where, line[1:-1])):
-            found = re.fullmatch(r"([0-9]{1,9})\s+(.+)", entry)
+            found = re.fullmatch(r"([0-9]{1,9})\s++(.+)", entry)
             if not found or int(found[1]) >= len(row):
                 raise DataError(
                     f"{where}: {entry!r} is not an index below {len(row)} and a value. Correct it."
@@ -111,7 +139,7 @@ def _row(where: str, line: str, attributes: list[_Attribute]) -> list[str | None
 def _values(where: str, text: str) -> list[str]:
     values, start = [], 0
     while found := _VALUE.match(text, start):
-        values.append(found[1])
+        values.append(found[1].rstrip())
         if not found[2]:
             return values
         start = found.end()
@@ -124,5 +152,11 @@ def _cell(value: str) -> str | None:
 
 def _unquoted(value: str) -> str:
     if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
-        return re.sub(r"\\(.)", r"\1", value[1:-1]).strip()
+        return _ESCAPE.sub(_unescaped, value[1:-1]).strip()
     return value
+
+
+def _unescaped(found: re.Match[str]) -> str:
+    """What Java's StreamTokenizer, with which Weka reads, makes of an escape."""
+    code = found[1]
+    return chr(int(code, 8)) if code[0] in "01234567" else _ESCAPED.get(code, code)

@@ -11,6 +11,7 @@ from typing import IO
 import numpy as np
 import pandas as pd
 
+from fedhpo import limits
 from fedhpo.data.tables.cells import MISSING, Cells, find_column
 from fedhpo.data.tables.number_forms import respell
 from fedhpo.data.tables.text_layout import Layout, Record, find_layout, records
@@ -22,6 +23,7 @@ Rows = Callable[[Container[int] | None], Iterator[Record]]
 _HEAD_CHARACTERS = 2**16
 _LEAST_HEAD_LINES = 30
 _CHUNK_CELLS = 2**21
+_NARROW = 64  # columns: up to here, padding costs too little to read the file for it
 
 
 def read_delimited(
@@ -42,6 +44,11 @@ def read_delimited(
             lines = islice(file, layout.skipped, None)
             yield from records(source, lines, layout.separator, layout.skipped, only)
 
+    if (width := len(layout.names)) > _NARROW:
+        # A row has a character for each cell. pandas pads one that is shorter.
+        with open_text() as file:
+            padding = sum(width - length for length in map(len, file) if length < width)
+        limits.PADDING.require(padding, source, DataError)
     columns = None
     if layout.separator != " ":
         with open_text() as file, suppress(pd.errors.ParserError, pd.errors.ParserWarning):

@@ -9,7 +9,7 @@ import lzma
 import warnings
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
+from fedhpo import limits
 from fedhpo.data.tables.arff import is_arff, read_arff
 from fedhpo.data.tables.cells import Cells, column_names
 from fedhpo.data.tables.delimited import OpenText, read_delimited
@@ -32,7 +33,14 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_DAMAGE = (
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    NotImplementedError,
+    UnicodeError,
+)
 
 
 def read_file(path: Path, verbatim: Collection[str], named: Collection[str] = ()) -> Cells:
@@ -93,7 +101,7 @@ def _text(path: Path, encoding: str) -> Iterator[IO[str]]:
 def _members(path: Path) -> list[str]:
     with zipfile.ZipFile(path) as archive:
         names = archive.namelist()
-    return [name for name in names if not name.endswith("/") and Path(name).name[0] != "."]
+    return [name for name in names if not name.endswith("/") and Path(name).name[:1] != "."]
 
 
 @contextmanager
@@ -123,7 +131,7 @@ def _read_parquet(path: Path) -> Cells:
         raise DataError(f"{path}: Parquet needs pyarrow. pip install 'fedhpo[parquet]'") from None
     try:
         frame = pd.read_parquet(path)
-    except pyarrow.ArrowException as error:
+    except (pyarrow.ArrowException, ValueError, KeyError, TypeError) as error:
         raise DataError(f"{path} is damaged ({error}). Copy or save it again.") from None
     if frame.empty:
         raise DataError(f"{path} has no rows. Add some.")
@@ -150,7 +158,7 @@ def _sheet_as_csv(path: Path) -> str:
     """The first visible sheet with any cells, a line for each of its rows."""
     import openpyxl
 
-    rows: list[list[str]] = []
+    rows: dict[int, list[str]] = {}
     with path.open("rb") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # about styles, which do not matter here
         try:
@@ -158,19 +166,48 @@ def _sheet_as_csv(path: Path) -> str:
             sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
             for sheet in sheets:
                 sheet.reset_dimensions()  # some programs record a wrong size
-                rows = [[_sheet_cell(value) for value in row] for row in sheet.values]
-                if any(map(any, rows)):
+                rows = _filled_rows(path, sheet.values)
+                if rows:
                     if len(sheets) > 1:
                         logger.info("%s: only the sheet '%s' is read.", path, sheet.title)
                     break
-        except (KeyError, ValueError, SyntaxError) as error:
+        except DataError:
+            raise
+        except Exception as error:  # openpyxl raises whatever its parsing trips over
             raise DataError(f"{path} is damaged ({error}). Copy or save it again.") from None
-    width = max(map(len, rows), default=0)
-    margin = min((next(i for i, c in enumerate(row) if c) for row in rows if any(row)), default=0)
+    width = max(map(len, rows.values()), default=0)
+    margin = min((next(i for i, c in enumerate(row) if c) for row in rows.values()), default=0)
     text = io.StringIO()
-    padded = ([*row, *[""] * (width - len(row))][margin:] for row in rows)
+    every = (rows.get(number, []) for number in range(1, max(rows, default=0) + 1))
+    padded = ([*row, *[""] * (width - len(row))][margin:] for row in every)
     csv.writer(text, lineterminator="\n").writerows(padded)
     return text.getvalue()
+
+
+def _filled_rows(path: Path, values: Iterable[Sequence[object]]) -> dict[int, list[str]]:
+    """The rows that hold anything, by their numbers from 1, each up to its last such cell."""
+    from openpyxl.utils import get_column_letter
+
+    rows: dict[int, list[str]] = {}
+    filled = empty = width = 0
+    for number, row in enumerate(values, 1):
+        if number > limits.SHEET_ROWS.most:
+            limits.SHEET_ROWS.require(number, str(path), DataError)
+        if not row:
+            continue
+        nothing = row.count(None)
+        filled, empty = filled + len(row) - nothing, empty + nothing
+        cells = [_sheet_cell(value) for value in row] if nothing < len(row) else []
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            rows[number], width = cells, max(width, len(cells))
+        place = f"{path}, up to row {number} and column {get_column_letter(max(width, 1))}"
+        # Cells that hold only a format are read too, though they are not kept.
+        limits.PADDING.require(
+            max(number * width - filled if cells else 0, empty), place, DataError
+        )
+    return rows
 
 
 def _sheet_cell(value: object) -> str:

@@ -1,6 +1,7 @@
 """The table that a path names: one file, or a folder or glob with one file a client."""
 
 import glob
+import os
 import re
 from collections import Counter
 from collections.abc import Collection
@@ -83,6 +84,7 @@ def _client_names(files: list[Path]) -> list[str]:
     names = [_unpacked_name(file).stem for file in files]
     if len(set(names)) == 1 and len({file.parent for file in files}) > 1:
         names = [file.parent.name for file in files]
+    names = [os.fsencode(name).decode(errors="backslashreplace") for name in names]
     seen: dict[str, Path] = {}
     for name, file in zip(names, files, strict=True):
         if seen.setdefault(name.strip(), file) != file:

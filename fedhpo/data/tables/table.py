@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedhpo import limits
 from fedhpo.data.arrays import SPLIT_NAMES, Place, sorted_codes, split_codes
 from fedhpo.data.dataset import FederatedData, listing
 from fedhpo.data.labels import Labels, column_labels
@@ -21,9 +22,6 @@ from fedhpo.data.tables.suspects import is_unique_text, leaks_label, looks_like_
 from fedhpo.errors import DataError, did_you_mean, logger
 
 _KEYS = ("file_path", "label_column", "client_column", "split_column", "drop_columns")
-_MOST_CATEGORIES = 1000
-_MOST_ONE_HOT_INPUTS = 10_000
-_MOST_ONE_HOT_CELLS = 10**9
 _EXAMPLES = 20
 _CORRECT_OR_DROP = "Correct it, or list the column in data.drop_columns."
 
@@ -272,18 +270,10 @@ def _inputs(cells: Cells, taken: set[str], labels: Labels) -> list[Column]:
 
 def _check_one_hot_width(source: str, columns: list[Column]) -> None:
     widths = sorted(((len(c.categories), c.name) for c in columns if c.categories), reverse=True)
-    if widths and widths[0][0] > _MOST_CATEGORIES:
-        raise DataError(
-            f"{source}, column '{widths[0][1]}': {widths[0][0]:,} different texts are too many to "
-            f"one-hot encode (at most {_MOST_CATEGORIES:,}). Group them, or list the column "
-            "in data.drop_columns."
-        )
-    rows = len(columns[0].values)
-    most = min(_MOST_ONE_HOT_INPUTS, _MOST_ONE_HOT_CELLS // rows)
-    if (total := sum(width for width, _ in widths)) > most:
-        widest = listing([f"{name} ({width:,})" for width, name in widths], 5)
-        raise DataError(
-            f"{source}: one-hot encoding the text columns makes {total:,} inputs (at most "
-            f"{most:,} for {rows:,} rows). Group the texts of {widest}, or list such columns in "
-            "data.drop_columns."
-        )
+    if not widths:
+        return
+    limits.CATEGORIES.require(widths[0][0], f"{source}, column '{widths[0][1]}'", DataError)
+    widest = listing([f"{name} ({width:,})" for width, name in widths], 5)
+    total, place = sum(width for width, _ in widths), f"{source}, the text columns {widest}"
+    limits.ONE_HOT_INPUTS.require(total, place, DataError)
+    limits.ONE_HOT_CELLS.require(total * len(columns[0].values), place, DataError)

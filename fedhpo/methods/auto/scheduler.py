@@ -12,7 +12,7 @@ from dataclasses import asdict
 from fedhpo.config import CN, global_cfg
 from fedhpo.errors import ConfigError, logger
 from fedhpo.methods.auto.searcher import RankSearcher
-from fedhpo.methods.common import over_a_space, require_last_round
+from fedhpo.methods.common import over_a_space, require_last_round, require_trials
 from fedhpo.methods.halving.pictures import pictures
 from fedhpo.methods.halving.sha import Bracket, halve
 from fedhpo.study.study import Study
@@ -63,8 +63,13 @@ def _budget(study: Study) -> int:
 def auto(study: Study) -> None:
     """Spend the budget on brackets, and take the best of those that reach round R."""
     cfg, tried = study.cfg, list[TrialGroup]()
-    brackets = plan_brackets(_budget(study), cfg.federate.total_round_num)
-    _warn_of_idle_keys(cfg, sum(bracket.sizes[0] for bracket in brackets))
+    budget, rounds = _budget(study), cfg.federate.total_round_num
+    keys = "auto's plan for " + ("hpo.budget" if cfg.hpo.budget else "hpo.init_cand_num")
+    require_trials(study, budget // rounds, keys)  # the fewest, as planning takes time too
+    brackets = plan_brackets(budget, rounds)
+    candidates = sum(bracket.sizes[0] for bracket in brackets)
+    require_trials(study, candidates, keys)
+    _warn_of_idle_keys(cfg, candidates)
     looks = LOOKS if 0 < cfg.eval.sample_client_num < len(study.clients) else 1
     judge, planned = _Judge(study, looks), sum(bracket.rounds for bracket in brackets)
 

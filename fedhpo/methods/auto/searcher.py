@@ -8,7 +8,7 @@ import numpy as np
 from fedhpo.search.improvement import GpSearcher
 from fedhpo.search.model_based import Evidence
 from fedhpo.search.sampling import SobolSearcher
-from fedhpo.search.space import Space
+from fedhpo.search.space import Space, nearest_points
 from fedhpo.trials.work import Params
 
 
@@ -33,13 +33,14 @@ class RankSearcher(GpSearcher):
             self._design.append(self._sobol.suggest(""))
         return iter(self._design[-1:])
 
-    def _proposals(self, evidence: Evidence, rng: np.random.Generator) -> Iterator[Params]:
+    def _candidates(self, evidence: Evidence, rng: np.random.Generator) -> np.ndarray:
         """Under noise, expected improvement would spend a whole bracket on one spot."""
-        pending = np.nan_to_num(evidence.pending, nan=0.5)
-        least = least_distance(len(self.space))
-        for params in super()._proposals(evidence, rng):
-            if (((pending - self.space.to_unit(params)) ** 2).mean(axis=1) >= least**2).all():
-                yield params
+        units = super()._candidates(evidence, rng)
+        points = np.nan_to_num(nearest_points(self.space, units), nan=0.5)
+        apart, least = np.ones(len(units), bool), least_distance(len(self.space))
+        for pending in np.nan_to_num(evidence.pending, nan=0.5):
+            apart &= ((pending - points) ** 2).mean(axis=1) >= least**2
+        return units[apart]
 
     def _comparable(self) -> list[dict[str, float]]:
         if self._ranks[0] != (results := sum(map(len, self._scores.values()))):
@@ -52,12 +53,17 @@ class RankSearcher(GpSearcher):
         last = np.zeros(len(trials), int)  # each trial's latest round, as an index
         # [trials, rounds]. One that skipped a round beats those that were dropped there.
         losses = np.full((len(trials), len(rounds)), -math.inf)
-        for row, trial in enumerate(trials):
-            for column, round in enumerate(rounds):
-                if trial in self._scores[round]:
-                    losses[row, column], last[row] = sign * self._scores[round][trial], column
-        rows = np.arange(len(trials))
-        sound = np.isfinite(losses[rows, last])
-        met = losses[rows[:, None], np.minimum.outer(last, last)]  # [trials, rivals]
-        beaten = ((met > met.T) & sound).sum(axis=1)
+        rows = {trial: row for row, trial in enumerate(trials)}
+        for column, round in enumerate(rounds):
+            scored = [rows[trial] for trial in self._scores[round]]
+            losses[scored, column] = [sign * score for score in self._scores[round].values()]
+            last[scored] = column
+        sound = np.isfinite(losses[np.arange(len(trials)), last])
+        beaten = np.zeros(len(trials), int)
+        for column, there in enumerate(losses.T):
+            # Two trials meet at the round where the first of them ends.
+            ended, further = last == column, last > column
+            for own, rivals in ((ended, ended | further), (further, ended)):
+                own = own & ~np.isnan(there)
+                beaten[own] += np.searchsorted(np.sort(there[rivals & sound]), there[own])
         return dict(zip(trials, np.where(sound, sign * beaten, math.nan).tolist(), strict=True))

@@ -8,11 +8,18 @@ import math
 
 import numpy as np
 
+from fedhpo import limits
 from fedhpo.analysis.decisions import of_groups
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report.drawing import GREY, Picture, axis, dots, figure, thinned
 from fedhpo.analysis.wording import shown
-from fedhpo.methods.common import over_a_space, require_last_round, require_round_keys
+from fedhpo.methods.common import (
+    over_a_space,
+    require_last_round,
+    require_round_keys,
+    require_trials,
+    within_budget,
+)
 from fedhpo.study.probes import Probe
 from fedhpo.study.study import Study
 from fedhpo.trajectories import Trajectory, TrajectoryDataset
@@ -54,9 +61,21 @@ def _check(study: Study) -> None:
     require_round_keys(study.cfg, study.space, study.cfg.hpo.scheduler)
 
 
+def _require_size(study: Study) -> None:
+    cfg, rounds = study.cfg, study.cfg.federate.total_round_num
+    count, generations = cfg.hpo.init_cand_num, cfg.hpo.cem.generations
+    episodes = within_budget(cfg, count * generations, rounds)
+    require_trials(study, episodes, "hpo.init_cand_num with hpo.cem.generations")
+    limits.GENERATIONS.require(episodes // count, "hpo.cem.generations")
+    played = min(episodes * cfg.hpo.repeat, max(study.rounds_left // rounds, 1))
+    stages = played * math.ceil(rounds / cfg.hpo.cem.interval)
+    limits.STAGES.require(stages, "cem's episodes, cut by hpo.cem.interval")
+
+
 def cem(study: Study) -> None:
     """Play n episodes a generation, and refit the policy to those with the best returns."""
     cfg, count = study.cfg, study.cfg.hpo.init_cand_num
+    _require_size(study)
     ends = interval_ends(cfg.federate.total_round_num, cfg.hpo.cem.interval)
     start = 0.0  # a trainable has no score before its first iteration
     if not cfg.hpo.trainable:

@@ -1,8 +1,9 @@
 """FedEx (Khodak et al. 2021): a policy that tunes the clients' params inside a course."""
 
+from fedhpo import limits
 from fedhpo.config import CN
 from fedhpo.config.declaring import declare, declarer
-from fedhpo.config.kinds import Arms, Number, OneOf, Switch, Whole
+from fedhpo.config.kinds import Arms, Count, Number, OneOf, Switch
 from fedhpo.config.places import error_at
 
 
@@ -19,7 +20,8 @@ def declare_keys(cfg: CN) -> None:
     key("diff", False, "Score an arm by the change of the validation loss.")
     key("psn", False, "Learn probabilities for each client.")
     key("pi_lr", 0.01, "Learning rate of the psn network.", Number(0), needs="hpo.fedex.psn")
-    declare(cfg, "hpo.table.num", 27, "Arms that wrap_<name> builds for each candidate.", Whole(1))
+    text = "Arms that wrap_<name> builds for each candidate."
+    declare(cfg, "hpo.table.num", 27, text, Count(1, limits.ARMS))
     cfg.register_cfg_check_fun(_require_sgd)
 
 

@@ -4,9 +4,20 @@
 the two, and `scheduler` connects it to a study.
 """
 
+from fedhpo import limits
 from fedhpo.config import CN
 from fedhpo.config.declaring import declarer
-from fedhpo.config.kinds import POSITIVE, SHARE, ListOf, Number, OneOf, PathOrMapping, Switch, Whole
+from fedhpo.config.kinds import (
+    POSITIVE,
+    SHARE,
+    Count,
+    ListOf,
+    Number,
+    OneOf,
+    PathOrMapping,
+    Switch,
+    Whole,
+)
 
 
 def declare_keys(cfg: CN) -> None:
@@ -23,8 +34,8 @@ def declare_keys(cfg: CN) -> None:
     key("g_var", 1e-6, "First noise variance of a client's GP.", POSITIVE)
     key("v_kernel", 1.0, "Signal variance of the shared features.", POSITIVE)
     key("obs_noise", 1e-6, "Noise variance of the draws that clients send.", POSITIVE)
-    key("M", 100, "Number of shared random features.", Whole(1))
-    key("M_target", 200, "Number of private random features.", Whole(1))
+    key("M", 100, "Number of shared random features.", Count(1, limits.FTS_FEATURES))
+    key("M_target", 200, "Number of private random features.", Count(1, limits.FTS_FEATURES))
     key("gp_opt_schedule", 1, "Refit a client's GP every this many steps.", Whole(1))
     key("allow_load_existing_info", True, "Reuse the draws that the folder holds, if they fit.")
     key("schedule", "square", "How fast borrowing fades: square or sqrt.", OneOf("square", "sqrt"))
@@ -33,5 +44,5 @@ def declare_keys(cfg: CN) -> None:
     key("sample_rate", 0.35, "Probability that the server keeps a client's draw.", SHARE)
     key("clip", 22.0, "Bound on a draw's norm.", POSITIVE)
     key("noise_multiplier", 1.0, "Noise, as a multiple of the sensitivity.", Number(0))
-    key("regions", 4, "Boxes that the space is cut into.", Whole(1))
+    key("regions", 4, "Boxes that the space is cut into.", Count(1, limits.FTS_REGIONS))
     key("delta", 1e-5, "The delta at which epsilon is reported.", Number(0, 1, True, True))

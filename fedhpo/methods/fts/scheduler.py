@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fedhpo import limits
 from fedhpo.errors import RunError, logger
 from fedhpo.methods import per_client
 from fedhpo.methods.common import over_a_space
@@ -24,7 +25,18 @@ STEPS = "train.local_update_steps"
 def _check(study: Study) -> None:
     per_client.require_client_space(study)
     names = study.federation.tunable
-    planning.affordable_steps(study, len(names), len(planning.targets_of(study, names)))
+    cfg, keys, targets = study.cfg, study.cfg.hpo.fts, len(planning.targets_of(study, names))
+    local, federated = planning.affordable_steps(study, len(names), targets)
+    place = "hpo.fts.local_bo_max_iter and fed_bo_max_iter"
+    limits.FTS_STEPS.require(local + federated, place)
+    probes = (FIRST_POINTS + local) * len(names) + federated * targets
+    limits.PROBES.require(probes * cfg.hpo.repeat, f"{place} with the clients and hpo.repeat")
+    limits.ALL_FTS_FEATURES.require((keys.M + keys.M_target) * len(names), "hpo.fts.M and M_target")
+    searched = study.space.dimensions.get(STEPS)
+    steps = max(searched.choices or [searched.upper]) if searched else cfg.lookup(STEPS)
+    limits.LOCAL_STEPS.require(
+        steps * keys.local_bo_epochs, f"hpo.fts.local_bo_epochs with {STEPS}"
+    )
 
 
 def fts(study: Study) -> None:

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from fedhpo.config import CN
 from fedhpo.errors import ConfigError, logger
-from fedhpo.methods.common import over_a_space, require_last_round
+from fedhpo.methods.common import over_a_space, require_last_round, require_trials, within_budget
 from fedhpo.methods.halving.pictures import pictures
 from fedhpo.methods.halving.sha import Bracket, halve
 from fedhpo.study.study import Study
@@ -30,12 +30,16 @@ def hyperband(study: Study) -> None:
     """Run `hpo.sha.iter` brackets, or one full cycle."""
     hpo = study.cfg.hpo
     cycle = plan_brackets(*_round_range(study.cfg), hpo.sha.elim_rate)
-    brackets = [cycle[k % len(cycle)] for k in range(hpo.sha.iter or len(cycle))]
-    count = sum(bracket.sizes[0] for bracket in brackets)
+    brackets, sizes = hpo.sha.iter or len(cycle), [bracket.sizes[0] for bracket in cycle]
+    count = brackets // len(cycle) * sum(sizes) + sum(sizes[: brackets % len(cycle)])
+    keys = "Hyperband's brackets (federate.total_round_num, hpo.sha)"
+    reached = max(within_budget(study.cfg, count, cycle[0].rungs[0]), sizes[0])
+    require_trials(study, reached, keys, at_once=False)
     # `fedhpo.run` passes on its default of 1.
     if study.cfg.place_of("hpo.init_cand_num") is not None and hpo.init_cand_num not in (1, count):
         logger.warning("hpo.init_cand_num has no effect: the brackets take %d candidates.", count)
-    for bracket in brackets:
+    for number in range(brackets):
+        bracket = cycle[number % len(cycle)]
         study.record("bracket", {"first_group": len(study.groups), **asdict(bracket)})
         if not (groups := _first_rung(study, bracket)):
             return

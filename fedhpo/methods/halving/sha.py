@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 from fedhpo.errors import logger
-from fedhpo.methods.common import over_a_space, require_last_round
+from fedhpo.methods.common import over_a_space, require_last_round, require_trials
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup
 
@@ -63,6 +63,7 @@ def plan_rungs(count: int, rounds: int, eta: int, budgets: Sequence[int]) -> lis
 def sha(study: Study) -> None:
     """Halve n candidates down to one, which is trained to round R."""
     hpo = study.cfg.hpo
+    require_trials(study, hpo.init_cand_num, "hpo.init_cand_num")
     groups = [study.add(params) for params in study.sample(hpo.init_cand_num)]
     rounds = study.cfg.federate.total_round_num
     rungs = plan_rungs(len(groups), rounds, hpo.sha.elim_rate, hpo.sha.budgets)

@@ -7,9 +7,10 @@ with the policy `fedpop` in each member.
 
 import math
 
+from fedhpo import limits
 from fedhpo.config import CN, global_cfg
 from fedhpo.errors import ConfigError, logger
-from fedhpo.methods.common import over_a_space, require_last_round, round_keys
+from fedhpo.methods.common import over_a_space, require_last_round, require_trials, round_keys
 from fedhpo.search.perturb import client_keys, mutated
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup
@@ -18,8 +19,11 @@ from fedhpo.trials.group import TrialGroup
 def pbt(study: Study) -> None:
     """Train n members; after each generation the worst quarter copy and perturb the best."""
     cfg, rounds = study.cfg, study.cfg.federate.total_round_num
-    members = [study.add(params) for params in study.sample(cfg.hpo.init_cand_num)]
-    generations = min(cfg.hpo.pbt.max_stage, rounds)
+    count, generations = cfg.hpo.init_cand_num, min(cfg.hpo.pbt.max_stage, rounds)
+    keys = "hpo.init_cand_num with hpo.pbt.max_stage"
+    limits.GENERATIONS.require(generations, "hpo.pbt.max_stage")
+    require_trials(study, count + (generations - 1) * max(count // 4, 1), keys)
+    members = [study.add(params) for params in study.sample(count)]
     for generation in range(1, generations + 1):
         study.advance(members, to_round=round(generation * rounds / generations))
         ranked = study.rank(members)

@@ -1,8 +1,9 @@
 """pFedHPO (Cheng et al. 2023): a network chooses each client's params from its data's encoding."""
 
+from fedhpo import limits
 from fedhpo.config import CN
 from fedhpo.config.declaring import declarer
-from fedhpo.config.kinds import PathOrMapping, Switch, Whole
+from fedhpo.config.kinds import Count, PathOrMapping, Switch
 
 
 def declare_keys(cfg: CN) -> None:
@@ -12,4 +13,5 @@ def declare_keys(cfg: CN) -> None:
     key("discrete", False, "Choose among listed values, with ranges cut into 10.")
     key("train_fl", False, "Run only the final course; with train_anchor, only the anchor.")
     key("train_anchor", False, "With train_fl, run only the anchor course.")
-    key("target_fl_total_round", 1000, "Rounds of the anchor and of the final course.", Whole(1))
+    rounds = Count(1, limits.ROUNDS)
+    key("target_fl_total_round", 1000, "Rounds of the anchor and of the final course.", rounds)

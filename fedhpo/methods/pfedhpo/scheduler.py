@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fedhpo import limits
 from fedhpo.errors import ConfigError, FolderError, RunError, logger
 from fedhpo.methods import manifests, per_client, untuned
 from fedhpo.methods.common import over_a_space
@@ -34,7 +35,9 @@ def _check(study: Study) -> None:
                 "hpo.pfedhpo.target_fl_total_round must be at least 2, as each trial starts from a "
                 "round of the anchor before its last."
             )
-        _require_budget(study, own.target_fl_total_round, trials=1)
+        affordable = _require_budget(study, own.target_fl_total_round, trials=1)
+        probes = min(study.cfg.federate.total_round_num, affordable) * study.cfg.hpo.repeat
+        limits.PROBES.require(probes, "pfedhpo's federate.total_round_num with hpo.repeat")
     elif not own.train_anchor:
         if study.overwrites:
             raise ConfigError(
