@@ -18,6 +18,7 @@ COMMANDS = {
     "declared-key": ("declared_key", "searching a plugin's key against the learning rate"),
     "load-csv": ("load_csv", "loading a large CSV file against pandas"),
     "open-folder": ("open_folder", "opening the folder of a large search"),
+    "limits": ("limits", "refusals just past each limit, and growth at ten times a usual size"),
     "trajectories": ("trajectory_scale", "appending and sampling transitions"),
 }
 

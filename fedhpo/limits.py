@@ -26,6 +26,7 @@ class Limit:
 # Configs and paths
 YAML_BYTES = Limit(4 * 2**20, "bytes of a YAML file", "Is this the right file?")
 NESTING = Limit(32, "levels of nesting", "Flatten it.")
+CONFIG_KEYS = Limit(20_000, "keys of a config", "Give their common start one mapping as its value.")
 ALIASED_VALUES = Limit(100_000, "values that aliases expand to", "Use fewer aliases.")
 INTEGER_BITS = Limit(64, "bits of a whole number", "Use a smaller number.")
 # Both leave room below Linux's own for the names that fedhpo appends.

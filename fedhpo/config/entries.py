@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from fedhpo import limits
 from fedhpo.config import federatedscope
 from fedhpo.config.kinds import plain, refusal, structure
 from fedhpo.config.places import Located, at, error_at, place_of
@@ -32,11 +33,19 @@ def _is_section(cfg: Node, key: str) -> bool:
     return isinstance(node, Node)
 
 
+def require_depth(key: str, place: str) -> None:
+    """Each dot of a key is a level of nesting."""
+    if (depth := key.count(".")) > limits.NESTING.most:
+        with at(place):
+            limits.NESTING.require(depth, f"{key:.40}...")
+
+
 def _walk(
     cfg: Node, mapping: Mapping[Any, Any], prefix: str, outer: str
 ) -> Iterator[tuple[str, Entry]]:
     for name, value in mapping.items():
         key, place = f"{prefix}{name}", place_of(mapping, name, outer)
+        require_depth(key, place)
         if _is_section(cfg, key):
             with at(place, key):
                 section = structure(value)
@@ -65,6 +74,7 @@ def entries_of(cfg: Node, mapping: Mapping[Any, Any], place: str = "") -> Entrie
                 alias = f" ('{spelled[key]}' is the same key)" if spelled[key] != name else ""
                 raise error_at(entry.place, f"duplicate key '{name}'{where}{alias}. Keep one.")
         entries[key], spelled[key] = entry, name
+        limits.CONFIG_KEYS.require(len(entries), entry.place or "")
     return entries
 
 

@@ -77,7 +77,7 @@ class Kind:
 
     def with_member(self, held: Any, name: str, value: Any) -> Any:
         """The mapping `held` after an override such as `data.splitter_args.alpha`."""
-        return self.convert({**(held or {}), name: value})
+        return {**(held or {}), **self.convert({name: value})}
 
 
 class Flag(Kind):

@@ -96,7 +96,7 @@ def _set_inside(cfg: Node, key: str, value: Any, place: str | None) -> bool:
             return True
         kind, held = kind_in(node, name), node[name]
         if isinstance(kind, PathOrMapping) and held and isinstance(held, str):
-            held = read_mapping(Path(absolute_input(held, meta(cfg).folder)))
+            held = kind.convert(read_mapping(Path(absolute_input(held, meta(cfg).folder))))
         if isinstance(kind, Arguments | PathOrMapping) or isinstance(held, dict):
             with at(place, key):
                 set_leaf(node, name, kind.with_member(held, inner, value), place)

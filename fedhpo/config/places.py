@@ -39,7 +39,8 @@ def at(place: str | None, subject: str = "") -> Iterator[None]:
     except ConfigError as error:
         if error.__dict__.get("placed"):
             raise
-        raise error_at(place, f"{subject}: {error}" if subject else str(error)) from None
+        message = f"{subject}: {error}" if subject else str(error)
+        raise error_at(place, message) from error.__cause__
 
 
 def _candidates(name: str, folder: Path | None) -> dict[Path, Path]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fedhpo import limits
+from fedhpo.config.entries import require_depth
 from fedhpo.config.federatedscope import ALIASES
 from fedhpo.config.kinds import Flag, Kind, Number, OneOf, Whole, plain, refusal, structure
 from fedhpo.config.places import at, error_at, place_of
@@ -26,12 +27,16 @@ def same(a: Any, b: Any) -> bool:
     return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
 
 
+def _identity(value: Any) -> tuple[type, Any]:
+    kind = float if type(value) is int else type(value)
+    return kind, repr(value) if isinstance(value, list | dict) else value
+
+
 def distinct(values: list[Any]) -> list[Any]:
     """`values` without repeats."""
     firsts: dict[Any, Any] = {}
     for value in values:
-        identity = repr(value) if isinstance(value, list | dict) else value
-        firsts.setdefault((type(value) if type(value) is not int else float, identity), value)
+        firsts.setdefault(_identity(value), value)
     return list(firsts.values())
 
 
@@ -165,7 +170,7 @@ def _condition(spec: Any, dimensions: dict[str, Dimension], convert: Convert) ->
     value = _compared_value(kind, spec[value_field], parent, dimensions[parent], convert)
     condition = Condition(kind, child, parent, value)
     choices = dimensions[parent].choices
-    if choices and not any(map(condition.accepts, choices)):
+    if choices and kind != "in" and not any(map(condition.accepts, choices)):
         raise ConfigError(f"no choice of {parent} meets it, so {child} would never be searched.")
     return condition
 
@@ -175,7 +180,14 @@ def _compared_value(kind: str, value: Any, key: str, parent: Dimension, convert:
         values = structure(value)
         if not isinstance(values, list) or not values:
             raise ConfigError(f"the value of 'in' {refusal(value, 'a list')}")
-        return [_compared_value("equal", item, key, parent, convert) for item in values]
+        # Looked up at once: to go through the choices for each value would be quadratic.
+        known = set(map(_identity, parent.choices))
+        return [
+            choice
+            if known and _identity(choice := convert(key, item)) in known
+            else _compared_value("equal", item, key, parent, convert)
+            for item in values
+        ]
     ordered = kind in ("less", "greater")
     if parent.kind == "cate" and not ordered:
         value = convert(key, value)
@@ -194,6 +206,7 @@ def _compared_value(kind: str, value: Any, key: str, parent: Dimension, convert:
 def _flatten(mapping: Mapping[Any, Any], prefix: str, outer: str) -> Iterator[tuple[str, Any, str]]:
     for name, value in mapping.items():
         key, place = f"{prefix}{name}", place_of(mapping, name, outer)
+        require_depth(key, place)
         with at(place, key):
             value = structure(value)
             if isinstance(value, list):

@@ -19,6 +19,7 @@ _NULL = ("null", "Null", "NULL", "~", "None")
 _INT = re.compile(r"[-+]?(0|[1-9][0-9]{0,99}(_[0-9]{3}){0,99})")
 _FLOAT = re.compile(r"[-+]?([0-9]++\.[0-9]*+|\.[0-9]++|[0-9]++(?=[eE]))([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|nan)", re.IGNORECASE)
+_CHARACTERS_A_VALUE = 100  # a long text costs as much as many values, wherever an alias puts it
 _TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")}
 
 
@@ -74,6 +75,7 @@ class _Builder:
         self.values += 1
         value: Any
         if isinstance(event, yaml.ScalarEvent):
+            self.values += len(event.value) // _CHARACTERS_A_VALUE
             is_text = event.tag.endswith(":str") if event.tag else event.style
             value = event.value if is_text else Bare(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):

@@ -3,9 +3,24 @@
 from typing import Any
 
 from fedhpo.errors import FolderError
+from fedhpo.store.encoding import to_json
 
-# A shape is a type, a tuple of the values or shapes that are allowed, a list of its items' shape,
-# or a dict of its fields' shapes. A field that ends in '?' may be absent, and '*' is every field.
+
+def _is_point(value: Any) -> bool:
+    """[round, score]."""
+    return type(value) is list and len(value) == 2 and type(value[0]) is int
+
+
+def _is_dimension(entry: Any) -> bool:
+    if type(entry) is not dict or entry.get("type") not in ("float", "int"):
+        return type(entry) is dict and type(entry.get("choices", [])) is list
+    ends = [entry.get("lower"), entry.get("upper")]
+    numbers = all(type(end) in (int, float) for end in ends)
+    return numbers and "choices" not in entry and (not entry.get("log") or entry["lower"] > 0)
+
+
+# A shape is a type, a predicate, a tuple of the values or shapes that are allowed, a list of its
+# items' shape, or a dict of its fields' shapes. 'name?' may be absent, and '*' is every field.
 _COST = {"rounds": int, "client_updates?": int, "local_steps?": int}
 _ENTRY = _COST | {
     "trial": str,
@@ -13,7 +28,7 @@ _ENTRY = _COST | {
     "round": int,
     "status": ("ok", "stopped", "diverged", "failed"),
     "done": bool,
-    "curve?": [list],
+    "curve?": [_is_point],
     "last?": dict,
     "client_scores?": dict,
     "decisions?": int,
@@ -38,8 +53,7 @@ _EVENTS: dict[str, Any] = {
     "final": {"group": int, "repeats": [int]},
     "end": {"reason": ("done", "budget", "time")},
 }
-_DIMENSION = {"lower?": (int, float), "upper?": (int, float), "choices?": list}
-_HPO = {"scheduler": str, "metric": str, "larger_better": bool, "ss": ("", {"*": _DIMENSION})}
+_HPO = {"scheduler": str, "metric": str, "larger_better": bool, "ss": ("", {"*": _is_dimension})}
 _HEADER = {
     "config": {"hpo": _HPO, "train?": {"schedule?": [{"params": dict}]}},
     "template?": {"tree": dict, "indexed": bool},
@@ -50,6 +64,8 @@ def _misfit(value: Any, shape: Any) -> str | None:
     """The path, such as '.trials.round', to the first part of `value` that is not of `shape`."""
     if isinstance(shape, type):
         return None if type(value) is shape else ""
+    if callable(shape):
+        return None if shape(value) else ""
     if isinstance(shape, tuple):
         return None if any(_misfit(value, one) is None for one in shape) else ""
     if type(value) is not type(shape):
@@ -73,11 +89,14 @@ def _misfit(value: Any, shape: Any) -> str | None:
 
 
 def _require(value: Any, shape: Any, place: str) -> None:
+    way_out = "Restore the file, or start again with --overwrite."
     if (path := _misfit(value, shape)) is not None:
-        raise FolderError(
-            f"{place} is damaged: '{path[1:]}' is missing or of the wrong type. "
-            "Restore the file, or start again with --overwrite."
-        )
+        cause = f"'{path[1:]}' is missing or of the wrong type"
+        raise FolderError(f"{place} is damaged: {cause}. {way_out}")
+    try:
+        to_json([[value]])  # orjson reads deeper than it writes, and a summary nests it further
+    except TypeError:
+        raise FolderError(f"{place} is damaged: it is nested too deeply. {way_out}") from None
 
 
 def require_header(header: dict[str, Any], place: str) -> None:
@@ -86,5 +105,4 @@ def require_header(header: dict[str, Any], place: str) -> None:
 
 def require_event(event: dict[str, Any], place: str) -> None:
     """An event that a later release has added passes."""
-    _require(event, {"event": str}, place)
-    _require(event, _EVENTS.get(event["event"], {}), place)
+    _require(event, {"event": str} | _EVENTS.get(str(event.get("event")), {}), place)

@@ -45,8 +45,9 @@ CONFIGS += [
     "  c: {type: equal, child: model.hidden, parent: model.type, value: mlp}\n"
 ]
 FOLDERS = sorted(path.parent for path in ROOT.glob("tests/released/*/*/*/journal.jsonl"))
+DEEP = json.loads("[" * 300 + "]" * 300)
 VALUES = [None, True, 0, -1, 7, 2**63, 1e308, -0.5, "", " ", "a\nb", [], [[]], [None], {}, {"a": 1}]
-VALUES += [[[None, None]], json.loads("[" * 300 + "]" * 300), ...]
+VALUES += [[[None, None]], DEEP, ...]
 
 
 @st.composite
@@ -201,6 +202,26 @@ def test_a_line_with_a_sound_checksum_and_no_sound_event_is_named(body):
     copy_of(FOLDERS[0])
     write_journal([body])
     assert "journal.jsonl, line 1" in cli("show", "hpo", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [("curve", [[None, 1.0]]), ("last", {"a": DEEP}), ("rounds", "3"), ("status", "new")],
+)
+def test_a_result_of_the_wrong_shape_is_named(field, value):
+    _, events = copy_of(FOLDERS[0])
+    line, event = next((n, e) for n, e in enumerate(events, 1) if e["event"] == "results")
+    event["trials"][0][field] = value
+    write_journal(json.dumps(event).encode()[1:] for event in events)
+    assert f"journal.jsonl, line {line} is damaged" in cli("show", "hpo", status=2).stderr
+
+
+@pytest.mark.parametrize("entry", [{"upper": 1}, {"lower": 0, "upper": 1, "log": True}])
+def test_a_header_with_an_impossible_range_is_named(entry):
+    header, _ = copy_of(FOLDERS[0])
+    header["config"]["hpo"]["ss"] = {"train.optimizer.lr": {"type": "float"} | entry}
+    Path("hpo/experiment.json").write_text(json.dumps(header))
+    assert "'config.hpo.ss'" in cli("show", "hpo", status=2).stderr
 
 
 # With time that grew as the square, each of these would outlast the suite's timeout by hours.
