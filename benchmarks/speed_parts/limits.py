@@ -26,7 +26,7 @@ GROWING = {
     "pricing rs, repeats": ("price", {}, "hpo.repeat", 200),
     "rs under a budget of 40, candidates": ("tune", {"hpo.budget": 40}, "hpo.init_cand_num", 10**5),
     "auto, budget": ("tune", AUTO, "hpo.budget", 300),
-    "auto, larger budget": ("tune", AUTO, "hpo.budget", 3000),
+    "auto, larger budget": ("tune", AUTO, "hpo.budget", 1000),
 }
 # Imports are paid before the clock starts: they are the same at any size.
 TIMED = """

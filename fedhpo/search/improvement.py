@@ -98,21 +98,25 @@ class GpSearcher(ImprovementSearcher):
     def _fit(
         self, x: np.ndarray, y: np.ndarray, pending: np.ndarray, rng: np.random.Generator
     ) -> tuple[Predictor, float]:
-        from sklearn.gaussian_process import GaussianProcessRegressor
+        from scipy.linalg import cho_solve, cholesky, solve_triangular
 
         if self._fitted[0] != (results := x.tobytes() + y.tobytes()):
             self._fitted = results, _likeliest_process(x, y)
-        process = self._fitted[1]
+        process, kernel = self._fitted[1], self._fitted[1].kernel_
         # Pending points are believed to score their mean, which leaves little to gain near them.
         everywhere = np.vstack([x, pending])
-        means = process.predict(everywhere)
-        believer = GaussianProcessRegressor(process.kernel_, optimizer=None)
-        believer.fit(everywhere, np.r_[y, means[len(y) :]])
-        noise = process.kernel_.k2.noise_level
+        means = kernel(everywhere, x) @ process.alpha_
+        # As scikit-learn's `fit` and `predict` compute it, whose checks take longer than the sums.
+        covariance = kernel(everywhere) + process.alpha * np.eye(len(everywhere))
+        root = cholesky(covariance, lower=True, check_finite=False)
+        weights = cho_solve((root, True), np.r_[y, means[len(y) :]], check_finite=False)
 
         def predict(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            mean, deviation = believer.predict(features, return_std=True)
-            return mean, np.sqrt(np.maximum(deviation**2 - noise, 0.0))
+            cross = kernel(features, everywhere)  # [features, points]
+            solved = solve_triangular(root, cross.T, lower=True, check_finite=False)
+            variance = kernel.diag(features) - np.einsum("ij,ji->i", solved.T, solved)
+            deviation = np.sqrt(np.maximum(variance, 0.0))
+            return cross @ weights, np.sqrt(np.maximum(deviation**2 - kernel.k2.noise_level, 0.0))
 
         return predict, means.min()
 

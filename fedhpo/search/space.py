@@ -134,8 +134,14 @@ def nearest_points(space: Space, units: np.ndarray) -> np.ndarray:
     scales = [scale_of(key, dimension) for key, dimension in dimensions]
     points = np.column_stack([s.nearest(own) for s, own in zip(scales, units.T, strict=True)])
     if any(dimension.conditional for _, dimension in dimensions):
-        active = [[key in params for key in space.keys] for params in map(space.from_unit, units)]
-        points[~np.array(active)] = math.nan
+        # Rows whose parents agree have the same active keys, so one of them is decoded.
+        conditions = parse_space(space.to_dict()).conditions.values()
+        parents = {key for condition in conditions for key in condition.parents()}
+        deciding = points[:, [key in parents for key in space.keys]]
+        _, firsts, alike = np.unique(deciding, axis=0, return_index=True, return_inverse=True)
+        decoded = map(space.from_unit, units[firsts])
+        inactive = np.array([[key not in params for key in space.keys] for params in decoded])
+        points[inactive[alike.ravel()]] = math.nan
     return points
 
 

@@ -36,6 +36,9 @@ class ScriptedAdvancer:
     def advance(self, groups: list[Group], to_round: int) -> None:
         """Count what the advance would spend."""
         for group in groups:
+            if not group.settled:  # planning a group's own stages refuses those that cannot train
+                own = [stage for stage in group.stages[1:] if stage.group == group.number]
+                self._runner.client_updates((group.stages[0], *own), 0, 0)
             for trial in group.trials:
                 outcome = self._scripted(group.stages, trial.round, to_round)
                 self._ledger.absorb(journal_entry(trial, outcome, to_round, self._metric))
@@ -50,7 +53,7 @@ class ScriptedAdvancer:
             stop,
             results=[{"training_iteration": stop, self._metric: score}],
             client_scores=dict.fromkeys(stages[-1].clients or self._runner.clients, score),
-            client_updates=self._runner.client_updates(_in_force(stages, start, stop), start, stop),
+            client_updates=self._runner.client_updates(_priced(stages, start, stop), start, stop),
         )
 
     def checkpoints(self, group: Group) -> list[Path | None]:
@@ -63,10 +66,10 @@ class ScriptedAdvancer:
     release = hold
 
 
-def _in_force(stages: tuple[Stage, ...], start: int, stop: int) -> tuple[Stage, ...]:
-    """The first stage, and those that hold after round `start` up to `stop`.
+def _priced(stages: tuple[Stage, ...], start: int, stop: int) -> tuple[Stage, ...]:
+    """The stages that decide who trains after round `start` up to `stop`.
 
-    The others change no cost, and planning them for each trial grows with the square of a lineage.
+    To plan all of them for each advance would grow with the square of a lineage.
     """
     later: list[Stage] = []
     for stage in reversed(stages[1:]):
@@ -74,7 +77,13 @@ def _in_force(stages: tuple[Stage, ...], start: int, stop: int) -> tuple[Stage, 
             later.append(stage)
         if stage.after_round <= start:
             break
-    return (stages[0], *reversed(later))
+    differ = any(_sampling(stage) != _sampling(stages[0]) for stage in later)
+    return (stages[0], *reversed(later)) if differ else stages[:1]
+
+
+def _sampling(stage: Stage) -> object:
+    keys = (key for key in stage.params if key.startswith(("federate.", "train.schedule")))
+    return stage.clients, {key: stage.params[key] for key in keys}
 
 
 def check_methods(cfg: CN, space: Space, runner: Runner, overwrites: bool = False) -> None:
