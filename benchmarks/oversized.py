@@ -67,6 +67,12 @@ def sheet(column, row):
     config({"data.type": "csv", "data.file_path": "table.xlsx"})
 
 
+def speeches():
+    Path("speeches.csv").write_text(f"client,text\na,{'to be ' * 20}\n")
+    data = {"type": "shakespeare", "file_path": "speeches.csv", "splitter_args": {"window": 10**7}}
+    Path("tune.yaml").write_text(json.dumps({"data": data, "hpo.ss": SEARCH["hpo.ss"]}))
+
+
 def span(upper):
     return {"type": "int", "lower": 1, "upper": upper}
 
@@ -136,6 +142,9 @@ CASES = {
     ),
     "FTS regions": _past(limits.FTS_REGIONS, "hpo.fts.dp.regions", "fts"),
     "FTS epochs": _past(limits.LOCAL_STEPS, "hpo.fts.local_bo_epochs", "fts"),
+    "repeat index": _past(limits.SKIPPED_REPEATS, "hpo.trial_index"),
+    "batch": _past(limits.BATCH_ROWS, "dataloader.batch_size"),
+    "text windows": (limits.GENERATED_NUMBERS, speeches),
     "workers": _past(limits.WORKERS, "hpo.num_workers"),
     "rounds": _past(limits.ROUNDS, _ROUNDS),
     "clients": _past(limits.CLIENTS, "federate.client_num"),

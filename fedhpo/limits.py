@@ -18,7 +18,7 @@ class Limit:
     def require(self, count: float, place: str, error: type[InputError] = LimitError) -> None:
         """Refuse a `count` above the limit. `place` names the key or the file that asks for it."""
         if count > self.most:
-            counted = f"{count:,.0f}" if count < 10**15 else "over 10^15"
+            counted = f"{round(count):,}" if count < 10**20 else "over 10^20"
             cause = f"{counted} {self.things} are more than the limit of {self.most:,}."
             raise error(f"{place}: {cause} {self.way_out}".removeprefix(": "))
 
@@ -38,6 +38,7 @@ SEARCHED_KEYS = Limit(2_000, "keys and conditions of a space", "Search fewer key
 GRID = Limit(100_000, "combinations of a grid", "List fewer values, or draw from them at random.")
 TRIALS = Limit(200_000, "trials of a search", "Ask for fewer candidates or repeats.")
 REPEATS = Limit(10_000, "repeats of a candidate", "Ask for fewer.")
+SKIPPED_REPEATS = Limit(10**18, "repeats before the first", "Use a smaller index.")
 GENERATIONS = Limit(2_000, "generations", "Ask for fewer.")
 STAGES = Limit(2_000_000, "stages of all trials", "Ask for fewer trials, or longer stages.")
 PROBES = Limit(2_000_000, "probes of a search", "Ask for fewer, or set hpo.budget.")
@@ -53,6 +54,7 @@ WORKERS = Limit(2_048, "workers", "Ask for about as many as there are cores.")
 ROUNDS = Limit(10_000_000, "rounds of a course", "Ask for fewer.")
 CLIENTS = Limit(2_000_000, "clients", "Ask for fewer.")
 LOCAL_STEPS = Limit(1_000_000, "local steps of a round", "Ask for fewer.")
+BATCH_ROWS = Limit(10**18, "rows of a batch", "For full batches, give the most rows of a client.")
 UNITS = Limit(1_000_000, "units of a layer", "Choose a smaller model.")
 LAYERS = Limit(10_000, "layers", "Choose a smaller model.")
 MODEL_PARAMETERS = Limit(1_000_000_000, "parameters of a model", "Choose a smaller model.")
@@ -60,7 +62,7 @@ MODEL_PARAMETERS = Limit(1_000_000_000, "parameters of a model", "Choose a small
 # Data
 CLASSES = Limit(65_536, "classes", "Group them, or use a regression loss such as MSELoss.")
 GENERATED_NUMBERS = Limit(
-    1_000_000_000, "numbers of generated data", "Ask for fewer clients, rows, features or classes."
+    1_000_000_000, "numbers of generated data", "Ask for fewer clients, or fewer or shorter rows."
 )
 _GROUP_OR_DROP = "Group the texts, or list such columns in data.drop_columns."
 CATEGORIES = Limit(1_000, "different texts to one-hot encode", _GROUP_OR_DROP)

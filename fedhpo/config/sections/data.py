@@ -3,9 +3,11 @@
 from functools import partial
 from typing import Any
 
+from fedhpo import limits
 from fedhpo.config.declaring import declarer
 from fedhpo.config.kinds import (
     Arguments,
+    Count,
     FilePath,
     ListOf,
     Number,
@@ -51,6 +53,7 @@ def extend_data(cfg: CN) -> None:
     key("transform", [], "Image transforms: [[ToTensor], [Normalize, {mean: ..., std: ...}]].")
 
     key = declarer(cfg, "dataloader", varies="client", affects="step")
-    key("batch_size", 64, "Rows in a batch; data.batch_size is the same key.", Whole(1))
+    rows = Count(1, limits.BATCH_ROWS)
+    key("batch_size", 64, "Rows in a batch; data.batch_size is the same key.", rows)
     key("shuffle", True, "Shuffle a client's rows for each epoch.")
     key("drop_last", False, "Leave out an epoch's short last batch.")

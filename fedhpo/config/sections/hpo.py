@@ -65,7 +65,8 @@ def extend_hpo(cfg: CN) -> None:
         "Fresh repeats of the winner, for its test score.",
         Count(0, limits.REPEATS),
     )
-    key("trial_index", 0, "Repeat index: selects the random streams, not the split.", Whole(0))
+    text = "Repeat index: selects the random streams, not the split."
+    key("trial_index", 0, text, Count(0, limits.SKIPPED_REPEATS))
     key("budget", 0, "Rounds of all trials: a limit, which auto fills; 0 is none.", Whole(0))
     key("trainable", "", "module:name of your own training code, to tune it.", _Trainable())
     key("cohort_size", 0, "Trials that advance together; 0 is automatic.", Whole(0))

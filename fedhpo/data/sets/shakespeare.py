@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fedhpo import limits
 from fedhpo.data.arrays import sorted_codes, split_codes
 from fedhpo.data.dataset import SPLITS, FederatedData, listing
 from fedhpo.data.labels import character_labels
@@ -34,6 +35,8 @@ def shakespeare(cfg: Any) -> FederatedData:
         return count_arg("window", window), count_arg("stride", stride)
 
     window, stride = settings.call_with_args(sizes, "shakespeare")
+    numbers = window * (characters // stride + sum(map(len, stretches)))
+    limits.GENERATED_NUMBERS.require(numbers, "data.splitter_args: the windows")
     # With a window's length of filling before each stretch, no window reaches the one before.
     flat = [text for own in stretches for text in own]
     joined = "".join(_BREAK * window + text for text in flat)
