@@ -44,10 +44,10 @@ STAGES = Limit(2_000_000, "stages of all trials", "Ask for fewer trials, or long
 PROBES = Limit(2_000_000, "probes of a search", "Ask for fewer, or set hpo.budget.")
 ARMS = Limit(10_000, "arms around a candidate", "Ask for fewer.")
 ALL_ARMS = Limit(5_000_000, "arms of all candidates", "Ask for fewer arms or candidates.")
-FTS_STEPS = Limit(10_000, "FTS steps of a client", "Ask for fewer.")
-FTS_FEATURES = Limit(50_000, "random features of FTS", "Ask for fewer.")
-ALL_FTS_FEATURES = Limit(100_000_000, "random features of all clients", "Ask for fewer.")
-FTS_REGIONS = Limit(10_000, "regions of private FTS", "Ask for fewer.")
+SEARCH_STEPS = Limit(10_000, "search steps of a client", "Ask for fewer.")
+RANDOM_FEATURES = Limit(50_000, "random features of a client", "Ask for fewer.")
+ALL_RANDOM_FEATURES = Limit(100_000_000, "random features of all clients", "Ask for fewer.")
+REGIONS = Limit(10_000, "regions of a private search", "Ask for fewer.")
 WORKERS = Limit(2_048, "workers", "Ask for about as many as there are cores.")
 
 # Courses and models

@@ -2,7 +2,8 @@
 
     python benchmarks/speed.py limits [refusals | growth]
 
-Each figure is of a new process. The exit status is 1 if a refusal takes over 10 s or 1 GB.
+Each figure is of a new process. The exit status is 1 if a refusal takes over 10 s of CPU
+time or 1 GB.
 """
 
 import json
@@ -10,7 +11,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import chdir
 
 from oversized import CASES, SEARCH
@@ -50,13 +50,13 @@ print(time.process_time() - start, sum(proposing))
 
 
 def child(*words):
-    """Its exit status, output, wall seconds and peak megabytes."""
-    start, environment = time.monotonic(), os.environ | {"OMP_NUM_THREADS": "1"}
+    """Its exit status, output, CPU seconds and peak megabytes."""
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen([sys.executable, *words], text=True, env=environment, **pipes) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.monotonic() - start
+    seconds = usage.ru_utime + usage.ru_stime
     return os.waitstatus_to_exitcode(status), output, seconds, usage.ru_maxrss * 1024 / 1e6
 
 

@@ -160,7 +160,7 @@ def test_points_in_bulk_are_those_of_the_space_to_the_bit():
         assert np.nan_to_num(point, nan=0.5).tolist() == space.to_unit(params).tolist()
 
 
-@pytest.mark.parametrize("key", ["seed", "data.seed", "hpo.trial_index", "hpo.budget"])
+@pytest.mark.parametrize("key", ["seed", "data.seed", "eval.freq", "hpo.budget"])
 def test_a_number_of_128_bits_is_refused(key):
     config(QUICK)
     told = cli("tune", "tune.yaml", key, 2**127, status=2).stderr

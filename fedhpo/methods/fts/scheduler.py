@@ -28,10 +28,12 @@ def _check(study: Study) -> None:
     cfg, keys, targets = study.cfg, study.cfg.hpo.fts, len(planning.targets_of(study, names))
     local, federated = planning.affordable_steps(study, len(names), targets)
     place = "hpo.fts.local_bo_max_iter and fed_bo_max_iter"
-    limits.FTS_STEPS.require(local + federated, place)
+    limits.SEARCH_STEPS.require(local + federated, place)
     probes = (FIRST_POINTS + local) * len(names) + federated * targets
     limits.PROBES.require(probes * cfg.hpo.repeat, f"{place} with the clients and hpo.repeat")
-    limits.ALL_FTS_FEATURES.require((keys.M + keys.M_target) * len(names), "hpo.fts.M and M_target")
+    limits.ALL_RANDOM_FEATURES.require(
+        (keys.M + keys.M_target) * len(names), "hpo.fts.M and M_target"
+    )
     searched = study.space.dimensions.get(STEPS)
     steps = max(searched.choices or [searched.upper]) if searched else cfg.lookup(STEPS)
     limits.LOCAL_STEPS.require(
