@@ -43,7 +43,7 @@ def is_disk_fault(error: BaseException) -> bool:
 
 
 def is_trials_fault(error: BaseException) -> bool:
-    """Whether an error in a trial fails that trial. Any other stops the search, which can resume."""
+    """Whether an error in a trial fails that trial. Any other only stops the search."""
     return isinstance(error, Exception | SystemExit) and not (
         isinstance(error, InputChangedError) or is_disk_fault(error)
     )

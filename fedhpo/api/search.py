@@ -18,7 +18,7 @@ from fedhpo.store.tensorboard import require_tensorboard
 from fedhpo.study.dry_run import check_methods, cost_of
 from fedhpo.study.progress import Progress
 from fedhpo.study.search import search
-from fedhpo.trials.ledger import Spent
+from fedhpo.trials.ledger import Ledger, Spent
 from fedhpo.trials.work import Runner
 
 _UNWATCHED = Progress()
@@ -54,10 +54,14 @@ class Search:
             open_executor(cfg, runner) as executor,
             open_folder(path, described, start) as folder,
         ):
-            ledger = search(cfg, self.space, self.searcher, runner, executor, folder, progress)
-            experiment = Experiment(path, folder.header, ledger, "finished")
-            write_outputs(experiment, cfg, runner)
-        return experiment
+
+            def write(ledger: Ledger) -> None:
+                write_outputs(Experiment(path, folder.header, ledger, "finished"), cfg, runner)
+
+            ledger = search(
+                cfg, self.space, self.searcher, runner, executor, folder, progress, write
+            )
+        return Experiment(path, folder.header, ledger, "finished")
 
 
 def write_outputs(experiment: Experiment, cfg: CN, runner: Any) -> None:
@@ -86,4 +90,4 @@ def _write_winner(experiment: Experiment, cfg: CN, runner: Any) -> None:
 def _update(path: Path, content: bytes) -> None:
     """Running a finished search again mends a lost file and leaves the others alone."""
     if not path.is_file() or path.read_bytes() != content:
-        write_atomically(path, content)
+        write_atomically(path, content, sync=True)

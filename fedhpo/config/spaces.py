@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from fedhpo import limits
+from fedhpo.config.entries import require_depth
 from fedhpo.config.federatedscope import ALIASES
 from fedhpo.config.kinds import Flag, Kind, Number, OneOf, Whole, plain, refusal, structure
 from fedhpo.config.places import at, error_at, place_of
@@ -25,12 +27,16 @@ def same(a: Any, b: Any) -> bool:
     return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
 
 
+def _identity(value: Any) -> tuple[type, Any]:
+    kind = float if type(value) is int else type(value)
+    return kind, repr(value) if isinstance(value, list | dict) else value
+
+
 def distinct(values: list[Any]) -> list[Any]:
     """`values` without repeats."""
     firsts: dict[Any, Any] = {}
     for value in values:
-        identity = repr(value) if isinstance(value, list | dict) else value
-        firsts.setdefault((type(value) if type(value) is not int else float, identity), value)
+        firsts.setdefault(_identity(value), value)
     return list(firsts.values())
 
 
@@ -164,7 +170,7 @@ def _condition(spec: Any, dimensions: dict[str, Dimension], convert: Convert) ->
     value = _compared_value(kind, spec[value_field], parent, dimensions[parent], convert)
     condition = Condition(kind, child, parent, value)
     choices = dimensions[parent].choices
-    if choices and not any(map(condition.accepts, choices)):
+    if choices and kind != "in" and not any(map(condition.accepts, choices)):
         raise ConfigError(f"no choice of {parent} meets it, so {child} would never be searched.")
     return condition
 
@@ -174,7 +180,14 @@ def _compared_value(kind: str, value: Any, key: str, parent: Dimension, convert:
         values = structure(value)
         if not isinstance(values, list) or not values:
             raise ConfigError(f"the value of 'in' {refusal(value, 'a list')}")
-        return [_compared_value("equal", item, key, parent, convert) for item in values]
+        # Looked up at once: to go through the choices for each value would be quadratic.
+        known = set(map(_identity, parent.choices))
+        return [
+            choice
+            if known and _identity(choice := convert(key, item)) in known
+            else _compared_value("equal", item, key, parent, convert)
+            for item in values
+        ]
     ordered = kind in ("less", "greater")
     if parent.kind == "cate" and not ordered:
         value = convert(key, value)
@@ -193,6 +206,7 @@ def _compared_value(kind: str, value: Any, key: str, parent: Dimension, convert:
 def _flatten(mapping: Mapping[Any, Any], prefix: str, outer: str) -> Iterator[tuple[str, Any, str]]:
     for name, value in mapping.items():
         key, place = f"{prefix}{name}", place_of(mapping, name, outer)
+        require_depth(key, place)
         with at(place, key):
             value = structure(value)
             if isinstance(value, list):
@@ -210,7 +224,7 @@ def _flatten(mapping: Mapping[Any, Any], prefix: str, outer: str) -> Iterator[tu
 def convert_freely(key: str, value: Any) -> Any:
     """The conversion for a key that no config declares."""
     with at("", key):
-        return plain(value)
+        return plain(value, exact=True)
 
 
 def parse_space(mapping: Any, convert: Convert = convert_freely) -> SpaceSpec:
@@ -224,6 +238,7 @@ def parse_space(mapping: Any, convert: Convert = convert_freely) -> SpaceSpec:
         if key in space.places:
             raise error_at(place, f"duplicate key '{key}' in the space. Keep one.")
         space.places[key] = place
+        limits.SEARCHED_KEYS.require(len(space.places), place)
         with at(place, key):
             kind = _field(spec, "type", _TYPES)
         if kind in (*_COMPARISONS, *_JUNCTIONS):

@@ -54,7 +54,7 @@ class Inputs:
         raise InputChangedError(f"The data ({name}) has changed since the search began. {_GO_ON}")
 
     def require_same_start(self, cfg: CN) -> None:
-        """Raise if the weights that a trial starts from are not those that the search began with."""
+        """Raise if the weights that a trial starts from have changed since the search began."""
         name = cfg.federate.restore_from
         if name and name in start_files(self._cfg) and digest(Path(name)) not in self.starts:
             raise InputChangedError(f"{name} has changed since the search began. {_GO_ON}")

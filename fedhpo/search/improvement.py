@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedhpo.search.model_based import Evidence, ModelSearcher
+from fedhpo.search.space import nearest_points
 from fedhpo.trials.work import Params
 
 Predictor = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # features -> mean, deviation
@@ -51,6 +52,10 @@ class ImprovementSearcher(ModelSearcher):
         raise NotImplementedError
 
     def _proposals(self, evidence: Evidence, rng: np.random.Generator) -> Iterator[Params]:
+        return (self.space.from_unit(unit) for unit in self._candidates(evidence, rng))
+
+    def _candidates(self, evidence: Evidence, rng: np.random.Generator) -> np.ndarray:
+        """[candidates, keys] in the unit cube, the most promising first."""
         x, y = self._features(evidence.points), robust_losses(evidence.losses)
         predict, best = self._fit(x, y, self._features(evidence.pending), rng)
         keys = len(self.space)
@@ -63,12 +68,12 @@ class ImprovementSearcher(ModelSearcher):
             new = np.where(rng.random(near.shape) < 0.2 / keys, rng.random(near.shape), near)
             if not len(units):
                 new = np.vstack([new, rng.random((_SPREAD, keys))])
-            points = np.array([self._point(self.space.from_unit(unit)) for unit in new])
+            points = nearest_points(self.space, new)
             gains = np.r_[gains, expected_improvement(*predict(self._features(points)), best)]
             units = np.vstack([units, new.clip(0.0, 1.0)])
             order = np.argsort(-gains, kind="stable")
             leads = units[order[:_LEADS]]
-        return map(self.space.from_unit, units[order])
+        return units[order]
 
     def _features(self, points: np.ndarray) -> np.ndarray:
         """[points, features]: a column for a range or for rising numbers, else one a choice."""
@@ -93,21 +98,25 @@ class GpSearcher(ImprovementSearcher):
     def _fit(
         self, x: np.ndarray, y: np.ndarray, pending: np.ndarray, rng: np.random.Generator
     ) -> tuple[Predictor, float]:
-        from sklearn.gaussian_process import GaussianProcessRegressor
+        from scipy.linalg import cho_solve, cholesky, solve_triangular
 
         if self._fitted[0] != (results := x.tobytes() + y.tobytes()):
             self._fitted = results, _likeliest_process(x, y)
-        process = self._fitted[1]
+        process, kernel = self._fitted[1], self._fitted[1].kernel_
         # Pending points are believed to score their mean, which leaves little to gain near them.
         everywhere = np.vstack([x, pending])
-        means = process.predict(everywhere)
-        believer = GaussianProcessRegressor(process.kernel_, optimizer=None)
-        believer.fit(everywhere, np.r_[y, means[len(y) :]])
-        noise = process.kernel_.k2.noise_level
+        means = kernel(everywhere, x) @ process.alpha_
+        # As scikit-learn's `fit` and `predict` compute it, whose checks take longer than the sums.
+        covariance = kernel(everywhere) + process.alpha * np.eye(len(everywhere))
+        root = cholesky(covariance, lower=True, check_finite=False)
+        weights = cho_solve((root, True), np.r_[y, means[len(y) :]], check_finite=False)
 
         def predict(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            mean, deviation = believer.predict(features, return_std=True)
-            return mean, np.sqrt(np.maximum(deviation**2 - noise, 0.0))
+            cross = kernel(features, everywhere)  # [features, points]
+            solved = solve_triangular(root, cross.T, lower=True, check_finite=False)
+            variance = kernel.diag(features) - np.einsum("ij,ji->i", solved.T, solved)
+            deviation = np.sqrt(np.maximum(variance, 0.0))
+            return cross @ weights, np.sqrt(np.maximum(deviation**2 - kernel.k2.noise_level, 0.0))
 
         return predict, means.min()
 

@@ -5,7 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from fedhpo.config import CN
+from fedhpo.config.kinds import Count
+from fedhpo.config.merging import kind_at
 from fedhpo.config.roles import active_methods
+from fedhpo.errors import InputError
+from fedhpo.limits import LimitError
 from fedhpo.search.sampling import RandomSearcher, SobolSearcher
 from fedhpo.search.space import Space
 from fedhpo.study.advance import journal_entry
@@ -32,6 +36,9 @@ class ScriptedAdvancer:
     def advance(self, groups: list[Group], to_round: int) -> None:
         """Count what the advance would spend."""
         for group in groups:
+            if not group.settled:  # planning a group's own stages refuses those that cannot train
+                own = [stage for stage in group.stages[1:] if stage.group == group.number]
+                self._runner.client_updates((group.stages[0], *own), 0, 0)
             for trial in group.trials:
                 outcome = self._scripted(group.stages, trial.round, to_round)
                 self._ledger.absorb(journal_entry(trial, outcome, to_round, self._metric))
@@ -46,7 +53,7 @@ class ScriptedAdvancer:
             stop,
             results=[{"training_iteration": stop, self._metric: score}],
             client_scores=dict.fromkeys(stages[-1].clients or self._runner.clients, score),
-            client_updates=self._runner.client_updates(stages, start, stop),
+            client_updates=self._runner.client_updates(_priced(stages, start, stop), start, stop),
         )
 
     def checkpoints(self, group: Group) -> list[Path | None]:
@@ -59,10 +66,47 @@ class ScriptedAdvancer:
     release = hold
 
 
+def _priced(stages: tuple[Stage, ...], start: int, stop: int) -> tuple[Stage, ...]:
+    """The stages that decide who trains after round `start` up to `stop`.
+
+    To plan all of them for each advance would grow with the square of a lineage.
+    """
+    later: list[Stage] = []
+    for stage in reversed(stages[1:]):
+        if stage.after_round < stop:
+            later.append(stage)
+        if stage.after_round <= start:
+            break
+    differ = any(_sampling(stage) != _sampling(stages[0]) for stage in later)
+    return (stages[0], *reversed(later)) if differ else stages[:1]
+
+
+def _sampling(stage: Stage) -> object:
+    keys = (key for key in stage.params if key.startswith(("federate.", "train.schedule")))
+    return stage.clients, {key: stage.params[key] for key in keys}
+
+
 def check_methods(cfg: CN, space: Space, runner: Runner, overwrites: bool = False) -> None:
     """Let the methods refuse the search. Opening its folder may move or delete an earlier one."""
+    _check_largest(cfg, space, runner)
     for check in filter(None, dict.fromkeys(method.check for method in active_methods(cfg))):
         check(_dry_study(cfg, space, runner, Ledger(1, cfg.hpo.larger_better), overwrites))
+
+
+def _check_largest(cfg: CN, space: Space, runner: Runner) -> None:
+    """Refuse a space whose largest model or data is past a limit, before lesser ones are built."""
+    largest = {
+        key: max(dimension.choices or [dimension.upper])
+        for key, dimension in space.dimensions.items()
+        if isinstance(kind_at(cfg, key), Count) and cfg.role_of(key).affects in ("model", "data")
+    }
+    if largest and not cfg.hpo.trainable:
+        try:
+            runner.check((Stage(0, 0, largest),))
+        except LimitError as error:
+            raise LimitError(f"The search space reaches {largest}. {error}") from None
+        except InputError:  # which fails the trials at that corner, if any is drawn
+            return
 
 
 def cost_of(cfg: CN, space: Space, runner: Runner) -> Spent:

@@ -92,6 +92,8 @@ class Replay:
 
     def require_used_up(self, reason: str) -> None:
         """Raise if the scheduler has ended, for `reason`, before the journal's decisions have."""
+        if reason == "budget":  # 0.1.0 journalled every candidate, however far beyond the budget
+            self._adds.clear()
         for queue in (self._decisions, self._adds):
             if queue and reason != "time":
                 raise self._mismatch("has ended", queue[0])
@@ -102,8 +104,9 @@ class Replay:
             self.write({"event": "end", "reason": reason}, sync=True)
 
     def _mismatch(self, what: str, recorded: Event) -> FolderError:
+        path = self._folder and self._folder.journal.path
         return FolderError(
-            f"{self._folder and self._folder.journal.path}: the replay does not match the journal. The "
+            f"{path}: the replay does not match the journal. The "
             f"scheduler {what}, where the journal holds {_essence(recorded)}. Its code has "
             "changed, or it draws random numbers that are not from study.rng. Undo the change, "
             "or start again with --overwrite."
