@@ -13,6 +13,7 @@ dataloader: {batch_size: 16}
 eval: {freq: 5, metrics: [acc]}
 
 hpo:
+  metric: val_avg_loss
   scheduler: fedex
   working_folder: runs/digits_fedex
   fedex:

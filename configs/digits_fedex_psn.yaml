@@ -14,6 +14,7 @@ train: {local_update_steps: 5}
 eval: {freq: 10, metrics: [acc]}
 
 hpo:
+  metric: val_avg_loss
   scheduler: fedex
   working_folder: runs/digits_fedex_psn
   fedex:

@@ -15,6 +15,7 @@ fedopt: {use: true}
 eval: {freq: 3, metrics: [acc]}
 
 hpo:
+  metric: val_avg_loss
   scheduler: wrap_sha
   init_cand_num: 9
   working_folder: runs/digits_wrap_sha

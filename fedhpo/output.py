@@ -41,5 +41,5 @@ class Losable:
 def losable_output() -> Iterator[tuple[Losable, Losable]]:
     """Within this, nothing that prints can fail: not a progress line, and not a trial's `print`."""
     out, err = Losable(sys.stdout), Losable(sys.stderr)
-    with redirect_stdout(out), redirect_stderr(err):  # type: ignore[type-var]
+    with redirect_stdout(out), redirect_stderr(err):
         yield out, err

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fedhpo.api.tuned_on import require_passed, warn_of_changes
 from fedhpo.config import CN, global_cfg
 from fedhpo.config.model_keys import report_unused_model_keys
 from fedhpo.errors import ConfigError, logger
@@ -24,7 +25,11 @@ def make_runner(cfg: CN, data: Any, model: Any) -> Runner:
 
         if model is None:
             report_unused_model_keys(cfg)
-        return FederatedRunner(cfg, data, model)
+        require_passed(cfg, data, model)
+        runner = FederatedRunner(cfg, data, model)
+        if cfg.tuned_on.data:
+            warn_of_changes(cfg, runner.data.fingerprint())
+        return runner
     if data is not None or model is not None:
         raise ConfigError("hpo.trainable brings its own data and model. Do not pass them too.")
     defaults = global_cfg.flat()

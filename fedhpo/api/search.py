@@ -7,6 +7,8 @@ from typing import Any
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report.page import render
 from fedhpo.analysis.summary import results_table
+from fedhpo.api.outputs import require_safe_outputs
+from fedhpo.api.tuned_on import for_retraining
 from fedhpo.config import CN
 from fedhpo.execution.choice import open_executor
 from fedhpo.search.searcher import Searcher
@@ -40,12 +42,14 @@ class Search:
 
     def cost(self) -> Spent:
         """What the search will spend, at most."""
+        require_safe_outputs(self.cfg, self.cfg.hpo.working_folder)
         check_methods(self.cfg, self.space, self.runner)
         return cost_of(self.cfg, self.space, self.runner)
 
     def run(self, start: Start = "resume", progress: Progress = _UNWATCHED) -> Experiment:
         """Carry the search out, and write its results."""
         cfg, runner = self.cfg, self.runner
+        require_safe_outputs(cfg, cfg.hpo.working_folder, overwrites=start == "overwrite")
         check_methods(cfg, self.space, runner, overwrites=start == "overwrite")
         path = Path(cfg.hpo.working_folder).expanduser().absolute()
         described = self.described | {"config": cfg.to_dict()}
@@ -78,13 +82,14 @@ def _write_winner(experiment: Experiment, cfg: CN, runner: Any) -> None:
     trial = winner.sound()[0]  # the first repeat, unless that one failed
     overrides = runner.export(winner.stages)
     overrides |= {"federate.total_round_num": winner.round, "hpo.trial_index": trial.repeat}
-    _update(experiment.path / layout.BEST_CONFIG, cfg.with_params(overrides).dump().encode())
+    best = for_retraining(cfg.with_params(overrides), runner, winner.stages)
+    _update(experiment.path / layout.BEST_CONFIG, best.dump().encode())
     if not experiment.federated:
         return
     checkpoint = experiment.path / trial.checkpoints[trial.round]
     runner.save_model(winner.stages, checkpoint, experiment.path / layout.BEST_MODEL)
     if cfg.federate.save_to:
-        runner.save_model(winner.stages, checkpoint, Path(cfg.federate.save_to))
+        runner.save_model(winner.stages, checkpoint, Path(cfg.federate.save_to).expanduser())
 
 
 def _update(path: Path, content: bytes) -> None:

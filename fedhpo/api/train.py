@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedhpo.api.outputs import require_safe_outputs
 from fedhpo.api.runners import make_runner
 from fedhpo.api.tune import Config
+from fedhpo.api.tuned_on import for_retraining
 from fedhpo.config import CN, load_config
 from fedhpo.errors import ConfigError, FolderError, RunError
+from fedhpo.output import losable_output
 from fedhpo.search.space import Space
 from fedhpo.store import trial_files as files
 from fedhpo.store.atomic import write_atomically, writing_to
@@ -50,20 +53,21 @@ class Course:
 
 def run_course(cfg: CN, data: Any, model: Any, progress: Progress) -> Course:
     """Train the repeat `hpo.trial_index` of `cfg`, and write its folder."""
+    require_safe_outputs(cfg)
     runner: Any = make_runner(cfg, data, model)
     stages = _own_stages(cfg) if cfg.hpo.trainable else (Stage(0, cfg.hpo.table.idx, {}),)
     runner.check(stages)
     if not cfg.hpo.trainable:
         runner.check_policy(stages)
     logdir = _new_folder(Path(cfg.outdir).expanduser())
-    with writing_to(logdir):
+    with writing_to(logdir), losable_output():
         return _train_into(logdir, cfg, runner, stages, progress)
 
 
 def _train_into(
     logdir: Path, cfg: CN, runner: Any, stages: tuple[Stage, ...], progress: Progress
 ) -> Course:
-    write_atomically(logdir / "config.yaml", cfg.dump().encode())
+    write_atomically(logdir / "config.yaml", for_retraining(cfg, runner, stages).dump().encode())
     progress.planned(cfg.federate.total_round_num)
     job = Job(logdir.name, cfg.hpo.trial_index, stages, logdir=logdir)
     (outcome,) = runner.advance([job], cfg.federate.total_round_num, on_rounds=progress.trained)
@@ -80,7 +84,7 @@ def _train_into(
         checkpoint = logdir / outcome.checkpoints[outcome.round]
         runner.save_model(stages, checkpoint, logdir / "model.safetensors")
         if cfg.federate.save_to:
-            runner.save_model(stages, checkpoint, Path(cfg.federate.save_to))
+            runner.save_model(stages, checkpoint, Path(cfg.federate.save_to).expanduser())
     return Course(outcome, logdir)
 
 

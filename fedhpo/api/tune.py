@@ -4,13 +4,16 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from fedhpo.analysis.analysis import ExperimentAnalysis
 from fedhpo.api.runners import make_runner
 from fedhpo.api.search import Search
 from fedhpo.config import CN, load_config
 from fedhpo.config.loading import searched_space
 from fedhpo.config.roles import switched_on
-from fedhpo.errors import ConfigError
+from fedhpo.errors import ConfigError, logger
+from fedhpo.metrics.names import WEIGHTED_AVG, parse_metric
 from fedhpo.register import get_scheduler
 from fedhpo.search.space import Space
 from fedhpo.study.searchers import make_searcher
@@ -18,7 +21,9 @@ from fedhpo.study.searchers import make_searcher
 Config = CN | Mapping[str, Any] | str | os.PathLike[str]
 
 
-def tune(cfg: Config, data: Any = None, model: Any = None) -> ExperimentAnalysis:
+def tune(
+    cfg: Config, data: Any = None, model: Any = None, *, retry_failed: bool = False
+) -> ExperimentAnalysis:
     """Run the search that `cfg` describes, or resume it, in `hpo.working_folder`.
 
     Args:
@@ -26,6 +31,7 @@ def tune(cfg: Config, data: Any = None, model: Any = None) -> ExperimentAnalysis
         data: `{client: {"train" / "val" / "test": part}}`, in place of `data.type`.
         model: In place of `model.type`: `fn(model_cfg, input_shape) -> torch.nn.Module`, such a
             function without arguments, or a module to copy.
+        retry_failed: Train the folder's failed trials again, and decide anew with their results.
 
     Example:
         >>> hpo = {"scheduler": "grid", "ss": {"train.optimizer.lr": [0.0001, 0.1]}}
@@ -33,7 +39,8 @@ def tune(cfg: Config, data: Any = None, model: Any = None) -> ExperimentAnalysis
         >>> analysis.best_config
         {'train.optimizer.lr': 0.1}
     """
-    return ExperimentAnalysis(prepare(load_config(cfg), data, model).run())
+    search = prepare(load_config(cfg), data, model)
+    return ExperimentAnalysis(search.run("retry" if retry_failed else "resume"))
 
 
 def prepare(cfg: CN, data: Any = None, model: Any = None) -> Search:
@@ -52,4 +59,19 @@ def prepare(cfg: CN, data: Any = None, model: Any = None) -> Search:
             "run one course with `fedhpo train`."
         )
     runner = make_runner(cfg, data, model)
+    if not cfg.hpo.trainable:
+        _warn_of_squared_weights(cfg, runner)
     return Search(cfg, space, runner, make_searcher(cfg, space), runner.header())
+
+
+def _warn_of_squared_weights(cfg: CN, runner: Any) -> None:
+    name = parse_metric(cfg.hpo.metric)
+    if name.summary == WEIGHTED_AVG and name.metric == "loss":
+        rows = np.diff(runner.data.splits[name.split].offsets)
+        if len(rows := rows[rows > 0]) and rows.max() > rows.min() + 1:
+            logger.warning(
+                "hpo.metric: %s_loss is a sum over a client's rows, so clients count by their rows "
+                "squared, and these have %d to %d. To count each row once, set hpo.metric to "
+                "%s_avg_loss.",
+                *(name.split, rows.min(), rows.max(), name.split),
+            )

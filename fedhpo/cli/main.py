@@ -54,16 +54,20 @@ def _load(words: list[str] | None, file: str | None, client_file: str | None) ->
     return cfg
 
 
-def _tune(cfg: "CN", overwrite: bool) -> None:
+def _tune(cfg: "CN", overwrite: bool, retry: bool = False) -> None:
     from fedhpo.api.tune import prepare
     from fedhpo.cli.progress import progress_display
     from fedhpo.cli.summary import print_summary
 
+    if overwrite and retry:
+        raise ConfigError("--overwrite deletes the trials that --retry-failed needs. Give one.")
     search = prepare(cfg)
     with progress_display(cfg) as progress:
         if fedhpo.get_scheduler(search.cfg.hpo.scheduler).priced:
             progress.planned(search.cost().rounds)
-        experiment = search.run("overwrite" if overwrite else "resume", progress)
+        experiment = search.run(
+            "overwrite" if overwrite else "retry" if retry else "resume", progress
+        )
     print_summary(experiment)
     if experiment.winner is None:
         raise typer.Exit(1)
@@ -75,10 +79,13 @@ def tune(
     cfg: ConfigFile = None,
     client_cfg: ClientFile = None,
     overwrite: Overwrite = False,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Train the failed trials again, and go on.")
+    ] = False,
 ) -> None:
     """Run a search, or resume it."""
     with guarded(resumable=True):
-        _tune(_load(words, cfg, client_cfg), overwrite)
+        _tune(_load(words, cfg, client_cfg), overwrite, retry_failed)
 
 
 @app.command(context_settings=_NEGATIVE_VALUES)

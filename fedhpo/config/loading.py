@@ -51,7 +51,9 @@ def load_config(
     set_meta(cfg, folder=folder)
     if isinstance(mapping, CN):
         adopt(cfg, mapping)
-        set_meta(cfg, said=meta(mapping).said)
+        set_meta(cfg, said=meta(mapping).said, files=meta(mapping).files)
+    elif isinstance(path_or_dict, str | os.PathLike):
+        _note_file(cfg, path_or_dict)
     entries = combine(cfg, mappings)
     apply(cfg, entries)
     cfg["plugins"] = plugins
@@ -72,6 +74,12 @@ def searched_space(cfg: CN) -> dict[str, Any]:
     return cfg.lookup(get_scheduler(cfg.hpo.scheduler).space) or cfg.hpo.ss or {}
 
 
+def named_files(cfg: CN, key: str) -> list[str]:
+    """The paths that a key of an input takes, searched ones too. Not its default."""
+    searched = searched_space(cfg).get(key, {}).get("choices", ())
+    return [name for name in (cfg.lookup(key), *searched) if name != frozen_defaults().lookup(key)]
+
+
 def _read(source: Any) -> tuple[Mapping[str, Any], Path | None]:
     if isinstance(source, CN):
         return source.clone(), source.source_folder()
@@ -89,7 +97,12 @@ def _read(source: Any) -> tuple[Mapping[str, Any], Path | None]:
     return mapping, Path(os.path.abspath(path)).parent
 
 
+def _note_file(cfg: CN, path: PathLike) -> None:
+    set_meta(cfg, files=(*meta(cfg).files, Path(os.path.abspath(os.path.expanduser(path)))))
+
+
 def _merge_clients(cfg: CN, path: Path) -> None:
+    _note_file(cfg, path)
     with at("", str(path)):
         for name, params in Clients().convert(read_mapping(path)).items():
             cfg.clients[name] = {**cfg.clients.get(name, {}), **params}
@@ -111,6 +124,7 @@ def _space_mapping(cfg: CN, key: str, entries: Entries) -> Any:
         path = find_input(value, folder)
         if path is None:
             raise ConfigError(f"the file '{value}' was not found{looked_in(value, folder)}.")
+        _note_file(cfg, path)
         return read_mapping(path)
     whole = key in entries and not any(other.startswith(f"{key}.") for other in entries)
     return entries[key].value if whole and isinstance(entries[key].value, Located) else value

@@ -35,6 +35,7 @@ class Meta(NamedTuple):
     said: frozenset[str] = frozenset()
     quiet: bool = False
     folder: Path | None = None
+    files: tuple[Path, ...] = ()  # that the config was read from
 
 
 _PLAIN, _UNDECLARED = Meta(), Role()

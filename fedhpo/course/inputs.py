@@ -1,11 +1,11 @@
 """The files that a course reads must stay what they were when its search began."""
 
-from collections.abc import Callable, Hashable
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 from fedhpo.config import CN
+from fedhpo.config.loading import named_files
 from fedhpo.data import load_data
 from fedhpo.data.dataset import FederatedData
 from fedhpo.errors import InputChangedError, InputError
@@ -14,47 +14,56 @@ from fedhpo.store.files import digest, input_files
 _GO_ON = "Put it back and run the same command again, or start anew with --overwrite."
 
 
-def start_files(cfg: CN) -> list[str]:
-    """The files of `federate.restore_from`: the config's, and those that are searched."""
-    searched = (cfg.hpo.ss or {}).get("federate.restore_from", {}).get("choices", ())
-    return [name for name in (cfg.federate.restore_from, *searched) if name]
+@dataclass
+class Seen:
+    """What the files were at the start. A worker is given this."""
+
+    starts: list[str]  # the fingerprints of the files of federate.restore_from
+    stamps: list[tuple[str, int, int]]  # of the data's files; only a hint that they have changed
 
 
 class Inputs:
-    """The data under the config itself, and the fingerprints of the files to start from."""
+    """The data under the config itself, and the way to that of a trial which changes it."""
 
-    def __init__(self, cfg: CN, given: Any) -> None:
-        self._cfg, self.given = cfg, given
-        self._stamps = self._look()
-        self.data = load_data(cfg, given)
-        self.starts = [digest(Path(name)) for name in start_files(cfg)]
-        self._fingerprints: dict[Hashable, str] = {}
+    def __init__(self, cfg: CN, given: Any, data: FederatedData | None, seen: Seen | None) -> None:
+        self._cfg, self._given = cfg, given
+        self._starts = named_files(cfg, "federate.restore_from")
+        self.seen = seen or Seen([digest(name) for name in self._starts], self._stamps())
+        self.data = data or load_data(cfg, given)
 
-    def _look(self) -> list[Any]:
+    def _data_files(self) -> list[str]:
+        return named_files(self._cfg, "data.file_path") or named_files(self._cfg, "data.root")
+
+    def _stamps(self) -> list[tuple[str, int, int]]:
         stamps = []
-        for file in input_files(self._cfg.data.file_path):
+        for file in (file for name in self._data_files() for file in input_files(name)):
             with suppress(OSError):
-                stamps.append((file.name, file.stat().st_size, file.stat().st_ctime_ns))
+                stamps.append((file.name, (stat := file.stat()).st_size, stat.st_ctime_ns))
         return stamps
 
-    def data_under(self, cfg: CN, key: Hashable) -> FederatedData:
-        """The data of a trial that changes it. `key` is equal for trials that share theirs."""
-        if (stamps := self._look()) != self._stamps:
-            self._require(self.data.fingerprint(), lambda: load_data(self._cfg, self.given))
-            self._stamps = stamps
-        data = load_data(cfg, self.given)
-        self._require(self._fingerprints.setdefault(key, data.fingerprint()), lambda: data)
-        return data
+    def data_under(self, cfg: CN) -> FederatedData:
+        """The data of a trial, from files that are still the same."""
+        try:
+            return load_data(cfg, self._given)
+        finally:
+            if (stamps := self._stamps()) != self.seen.stamps:
+                self._require_same_data()
+                self.seen.stamps = stamps
 
-    def _require(self, fingerprint: str, load: Callable[[], FederatedData]) -> None:
-        with suppress(InputError):
-            if load().fingerprint() == fingerprint:
+    def _require_same_data(self) -> None:
+        cause = ""
+        try:
+            if load_data(self._cfg, self._given).fingerprint() == self.data.fingerprint():
                 return
-        name = self._cfg.data.file_path or self._cfg.data.type
-        raise InputChangedError(f"The data ({name}) has changed since the search began. {_GO_ON}")
+        except InputError as error:
+            cause = f" It can no longer be read: {error}"
+        raise InputChangedError(
+            f"The data in {self._data_files()[0]} has changed since the search began.{cause} "
+            f"{_GO_ON}"
+        )
 
     def require_same_start(self, cfg: CN) -> None:
         """Raise if the weights that a trial starts from have changed since the search began."""
         name = cfg.federate.restore_from
-        if name and name in start_files(self._cfg) and digest(Path(name)) not in self.starts:
+        if name in self._starts and digest(name) != self.seen.starts[self._starts.index(name)]:
             raise InputChangedError(f"{name} has changed since the search began. {_GO_ON}")

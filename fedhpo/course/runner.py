@@ -16,14 +16,14 @@ from fedhpo.course.advance import advance_cohort
 from fedhpo.course.cache import Cache
 from fedhpo.course.cohort import Cohort
 from fedhpo.course.federation import Federation
+from fedhpo.course.inputs import Inputs, Seen
 from fedhpo.course.plan.planner import Planner, Shape
 from fedhpo.course.plan.segments import Plan
 from fedhpo.course.policy import build_policy
 from fedhpo.course.state import CheckpointChecks, CourseState, load_course, save_course
-from fedhpo.data import load_data
 from fedhpo.data.dataset import FederatedData
 from fedhpo.engines.interface import Weights
-from fedhpo.errors import FolderError, InputError
+from fedhpo.errors import FolderError, InputError, is_trials_fault
 from fedhpo.models.files import model_bytes
 from fedhpo.models.fingerprint import model_fingerprint
 from fedhpo.store.atomic import write_atomically
@@ -44,15 +44,21 @@ class FederatedRunner:
     """Trains each trial as the fresh course that `export` describes, a cohort at a time.
 
     `data` is in-memory data for `load_data`. `model` is a factory as for `register_model`, one
-    without arguments, or a module to copy. A worker is given the data as `loaded`.
+    without arguments, or a module to copy. A worker is given `loaded` and `seen`.
     """
 
     def __init__(
-        self, cfg: CN, data: Any = None, model: Any = None, loaded: FederatedData | None = None
+        self,
+        cfg: CN,
+        data: Any = None,
+        model: Any = None,
+        loaded: FederatedData | None = None,
+        seen: Seen | None = None,
     ) -> None:
-        self._cfg, self._given_data, self._given_model = cfg, data, model
-        self.data: FederatedData = loaded or load_data(cfg, data)
-        self._planner = Planner(cfg, self.data, data, model)
+        self._cfg, self._given_model = cfg, model
+        self.passed, self._inputs = (data, model), Inputs(cfg, data, loaded, seen)
+        self.data = self._inputs.data
+        self._planner = Planner(cfg, self._inputs, model)
         self._checkpoints = CheckpointChecks()
         self._outlines: Cache[_Outline] = Cache(16384)
         self._base = (Stage(0, cfg.hpo.table.idx, {}),)
@@ -71,7 +77,7 @@ class FederatedRunner:
     def _unscaled(self) -> FederatedData:
         if not self._cfg.data.standardize:
             return self.data
-        return load_data(self._cfg.with_params({"data.standardize": False}), self._given_data)
+        return self._inputs.data_under(self._cfg.with_params({"data.standardize": False}))
 
     @property
     def samples(self) -> int:
@@ -79,10 +85,12 @@ class FederatedRunner:
         return sum(len(split.y) for split in self.data.splits.values())
 
     def header(self) -> dict[str, Any]:
-        """For the folder's header: a resume compares the data, and the model's layers."""
+        """For the folder's header: a resume compares the data, the layers and the start."""
         model = model_fingerprint(self.plan(self._base).shared.task.model)
         data = self.data.fingerprint()
-        return {"kind": "federated", "data_fingerprint": data, "model_fingerprint": model}
+        header = {"kind": "federated", "data_fingerprint": data, "model_fingerprint": model}
+        starts = "-".join(self._inputs.seen.starts)
+        return header | ({"start_fingerprint": starts} if starts else {})
 
     @property
     def user_code(self) -> list[Any]:
@@ -90,7 +98,7 @@ class FederatedRunner:
         return [self._given_model]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FederatedRunner, (self._cfg, self._given_data, self._given_model, self.data)
+        return FederatedRunner, (self._cfg, *self.passed, self.data, self._inputs.seen)
 
     def describe(self) -> list[str]:
         """Lines on the data, the model, the criterion and the engine."""
@@ -119,7 +127,9 @@ class FederatedRunner:
             return self._outlines.get(repr(stages), build)
         except InputError:
             raise
-        except Exception:
+        except BaseException as error:
+            if not is_trials_fault(error):
+                raise
             return None
 
     def check(self, stages: tuple[Stage, ...]) -> None:
@@ -154,13 +164,18 @@ class FederatedRunner:
         """Train one cohort up to `to_round`, or until `seconds` have passed, and checkpoint."""
         deadline = time.monotonic() + seconds
         done = told = 0
+        of_listener: BaseException | None = None
 
         def count(rounds: int) -> None:
             # Rounds that are trained again after a failure are not told twice.
-            nonlocal done, told
+            nonlocal done, told, of_listener
             done += rounds
             if on_rounds and done > told:
-                on_rounds(done - told)
+                try:
+                    on_rounds(done - told)
+                except Exception as error:
+                    of_listener = error
+                    raise
                 told = done
 
         def attempt(some: Sequence[Job]) -> list[tuple[Outcome, CourseState | None]]:
@@ -170,7 +185,9 @@ class FederatedRunner:
                 return advance_cohort(self._gather(some), to_round, deadline, count)
             except InputError:
                 raise
-            except Exception:
+            except BaseException as fault:
+                if fault is of_listener or not is_trials_fault(fault):
+                    raise
                 done, error = done_before, traceback.format_exc()
             if len(some) == 1:
                 return [(Outcome(some[0].round, "failed", error=error), None)]
@@ -204,11 +221,14 @@ class FederatedRunner:
         weights = load_course(checkpoint, torch.device("cpu")).weights
         return self.plan(stages).shared.task.state_dict(weights)
 
+    def data_of(self, stages: tuple[Stage, ...]) -> FederatedData:
+        """A trial's own data, which a searched key may change."""
+        return self.plan(stages).shared.task.data
+
     def save_model(self, stages: tuple[Stage, ...], checkpoint: Path, path: Path) -> None:
         """Write the global model in a checkpoint to `path`, unless that holds it already."""
-        # A trial's own data, since a searched key may change the encoding.
-        encoding = self.plan(stages).shared.task.data.encoding()
+        encoding = self.data_of(stages).encoding()
         content = model_bytes(self.weights(stages, checkpoint), encoding, path)
         if not path.is_file() or path.read_bytes() != content:
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, content)
+            write_atomically(path, content, sync=True)

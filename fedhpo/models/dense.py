@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from fedhpo.models.size import MODEL_LAYERS, TooLarge
+from fedhpo.limits import LAYERS
+from fedhpo.models.size import TooLarge
 
 
 def as_features(x: torch.Tensor) -> torch.Tensor:
@@ -55,7 +56,7 @@ def linear(model_cfg: Any, input_shape: tuple[int, ...]) -> nn.Module:
 
 def mlp(model_cfg: Any, input_shape: tuple[int, ...]) -> nn.Module:
     """The model `mlp`: `layer` linear layers, all but the last of width `hidden`."""
-    MODEL_LAYERS.require(model_cfg.layer, "model.layer", TooLarge)
+    LAYERS.require(model_cfg.layer, "model.layer", TooLarge)
     hidden = [model_cfg.hidden] * (model_cfg.layer - 1)
     widths = [math.prod(input_shape), *hidden, model_cfg.out_channels]
     return MLP(widths, model_cfg.dropout, model_cfg.use_bias)

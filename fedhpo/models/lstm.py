@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from fedhpo.errors import ConfigError
-from fedhpo.models.size import MODEL_LAYERS, TooLarge
+from fedhpo.limits import LAYERS
+from fedhpo.models.size import TooLarge
 
 
 class NextToken(nn.Module):
@@ -31,7 +32,7 @@ class NextToken(nn.Module):
 
 def lstm(model_cfg: Any, input_shape: tuple[int, ...]) -> nn.Module:
     """The model `lstm`, whose vocabulary has `out_channels` tokens."""
-    MODEL_LAYERS.require(model_cfg.layer, "model.layer", TooLarge)
+    LAYERS.require(model_cfg.layer, "model.layer", TooLarge)
     return NextToken(
         model_cfg.out_channels,
         model_cfg.embed_size,

@@ -11,9 +11,7 @@ from torch.nn.modules import module as hooks
 from torch.overrides import TorchFunctionMode
 
 from fedhpo.errors import ConfigError
-from fedhpo.limits import MODEL_PARAMETERS, Limit
-
-MODEL_LAYERS = Limit(10_000, "layers of a model", "Choose a smaller model.")
+from fedhpo.limits import LAYERS, MODEL_PARAMETERS
 
 _SMALL = 30_000_000  # numbers that a factory may allocate before it is measured without memory
 _ALLOCATING = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn, torch.full, torch.eye)
@@ -67,7 +65,7 @@ class _Tally(TorchFunctionMode):
 
     def _require(self) -> None:
         layers = len(self._layers) + self._clones // 2  # a weight and a bias
-        MODEL_LAYERS.require(layers, self._place, TooLarge)
+        LAYERS.require(layers, self._place, TooLarge)
         MODEL_PARAMETERS.require(self._weights, self._place, TooLarge)
         if max(self._allocated, self._weights) > self._budget:
             raise _NotSmall

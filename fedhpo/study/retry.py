@@ -25,7 +25,8 @@ class EarlierAttempt:
 
     def entries(self, group: Group, trial: TrialState, target: int) -> list[dict[str, Any]]:
         """What took `trial` from where it stands towards `target`, short of any failure."""
-        found, round = [], trial.round
+        found: list[dict[str, Any]] = []
+        round = trial.round
         for entry in self._entries.get(trial.trial_id, ()) if self._same[group.number] else ():
             # A restored trainable's first entry begins at its checkpoint's round.
             is_first = not (trial.begun or found) and entry is self._entries[trial.trial_id][0]

@@ -63,6 +63,12 @@ def extend_run(cfg: CN) -> None:
     key("outdir", "exp", "Output folder of `fedhpo train`.", OutputPath())
     key("verbose", 1, "How much is logged: 0 warnings only, 1 notices too.", _Verbosity(0))
     key("plugins", [], "Modules or .py files to import before the rest is read.", NAMES)
+    cfg.tuned_on = CN()
+    noted = partial(declare, cfg.tuned_on, affects="nothing")
+    noted("data", "", "Set in a written config: the data's fingerprint. A change gets a warning.")
+    noted("start", "", "Set in a written config: the same for federate.restore_from.")
+    noted("passed_data", "", "Set in a written config: the data.type that `data=` stood in for.")
+    noted("passed_model", "", "Set in a written config: the same for `model=`.")
     key = partial(key, affects="step")
     key("clients", {}, "Settings for single clients, by name or as client_N from 1.", Clients())
 

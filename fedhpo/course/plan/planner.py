@@ -5,12 +5,12 @@ from typing import Any
 
 from fedhpo.config import CN, global_cfg
 from fedhpo.course.cache import Cache, Notices
+from fedhpo.course.inputs import Inputs
 from fedhpo.course.plan.largest import require_largest_model
 from fedhpo.course.plan.lineage import export_stages, with_dropout_forced
 from fedhpo.course.plan.segments import Plan, read_plan
 from fedhpo.course.plan.shared import Shared, read_shared
 from fedhpo.course.task import Task
-from fedhpo.data import load_data
 from fedhpo.data.dataset import FederatedData
 from fedhpo.register import get_scheduler
 from fedhpo.trials.work import Params, Stage
@@ -22,10 +22,10 @@ _KEPT_TRIALS = 4096  # beyond these, a trial's config is read a second time as i
 
 
 class Planner:
-    """`loaded` is the data under `cfg` itself. `data` and `model` are as the user gave them."""
+    """`model` is as the user gave it."""
 
-    def __init__(self, cfg: CN, loaded: FederatedData, data: Any, model: Any) -> None:
-        self._cfg, self._loaded, self._given_data, self._given_model = cfg, loaded, data, model
+    def __init__(self, cfg: CN, inputs: Inputs, model: Any) -> None:
+        self._cfg, self._inputs, self._given_model = cfg, inputs, model
         self._usual, self._notices = cfg.flat(), Notices()
         self._implied = get_scheduler(cfg.hpo.scheduler).implies
         self._data: Cache[FederatedData] = Cache(2)
@@ -33,7 +33,7 @@ class Planner:
         # Plans are kept beside their shared settings, so that none keeps discarded data alive.
         self._settings: Cache[tuple[Shared, Cache[Plan]]] = Cache(8)
         self._configs: Cache[tuple[CN, Shape]] = Cache(_KEPT_TRIALS)
-        require_largest_model(cfg, loaded, model)
+        require_largest_model(cfg, inputs.data, model)
 
     def plan(self, stages: tuple[Stage, ...]) -> Plan:
         """The rounds of the trial with these stages."""
@@ -80,9 +80,10 @@ class Planner:
 
     def _task(self, cfg: CN, shape: Shape) -> Task:
         def build() -> Task:
-            data = self._loaded
+            data = self._inputs.data
             if changed := tuple(item for item in shape if item[2] == "data"):
-                data = self._data.get(changed, lambda: load_data(cfg, self._given_data))
+                data = self._data.get(changed, lambda: self._inputs.data_under(cfg))
+            self._inputs.require_same_start(cfg)
             return Task(cfg, data, self._given_model, self._notices)
 
         return self._tasks.get(tuple(item for item in shape if item[2] != "scores"), build)
