@@ -89,10 +89,13 @@ def group_row(experiment: Experiment, group: Group) -> Row:
 def pareto_rows(experiment: Experiment, modes: dict[str, str]) -> list[Row]:
     """The groups that no other beats in one metric without losing in another, by their means.
 
-    A group with a repeat that is not finite takes no part: its mean flatters it.
+    A group with a repeat that is not finite takes no part: its mean flatters it. Of the
+    others, only those take part that were trained furthest.
     """
     scorings = [_scored_by(experiment, experiment.full_name(name)) for name in modes]
     sound = [same for same in zip(*scorings, strict=True) if not any(g.failed for g in same)]
+    furthest = max((same[0].round for same in sound), default=0)
+    sound = [same for same in sound if same[0].round == furthest]
     signs = [-1 if mode == "max" else 1 for mode in modes.values()]
     costs = [tuple(sign * g.score for sign, g in zip(signs, same, strict=True)) for same in sound]
     return [
