@@ -7,10 +7,17 @@ from fedhpo.data.parts import from_parts
 from fedhpo.data.settings import DataSettings
 from fedhpo.errors import logger
 from fedhpo.register import DATA
+from fedhpo.seeding import seeded_globals
 
 
 def load_data(cfg: Any, data: Any = None) -> FederatedData:
     """The data of `cfg.data.type`, or `data` in its place, in the form `register_data` takes."""
+    # A plugin, or a Dataset's rows, may draw from the global generators.
+    with seeded_globals((cfg.data.seed if cfg.data.seed >= 0 else cfg.seed) % 2**64):
+        return _load(cfg, data)
+
+
+def _load(cfg: Any, data: Any) -> FederatedData:
     made = DATA[cfg.data.type](cfg) if data is None else data
     if isinstance(made, FederatedData):
         return made
