@@ -12,13 +12,15 @@ from fedhpo.analysis.analysis import ExperimentAnalysis
 from fedhpo.api.search import Search
 from fedhpo.config import CN, load_config
 from fedhpo.errors import ConfigError
+from fedhpo.output import losable_output
 from fedhpo.register import find_scheduler
 from fedhpo.search.repeater import Repeater
 from fedhpo.search.searcher import Searcher, batch_of
+from fedhpo.store.files import digest
 from fedhpo.study.progress import Progress
 from fedhpo.study.searchers import make_searcher, require_free_choice
 from fedhpo.trainables.classes import Checkpointing
-from fedhpo.trainables.runner import TrainableRunner
+from fedhpo.trainables.runner import TrainableRunner, has_repeats
 from fedhpo.trainables.session import DEFAULT_METRIC, checkpoint_to_restore
 from fedhpo.trainables.variants import Variants, VariantSearcher
 from fedhpo.trials.ledger import Ledger
@@ -66,10 +68,11 @@ def run(
         restore: A checkpoint from which each trial starts, with its iteration count.
         search_alg: A `Searcher`, or the name of a registered one.
         scheduler: The name of a registered one that needs no clients; by default 'rs'.
-        repeat: How many trials for each candidate. With several, each finds its index in
-            `config[TRIAL_INDEX]`.
+        repeat: How many trials for each candidate. With several, or with `final_repeats`, each
+            finds its index in `config[TRIAL_INDEX]`.
         num_workers: How many worker processes run trials; 0 runs them in this process.
-        seed: Fixes the draws of the markers and of the scheduler.
+        seed: Fixes the draws of the markers, of the scheduler, and of the trainable from the
+            global generators.
         resume: Whether to go on with the run in the folder. Otherwise that moves to `previous/`.
         hpo: More keys of the section `hpo`, such as `{"sha.elim_rate": 2}`.
         verbose: If not 0, print a line to stderr as each trial pauses or ends.
@@ -84,12 +87,12 @@ def run(
     metric, mode = _objective(metric, mode, search_alg)
     limits = _limits(stop)
     last = max(math.ceil(min(limits.pop("training_iteration", ENDLESS), ENDLESS)), 1)
-    indexed = repeat != 1
+    indexed: bool | None = None  # a Repeater has the last word
     if isinstance(search_alg, Repeater):
         if repeat != 1:
             raise ConfigError("Give either `repeat` or a Repeater, not both.")
         repeat, indexed, search_alg = search_alg.repeat, search_alg.set_index, _Whole(search_alg)
-    variants = Variants(config or {}, indexed, all_grids=_is(scheduler, "grid"))
+    variants = Variants(config or {}, bool(indexed), all_grids=_is(scheduler, "grid"))
     called = getattr(getattr(trainable, "func", trainable), "__name__", type(trainable).__name__)
     called = re.sub(r"\W", "", called)
     settings = {
@@ -105,6 +108,8 @@ def run(
         "keep_checkpoints": "all",
     }
     cfg = _config(settings, hpo or {}, seed, last, variants)
+    if indexed is None:
+        variants.template.indexed = has_repeats(cfg)
     if search_alg is None or isinstance(search_alg, str):
         inner = make_searcher(cfg, variants.space)
         batch = batch_of(inner)
@@ -119,8 +124,11 @@ def run(
         cfg.hpo.metric,
         limits,
         checkpoint_to_restore(restore) if restore else None,
+        seed=cfg.seed,
     )
     described = runner.header() | {"metric": metric}
+    if runner.restore:
+        described["start_fingerprint"] = digest(runner.restore)
     searcher = VariantSearcher(variants, inner, seed, batch)
     search = Search(cfg, variants.space, runner, searcher, described)
     experiment = search.run("resume" if resume else "beside", _Lines() if verbose else Progress())
@@ -191,7 +199,8 @@ class _Lines(Progress):
     def journalled(self, ledger: Ledger) -> None:
         best = ledger.winner()
         line = f"{ledger.spent.trials} trials, {ledger.spent.rounds} iterations"
-        print(f"{line}, best {best.score:.4g}" if best else line, file=sys.stderr)
+        with losable_output():
+            print(f"{line}, best {best.score:.4g}" if best else line, file=sys.stderr)
 
 
 class _Whole(Searcher):

@@ -6,7 +6,7 @@ from fedhpo.config import CN, global_cfg
 from fedhpo.config.model_keys import report_unused_model_keys
 from fedhpo.errors import ConfigError, logger
 from fedhpo.trainables.classes import Checkpointing
-from fedhpo.trainables.runner import TrainableRunner, find_trainable
+from fedhpo.trainables.runner import TrainableRunner, find_trainable, has_repeats
 from fedhpo.trials.template import Template
 from fedhpo.trials.work import Runner
 
@@ -36,6 +36,8 @@ def make_runner(cfg: CN, data: Any, model: Any) -> Runner:
     if idle:
         logger.warning("These keys have no effect with hpo.trainable: %s.", ", ".join(idle))
     trainable, name = find_trainable(cfg)
-    template = Template(indexed=cfg.hpo.repeat > 1 or cfg.hpo.trial_index > 0)
+    template = Template(indexed=has_repeats(cfg))
     checkpointing = Checkpointing(cfg.federate.total_round_num, at_end=True)
-    return TrainableRunner(trainable, template, checkpointing, cfg.hpo.metric, name=name)
+    return TrainableRunner(
+        trainable, template, checkpointing, cfg.hpo.metric, name=name, seed=cfg.seed
+    )

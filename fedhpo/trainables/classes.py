@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedhpo.seeding import global_states, set_global_states
 from fedhpo.store.checkpoints import checkpoint_name
 from fedhpo.trainables.session import Session, read_notes, write_notes
 from fedhpo.trainables.trainable import Trainable
@@ -34,14 +35,19 @@ def run_class(
     try:
         instance.iteration = session.iteration
         if session.checkpoint:
-            state = read_notes(session.checkpoint)["state"]
+            notes = read_notes(session.checkpoint)
+            state = notes["state"]
             instance.load_checkpoint(str(session.checkpoint) if state is None else state)
+            # Repeats that are restored from one checkpoint must not all draw the same.
+            if notes.get("seed") == list(session.seed):
+                set_global_states(notes["generators"])
         while not session.over:
             session.record(instance.step())
             instance.iteration = session.iteration
             if saves(trainable) and _due(session, checkpointing):
-                session.saved(_save(instance, session.logdir))
-                if time.monotonic() >= deadline and session.iteration > session.job.round:
+                session.saved(_save(instance, session))
+                half_way = session.job.round < session.iteration < session.until
+                if half_way and time.monotonic() >= deadline:
                     return
     finally:
         instance.cleanup()
@@ -54,10 +60,13 @@ def _due(session: Session, checkpointing: Checkpointing) -> bool:
     return checkpointing.at_end if ends else session.over
 
 
-def _save(instance: Trainable, logdir: Path) -> Path:
-    checkpoint = logdir / checkpoint_name(instance.iteration)
+def _save(instance: Trainable, session: Session) -> Path:
+    checkpoint = session.logdir / checkpoint_name(instance.iteration)
     shutil.rmtree(checkpoint, ignore_errors=True)  # what a kill has left of it
     checkpoint.mkdir()
     returned = instance.save_checkpoint(str(checkpoint))
-    write_notes(checkpoint, instance.iteration, returned if isinstance(returned, dict) else None)
+    state = returned if isinstance(returned, dict) else None
+    write_notes(
+        checkpoint, instance.iteration, state, seed=session.seed, generators=global_states()
+    )
     return checkpoint

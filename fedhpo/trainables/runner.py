@@ -13,14 +13,15 @@ from typing import Any
 
 from fedhpo.config import CN
 from fedhpo.config.plugins import load_plugins
-from fedhpo.errors import ConfigError, did_you_mean, is_disk_fault, logger
+from fedhpo.errors import ConfigError, did_you_mean, is_trials_fault, logger
+from fedhpo.seeding import seeded_globals
 from fedhpo.store.encoding import flattened
 from fedhpo.trainables.classes import Checkpointing, run_class, saves
 from fedhpo.trainables.functions import resumes, run_function
 from fedhpo.trainables.session import Session, read_notes
 from fedhpo.trainables.trainable import Trainable
 from fedhpo.trials.template import Template
-from fedhpo.trials.work import Job, Outcome, Params, Stage
+from fedhpo.trials.work import ENDLESS, Job, Outcome, Params, Stage
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class TrainableRunner:
     stop: Mapping[str, float] = field(default_factory=dict)  # all but the last iteration
     restore: Path | None = None
     name: str = ""  # as `hpo.trainable` would give it
+    seed: int = 0
     clients: tuple[str, ...] = ()
     federation: None = None
     samples: int = 0
@@ -116,17 +118,31 @@ class TrainableRunner:
         seconds: float = math.inf,
         on_rounds: Callable[[int], None] | None = None,
     ) -> list[Outcome]:
-        """Run each job up to the iteration `to_round`."""
+        """Run each job up to the iteration `to_round`, or on to its first value of the metric."""
         outcomes = [Outcome(job.round) for job in jobs]
         deadline = time.monotonic() + seconds
+        not_the_trials: list[Exception] = []
+
+        def tell(rounds: int) -> None:
+            try:
+                if on_rounds:
+                    on_rounds(rounds)
+            except Exception as error:  # it passes through the user's code, which may catch it
+                not_the_trials.append(error)
+                raise
+
         for job, outcome in zip(jobs, outcomes, strict=True):
             try:
-                self._run(job, outcome, to_round, deadline, on_rounds or (lambda rounds: None))
-                self._look_for_metric(outcome)
-            except (Exception, SystemExit) as error:
-                if is_disk_fault(error):
+                self._run(job, outcome, to_round, deadline, tell)
+            except BaseException as error:
+                if not is_trials_fault(error):
                     raise
                 outcome.status, outcome.error = "failed", traceback.format_exc()
+            if not_the_trials:
+                raise not_the_trials[0]
+            arrived = outcome.status == "ok" and outcome.round >= to_round
+            if not job.scored and (arrived or outcome.status == "stopped"):
+                self._look_for_metric(outcome)
         return outcomes
 
     def _start(self, job: Job) -> tuple[int, Path | None]:
@@ -154,20 +170,36 @@ class TrainableRunner:
             # A restored trial takes a step even if it is past the target, to have a result.
             outcome.restored, to_round = iteration, max(to_round, iteration + 1)
             outcome.round = iteration
-        ends = [*(stage.after_round for stage in job.stages[1:]), to_round]
-        for stage, until in zip(job.stages, ends, strict=True):
-            if iteration >= (until := min(until, to_round)):
+        last = self.checkpointing.last_iteration
+        last = to_round if last >= ENDLESS else max(last, to_round)
+        ends = [*(stage.after_round for stage in job.stages[1:]), last]
+        awaited, seed = "" if job.scored else self.metric, (self.seed, job.repeat)
+        for stage, end in zip(job.stages, ends, strict=True):
+            if iteration >= (until := min(end, to_round)):
                 continue
             config = self.template.fill(stage.params, job.repeat)
             session = Session(
-                job, outcome, job.logdir, config, checkpoint, iteration, until, self.stop, on_rounds
+                job,
+                outcome,
+                job.logdir,
+                config,
+                checkpoint,
+                iteration,
+                until,
+                self.stop,
+                on_rounds,
+                seed,
+                awaited,
+                min(end, last),
             )
-            if self._is_class:
-                run_class(self.trainable, session, self.checkpointing, deadline)
-            else:
-                run_function(self.trainable, session)
-            if outcome.status != "ok" or session.iteration < until:
+            with seeded_globals(*seed):
+                if self._is_class:
+                    run_class(self.trainable, session, self.checkpointing, deadline)
+                else:
+                    run_function(self.trainable, session)
+            if outcome.status != "ok" or session.iteration < until or until == to_round:
                 return
+            awaited = session.awaited
             if session.checkpoint is not checkpoint:
                 checkpoint = session.checkpoint
                 iteration = max(outcome.checkpoints)
@@ -181,6 +213,11 @@ class TrainableRunner:
                 self.metric,
                 ", ".join(sorted(names)),
             )
+
+
+def has_repeats(cfg: CN) -> bool:
+    """Whether any trial has a repeat index other than 0."""
+    return cfg.hpo.repeat > 1 or cfg.hpo.trial_index > 0 or cfg.hpo.final_repeats > 0
 
 
 def find_trainable(cfg: CN) -> tuple[Any, str]:

@@ -25,6 +25,7 @@ class Session:
     """The iterations from `checkpoint` up to `until`.
 
     Those up to `job.round` were recorded before, and are run again only to regain the state.
+    While a value of the metric `awaited` is lacking, it goes on beyond `until`, up to `latest`.
     """
 
     job: Job
@@ -36,12 +37,16 @@ class Session:
     until: int
     stop: Mapping[str, float]
     on_rounds: Callable[[int], None]
+    seed: tuple[int, int]  # the search's seed, and the repeat
+    awaited: str = ""
+    latest: int = 0
 
     @property
     def over(self) -> bool:
         """Whether no further iteration is wanted."""
         out_of_time = self.iteration > self.job.round and time.time() >= self.job.deadline
-        return self.outcome.status != "ok" or self.iteration >= self.until or out_of_time
+        end = max(self.until, self.latest) if self.awaited else self.until
+        return self.outcome.status != "ok" or self.iteration >= end or out_of_time
 
     def record(self, reported: Any) -> None:
         """Take the result of one more iteration."""
@@ -57,6 +62,8 @@ class Session:
         self.outcome.round = self.iteration
         self.on_rounds(1)
         flat = flattened(dict(reported))
+        if self.awaited in flat | own:
+            self.awaited = ""
         reached = (as_score(flat.get(name)) >= value for name, value in self.stop.items())
         if flat.get("done") or any(reached):
             self.outcome.status = "stopped"
@@ -67,9 +74,11 @@ class Session:
         self.outcome.checkpoints[self.iteration] = checkpoint.name
 
 
-def write_notes(checkpoint: Path, iteration: int, state: dict[str, Any] | None = None) -> None:
+def write_notes(
+    checkpoint: Path, iteration: int, state: dict[str, Any] | None = None, **more: Any
+) -> None:
     """Note the iteration, since a function names its checkpoints as it likes."""
-    content = json.dumps({"iteration": iteration, "state": state}, default=_listed)
+    content = json.dumps({"iteration": iteration, "state": state, **more}, default=_listed)
     write_atomically(checkpoint / NOTES, content.encode())
 
 

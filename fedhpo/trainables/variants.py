@@ -3,9 +3,7 @@
 import inspect
 import itertools
 import math
-import random
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,8 +12,10 @@ import numpy as np
 from fedhpo import limits
 from fedhpo.errors import ConfigError
 from fedhpo.search.domains import Computed, Range, Values, grid_search
+from fedhpo.search.sampling import BlindSearcher
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import exact_space
+from fedhpo.seeding import seeded_globals
 from fedhpo.trials.template import PLACE, Template
 from fedhpo.trials.work import Params
 
@@ -81,7 +81,7 @@ class Variants:
                 config = self.template.fill(params, 0, missing=_NOT_YET)
                 arguments = [SimpleNamespace(config=_Known(config))]
                 try:
-                    with _seeded(*seed, len(params)):
+                    with seeded_globals(*seed, len(params)):
                         value = function(*arguments[: _takes_spec(function)])
                 except _NotYetError:
                     continue
@@ -121,20 +121,6 @@ class _Known(dict[str, Any]):
         return self[name]
 
 
-@contextmanager
-def _seeded(*parts: int) -> Iterator[None]:
-    """Users' functions draw from the global generators, and `seed` must fix those draws too."""
-    states = random.getstate(), np.random.get_state()
-    seed = int(np.random.SeedSequence(parts).generate_state(1)[0])
-    random.seed(seed)
-    np.random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-
-
 class VariantSearcher(Searcher):
     """Adds the grid's next point, and the computed values, to what another searcher suggests."""
 
@@ -142,6 +128,8 @@ class VariantSearcher(Searcher):
         super().__init__(inner.metric, inner.mode)
         self._variants, self._inner, self._seed = variants, inner, seed
         self.suggestions_at_once = batch
+        if isinstance(inner, BlindSearcher):
+            inner.lanes = variants.grid_size
         self._grid = itertools.cycle(itertools.product(*variants.grids.values()))
         self._count = itertools.count()
         self._rest = np.random.default_rng([seed, 1])
