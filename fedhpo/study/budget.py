@@ -26,6 +26,10 @@ class Budget:
         """The first of `groups` that can be trained to `to_round`."""
         if not self.rounds:
             return groups
+        # A trial that stopped early cost less than it was thought to, so the journal decides.
+        journalled = self.replay.next_advance(to_round)
+        if journalled and journalled == [group.number for group in groups[: len(journalled)]]:
+            return groups[: len(journalled)]
         left = self.left(max([to_round, *(group.round for group in self.ledger.groups)]))
         left -= self.replay.rounds_ahead  # all that the journal holds is spent, and is free again
         for count, group in enumerate(groups):

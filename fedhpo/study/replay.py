@@ -73,6 +73,11 @@ class Replay:
             raise self._mismatch(f"asks for {_essence(event)}", recorded)
         return recorded
 
+    def next_advance(self, to_round: int) -> list[int]:
+        """The groups of the journal's next decision, if that is an advance to `to_round`."""
+        event = self._decisions[0] if self._decisions else {}
+        return event["groups"] if event.get("to_round") == to_round else []
+
     def entries(self, trial_id: str, target: int) -> list[dict[str, Any]]:
         """What the journal holds of a trial's way to `target`; each entry is given once."""
         self.rounds_ahead -= self.has(trial_id, target)

@@ -98,7 +98,7 @@ FEATURES = {
     "checkpoints": (0.3, {"hpo.keep_checkpoints": ("best", "all")}),
     "budget": (0.35, {"hpo.budget": lambda keys, rng: drawn_budget(keys, rng)}),
 }
-# Ctrl-C at a write of the journal, of an output or of another file, or a journal cut short.
+# Ctrl-C at a write of the journal, of an output or of another file, or a power cut.
 INTERRUPTIONS = [
     *([kind] for kind in ("journal", "output", "file", "cut")),
     *([kind, "journal"] for kind in ("journal", "file", "cut")),
@@ -285,15 +285,21 @@ def check_engines_agree(drawn):
     assert ranked[0] == ranked[1] or has_flipped_tie(seen, others_seen)
 
 
+def cut_the_power(journal, share):
+    """Lose some of what follows the last line that was synced."""
+    content = journal.read_bytes() if journal.exists() else b""
+    synced = [line.end() for line in re.finditer(rb'.*"event":"(results|end)".*\n', content)]
+    if lost := len(content) - max(synced, default=0):
+        os.truncate(journal, len(content) - math.ceil(share * lost))
+
+
 def check_resume(drawn, writes, moments):
     for count, (kind, share) in enumerate(drawn.interruptions):
-        if kind == "cut":  # as a power cut leaves it: files that are ahead of the journal
-            writes.watch(("output", 0))
-        else:
-            left = moments[kind]
-            if kind == "journal" and Path("broken", layout.JOURNAL).exists():
-                left -= 2 * len(events("broken"))
-            writes.watch((kind, int(share * left)))
+        where = "journal" if kind == "cut" else kind
+        left = moments[where]
+        if where == "journal" and Path("broken", layout.JOURNAL).exists():
+            left -= 2 * len(events("broken"))
+        writes.watch((where, int(share * left)))
         if count:  # the first may have left too little to do
             with suppress(KeyboardInterrupt):
                 drawn.tune("broken")
@@ -301,8 +307,7 @@ def check_resume(drawn, writes, moments):
             with pytest.raises(KeyboardInterrupt):
                 drawn.tune("broken")
         if kind == "cut":
-            journal = Path("broken", layout.JOURNAL)
-            os.truncate(journal, int(share * journal.stat().st_size))
+            cut_the_power(Path("broken", layout.JOURNAL), share)
     writes.watch()
     drawn.tune("broken")
     ended, expected = kept("broken"), kept("whole")

@@ -240,3 +240,14 @@ def test_an_extension_keeps_the_budget_with_final_repeats(first):
         analysis = run(ever_better, config, last=4, num_samples=count, hpo=hpo, resume=True)
         assert analysis.stats()["rounds"] == len(trained) <= 40
     assert len(trained) > 32
+
+
+def test_a_budget_that_early_stopping_left_unspent_does_not_break_a_resume():
+    settings = {
+        "data.type": "wine",
+        "federate.total_round_num": 9,
+        "early_stop": {"patience": 1, "delta": 1e9},
+        "hpo": {"scheduler": "rs", "budget": 12, "ss": {"train.optimizer.lr": [0.01, 0.1]}},
+    }
+    first, again = (fedhpo.tune(settings).stats()["rounds"] for _ in range(2))
+    assert first == again == 2
