@@ -10,6 +10,7 @@ import sys
 from _commands import run
 
 COMMANDS = {
+    "algorithms": ("algorithms", "FedProx, SCAFFOLD, Ditto and the median against FedAvg"),
     "branin": ("branin", "the searchers on the Branin function"),
     "psn-planted": ("planted_psn", "personalised FedEx on known learning rates"),
     "fts-planted": ("planted_fts", "FTS on a peak that the peers have seen"),

@@ -15,6 +15,7 @@ COMMANDS = {
     "gpu": ("gpu", "whole searches on a GPU against one CPU core"),
     "workers": ("workers", "a CNN search with two workers against one"),
     "scale": ("scale", "many clients, many trials and start-up"),
+    "algorithms": ("algorithms", "the time and memory of algorithms against FedAvg's"),
     "declared-key": ("declared_key", "searching a plugin's key against the learning rate"),
     "load-csv": ("load_csv", "loading a large CSV file against pandas"),
     "open-folder": ("open_folder", "opening the folder of a large search"),

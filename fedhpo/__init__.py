@@ -27,6 +27,8 @@ _PUBLIC = {
     "config.declaring": ["declare"],
     "errors": ["ConfigError", "DataError"],
     "course.policy": ["Policy"],
+    "hooks": ["Algorithm", "Local", "Round"],
+    "hooks.registering": ["register_algorithm"],
     "metrics.registry": ["SUPPORT_METRICS", "register_metric"],
     "method": ["Method"],
     "register": ["get_scheduler", *(f"register_{part}" for part in _PARTS)],

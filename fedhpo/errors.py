@@ -51,5 +51,6 @@ def is_trials_fault(error: BaseException) -> bool:
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that suggests the nearest known name; or nothing."""
-    nearest = difflib.get_close_matches(name, list(known), n=1)
-    return f" Did you mean '{nearest[0]}'?" if nearest else ""
+    spellings = {each.lower(): each for each in known}
+    nearest = difflib.get_close_matches(name.lower(), spellings, n=1)
+    return f" Did you mean '{spellings[nearest[0]]}'?" if nearest else ""

@@ -91,7 +91,7 @@ CONFIGS = Registry(
         "data": "config.sections.data:extend_data",
         "model": "config.sections.course:extend_model",
         "train": "config.sections.training:extend_train",
-        "algorithms": "config.sections.training:extend_algorithms",
+        "algorithms": "algorithms:declare_keys",
         "personalization": "config.sections.training:extend_personalization",
         "eval": "config.sections.course:extend_eval",
         "hpo": "config.sections.hpo:extend_hpo",
@@ -176,6 +176,35 @@ SCHEDULERS = Registry(
 )
 POLICIES = Registry(
     "policy", {"fedex": "methods.fedex.policy:FedEx", "fedpop": "methods.pbt.policy:FedPop"}
+)
+ALGORITHMS = Registry(
+    "algorithm",
+    {
+        "FedAvg": "algorithms.baselines:FedAvg",
+        "local": "algorithms.baselines:Alone",
+        "global": "algorithms.baselines:Pooled",
+        "FedOpt": "algorithms.fedopt:FedOpt",
+        "FedProx": "algorithms.fedprox:FedProx",
+        "SCAFFOLD": "algorithms.scaffold:Scaffold",
+        "FedNova": "algorithms.fednova:FedNova",
+        "FedDyn": "algorithms.feddyn:FedDyn",
+        "qFedAvg": "algorithms.qfedavg:QFedAvg",
+        "local_param": "algorithms.local_params:LocalParams",
+        "Ditto": "algorithms.ditto:Ditto",
+        "pFedMe": "algorithms.pfedme:PFedMe",
+        "use_ss": "algorithms.secret_sharing:SecretSharing",
+        "median": "algorithms.median:Median",
+        "trimmedmean": "algorithms.median:TrimmedMean",
+        "krum": "algorithms.krum:Krum",
+        "bulyan": "algorithms.bulyan:Bulyan",
+        "normbounding": "algorithms.norm_bounding:NormBounding",
+        "faults": "algorithms.faults:Faults",
+        "gaussian_noise": "algorithms.faults:GaussianAttack",
+        "stochastic": "algorithms.stochastic_quantization:StochasticQuantization",
+        "topk": "algorithms.topk:TopK",
+        "uniform": "algorithms.uniform_quantization:UniformQuantization",
+        "stragglers": "algorithms.stragglers:Stragglers",
+    },
 )
 
 

@@ -1,4 +1,4 @@
-"""The contracts of schedulers and policies, for their authors' tests.
+"""The contracts of schedulers, policies and algorithms, for their authors' tests.
 
 Each check runs small searches in a temporary folder. It raises an `AssertionError` that names the
 promise which is broken.
@@ -24,8 +24,12 @@ from fedhpo.store.encoding import to_json
 from fedhpo.study.progress import Progress
 from fedhpo.trials.ledger import Ledger
 
-__all__ = ["check_policy", "check_scheduler"]
+__all__ = ["check_algorithm", "check_policy", "check_scheduler"]
 
+_DRAWS_AND_STATE = (
+    "A policy must draw only from `rng`, and keep all that it has learnt in its `state_dict`. An "
+    "algorithm must draw only from its round, and keep what lasts in `round.server` and `.states`"
+)
 # The last rate diverges.
 _SPACE = {"train.optimizer.lr": [0.003, 0.01, 0.03, 0.1, 1e30], "train.local_update_steps": [1, 2]}
 _CONFIG = {
@@ -106,6 +110,45 @@ def check_policy(
     check_scheduler("sha", settings, workers=workers)
 
 
+def check_algorithm(
+    name: str, overrides: Mapping[str, Any] | None = None, *, workers: bool = True
+) -> None:
+    """Check what an algorithm owes its users.
+
+    Its hooks give the right shapes for a model of several layers and a sample of unequal clients.
+    It draws only from its round, keeps what lasts in `round.server` and `round.states`, and gives
+    the same scores on the reference loop as on the fast engines.
+
+    Args:
+        name: A registered algorithm.
+        overrides: Config values by dotted key, such as its own keys.
+        workers: Whether to try two workers too, which take some seconds to start.
+
+    Example:
+        >>> fedhpo.testing.check_algorithm("FedDyn", {"feddyn.alpha": 0.1}, workers=False)
+    """
+    settings = {
+        "federate": {"method": name, "client_num": 9, "sample_client_num": 7},
+        "model": {"type": "mlp", "hidden": 8, "dropout": 0.1},
+        "data": {"type": "wine", "splitter": "lda", "splitter_args": {"alpha": 5.0}},
+        "train.optimizer.lr": 0.03,
+        "train.local_update_steps": 2,
+    }
+    cfg = load_config(load_config(_CONFIG, settings), overrides)
+    with tempfile.TemporaryDirectory() as scratch:
+        loop, fast = (
+            train(load_config(cfg, {"outdir": scratch, "federate.engine": engine}))[cfg.hpo.metric]
+            for engine in ("loop", cfg.federate.engine)
+        )
+    _require(math.isfinite(loop), "a short course diverges")
+    _require(
+        math.isclose(loop, fast, rel_tol=1e-3),
+        f"a course scored {loop} on the loop, and {fast} on the fast engine. {_DRAWS_AND_STATE}",
+    )
+    flat = {key: value for key, value in cfg.flat().items() if cfg.place_of(key) is not None}
+    check_scheduler("sha", flat, workers=workers)
+
+
 def _check_winner(experiment: Experiment) -> None:
     for group in experiment.groups:
         _require(not group.error, f"a trial raised:\n{group.error}")
@@ -116,8 +159,8 @@ def _check_winner(experiment: Experiment) -> None:
         score = train(cfg)[experiment.metric]
         _require(
             math.isclose(score, trial.score, rel_tol=1e-4),
-            f"the winner scored {trial.score}, and {score} when it was retrained. A policy must "
-            "draw only from `rng`, and keep all that it has learnt in its `state_dict`",
+            f"the winner scored {trial.score}, and {score} when it was retrained. "
+            + _DRAWS_AND_STATE,
         )
 
 

@@ -71,7 +71,8 @@ def state_of(folder):
 def kept(folder):
     """What must not depend on a crash: all files' names, and the results' content."""
     files = [path for path in Path(folder).rglob("*") if path.is_file()]
-    same = ("results.csv", "best_model.safetensors", "result.json", "progress.csv")
+    same = ("results.csv", "result.json", "progress.csv")
+    same += ("best_model.safetensors", "best_model.clients.safetensors")
     return {
         str(path.relative_to(folder)): path.name in same and path.read_bytes() for path in files
     }

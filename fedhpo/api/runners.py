@@ -14,6 +14,8 @@ from fedhpo.trials.work import Runner
 _OF_COURSES = (
     *("data.", "dataloader.", "model.", "criterion.", "train.", "grad.", "fed", "eval."),
     *("finetune.", "personalization.", "early_stop.", "clients", "use_gpu", "device"),
+    *("qfedavg.", "aggregator.", "faults.", "attack.", "compression.", "quantization."),
+    "stragglers.",
 )
 _OF_BOTH = ("federate.total_round_num", "train.schedule")
 

@@ -87,9 +87,10 @@ def _write_winner(experiment: Experiment, cfg: CN, runner: Any) -> None:
     if not experiment.federated:
         return
     checkpoint = experiment.path / trial.checkpoints[trial.round]
-    runner.save_model(winner.stages, checkpoint, experiment.path / layout.BEST_MODEL)
+    saved = winner.stages, trial.repeat, checkpoint
+    runner.save_model(*saved, experiment.path / layout.BEST_MODEL)
     if cfg.federate.save_to:
-        runner.save_model(winner.stages, checkpoint, Path(cfg.federate.save_to).expanduser())
+        runner.save_model(*saved, Path(cfg.federate.save_to).expanduser())
 
 
 def _update(path: Path, content: bytes) -> None:

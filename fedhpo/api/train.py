@@ -81,10 +81,10 @@ def _train_into(
     if outcome.decisions:
         files.extend_lines(logdir / files.DECISIONS, 0, outcome.decisions)
     if outcome.status != "diverged" and not cfg.hpo.trainable:
-        checkpoint = logdir / outcome.checkpoints[outcome.round]
-        runner.save_model(stages, checkpoint, logdir / "model.safetensors")
+        saved = stages, job.repeat, logdir / outcome.checkpoints[outcome.round]
+        runner.save_model(*saved, logdir / "model.safetensors")
         if cfg.federate.save_to:
-            runner.save_model(stages, checkpoint, Path(cfg.federate.save_to).expanduser())
+            runner.save_model(*saved, Path(cfg.federate.save_to).expanduser())
     return Course(outcome, logdir)
 
 

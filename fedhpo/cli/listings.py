@@ -17,6 +17,7 @@ _NAMED_BY = {
     "model.type": register.MODELS,
     "criterion.type": register.CRITERIA,
     "train.policy": register.POLICIES,
+    "federate.method": register.ALGORITHMS,
 }
 
 

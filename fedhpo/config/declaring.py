@@ -40,7 +40,8 @@ def declare(
             may change on a resume. 'step': only what reads it in a round, such as a policy, so
             trials that differ in it train as one batch. 'scores': they train apart. 'model': the
             model is built for each value. 'data': the data is loaded for each value too.
-        needs: A key without which it has no effect. A user who sets it in vain is told.
+        needs: A key without which it has no effect, or `key=value`; several are joined by ' or '.
+            A user who sets it in vain is told.
 
     What is left out is as for the rest of the section: in a new one, 'course' and 'data',
     or 'step' for a key that varies within a course.

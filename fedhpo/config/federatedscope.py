@@ -46,14 +46,7 @@ _TABLE: dict[str, _Lacks | None] = {
     ),
     "backend": _Lacks("a backend other than torch", ("torch",)),
     "federate.mode": _Lacks("distributed deployment", ("standalone",), "Use 'standalone'."),
-    "federate.method": _Lacks(
-        "this federated method",
-        ("fedavg",),
-        "For FedOpt set fedopt.use, for FedProx fedprox.use, and for FedBN "
-        "personalization.local_param.",
-    ),
     "federate.sampler": _Lacks("client sampling that is not uniform", ("uniform",)),
-    "federate.unseen_clients_rate": _Lacks("held-out clients", (0,)),
     "federate.data_weighted_aggr": _Lacks("this weighting", (False,), "See ignore_weight."),
     "federate.merge_test_data": _Lacks("merged test data", (False,), "See make_global_eval."),
     "federate.merge_val_data": _Lacks("merged validation data", (False,), "See make_global_eval."),
@@ -84,20 +77,9 @@ _TABLE: dict[str, _Lacks | None] = {
     "fedopt.annealing": _Lacks("annealing on the server", (False,), "Use train.schedule."),
     "regularizer.": _Lacks("regularizers", ("", 0), "Use fedprox or weight_decay."),
     _SHARE_BUFFERS: _Lacks("this kind of sharing", (True, False), "Write true or false."),
-    **dict.fromkeys(
-        (
-            f"personalization.{name}"
-            for name in ("K", "beta", "lr", "local_update_steps", "regular_weight")
-        ),
-        _Lacks("Ditto and pFedMe", advice="Use finetune or personalization.local_param."),
-    ),
-    "aggregator.robust_rule": _Lacks("robust aggregation", ("fedavg",)),
-    "aggregator.": _Lacks("robust aggregation", (0,)),
-    "quantization.method": _Lacks("quantised messages", ("none", None)),
-    "quantization.nbits": None,
+    "aggregator.": _Lacks("aggregation in groups", (0, 1, [])),
     # With its switch off, the rest of such a section is harmless.
     "distribute.use": _Lacks("distributed deployment", (False,)),
-    "attack.attack_method": _Lacks("attack simulation", _NOTHING),
     "nbafl.use": _Lacks("NbAFL's differential privacy", (False,)),
     "sgdmf.use": _Lacks("private matrix factorisation", (False,)),
     "asyn.use": _Lacks("asynchronous training", (False,)),

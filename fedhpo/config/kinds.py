@@ -170,6 +170,8 @@ class Count(Whole):
 
 
 class Text(Kind):
+    """Text. A number is taken as it was written."""
+
     def convert(self, value: Any) -> str:
         if isinstance(value, Bare) and value.startswith(("'", '"')):
             return str(interpret(value))

@@ -19,7 +19,7 @@ from fedhpo.register import CONFIGS
 
 INPUT_KEYS = ("data.file_path", "data.root", "federate.restore_from")
 # Arguments of torch's optimisers that look like a misspelling of a declared key, and are not.
-_LOOK_ALIKES = ("momentum_decay", "decoupled_weight_decay")
+_LOOK_ALIKES = ("betas", "momentum_decay", "decoupled_weight_decay")
 
 
 def slot(cfg: Node, key: str) -> tuple[Node, str] | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from fedhpo.config.conditions import alternatives, meets, unmet
 from fedhpo.config.kinds import PathOrMapping, Switch
 from fedhpo.config.merging import kind_at
 from fedhpo.config.node import CN
@@ -34,6 +35,13 @@ def _ever(cfg: Any, key: str, holds: Callable[[Any], bool] = bool) -> bool:
     return holds(cfg.lookup(key)) or any(holds(c[key]) for c in changes if key in c)
 
 
+def _ever_meets(cfg: Any, key: str, wanted: str) -> bool:
+    def is_met(value: Any) -> bool:
+        return meets(key, wanted, lambda name: value if name == key else cfg.lookup(name))
+
+    return _ever(cfg, key, is_met)
+
+
 _OPTIMISERS_WITH_MOMENTUM = {
     "train.optimizer.momentum": ("SGD", "RMSprop"),
     "finetune.optimizer.momentum": ("SGD", "RMSprop"),
@@ -42,9 +50,13 @@ _OPTIMISERS_WITH_MOMENTUM = {
 
 def without_effect(cfg: Any, key: str) -> str | None:
     """The reason that the value of `key` cannot change a result of `cfg`, if there is one."""
-    switch = cfg.role_of(key).needs
-    if switch not in ("", key) and (without_effect(cfg, switch) or not _ever(cfg, switch)):
-        return without_effect(cfg, switch) or f"{switch} is off"
+    needs = alternatives(condition := cfg.role_of(key).needs)
+    if needs and key not in dict(needs):
+        causes = [without_effect(cfg, switch) for switch, _ in needs]
+        if not any(
+            _ever_meets(cfg, *need) for need, cause in zip(needs, causes, strict=True) if not cause
+        ):
+            return causes[0] or unmet(condition)
     if key in _OPTIMISERS_WITH_MOMENTUM:
         type_key = key.replace("momentum", "type")
         if not _ever(cfg, type_key, _OPTIMISERS_WITH_MOMENTUM[key].__contains__):

@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from fedhpo.course.fedopt import Server, ServerState
-from fedhpo.course.local_params import Kept, on_client, train_client_by_client
+from fedhpo.course.chain.memory import Memory
+from fedhpo.course.chain.play import play, reporting
+from fedhpo.course.chain.pooled import play_pooled
+from fedhpo.course.chain.rounds import CohortRound
+from fedhpo.course.client_models import first_memory
 from fedhpo.course.plan.client_settings import ClientParams
 from fedhpo.course.plan.segments import Plan, Segment
 from fedhpo.course.policy import Feedback, Policy, build_policy, in_order
-from fedhpo.course.rounds import Rounds, trials_alike
+from fedhpo.course.rounds import Rounds
 from fedhpo.course.scores.early_stop import Patience
 from fedhpo.course.scores.evaluation import Evaluation, evaluate
-from fedhpo.course.scores.scoring import mean_losses, of_trials
+from fedhpo.course.scores.own_models import start_losses
 from fedhpo.course.state import CourseState
 from fedhpo.engines.interface import LocalWork, Trained, Weights
 from fedhpo.engines.streams import Purpose, generator
@@ -43,8 +46,7 @@ class _Course:
     plan: Plan
     repeat: int
     segment: Segment
-    server: ServerState
-    kept: Kept
+    memory: Memory
     progress: Patience
     policy_state: Any  # until `policy` is built
     policy: Policy | None = None
@@ -65,8 +67,11 @@ class Cohort:
         self.shared = plans[0].shared
         self._task = task = self.shared.task
         starts = [
-            state or CourseState(0, task.initial_weights(repeat))
-            for state, repeat in zip(states or [None] * len(plans), repeats, strict=True)
+            state
+            or CourseState(0, task.initial_weights(repeat), first_memory(self.shared, plan.at(1)))
+            for state, plan, repeat in zip(
+                states or [None] * len(plans), plans, repeats, strict=True
+            )
         ]
         self.round = starts[0].round
         if any(start.round != self.round for start in starts):
@@ -74,24 +79,25 @@ class Cohort:
         each = [task.completed(start.weights) for start in starts]
         self.weights: Weights = {name: torch.stack([w[name] for w in each]) for name in task.dtypes}
         self._courses = [
-            _Course(plan, repeat, plan.at(s.round), s.server, dict(s.kept), s.progress, s.policy)
+            _Course(plan, repeat, plan.at(s.round), self._own(s.memory), s.progress, s.policy)
             for plan, repeat, s in zip(plans, repeats, starts, strict=True)
         ]
-        self._server: Server | None = None  # None: the next round arranges the cohort anew
-        self._next_change = math.inf
+        self._next_change = 0.0  # the round from which the cohort must be arranged anew
 
     def __len__(self) -> int:
         return len(self._courses)
 
-    def _disband(self) -> None:
-        if self._server is not None:
-            for trial, course in enumerate(self._courses):
-                course.server = self._server.state(trial)
-            self._server = None
+    def _own(self, memory: Memory) -> Memory:
+        """A copy to change. Vectors that a checkpoint of 0.1.0 holds by parameter become flat."""
+        memory = memory.copy()
+        for held in memory.server.values():
+            for name, value in held.items():
+                if isinstance(value, dict):
+                    held[name] = self.shared.vector.flat({n: v[None] for n, v in value.items()})[0]
+        return memory
 
-    def _arrange(self, round: int) -> Server:
+    def _arrange(self, round: int) -> None:
         """Take up each trial's segment for `round`."""
-        self._disband()
         task, courses = self._task, self._courses
         for course in courses:
             segment = course.plan.at(round)
@@ -100,12 +106,14 @@ class Cohort:
                 if segment.pool.only != course.segment.pool.only:
                     course.progress = Patience()  # other clients' scores are no mark to beat
                 course.segment, course.policy = segment, None
+            course.memory.keep_only({link.key for link in segment.chain.links})
             if segment.policy and course.policy is None:
                 course.policy = build_policy(
                     segment.policy, segment.cfg(), task.data.names, course.policy_state
                 )
-        segments = [course.segment for course in courses]
-        self._rounds = Rounds(self.shared, segments, [course.repeat for course in courses])
+        segments, repeats, _ = self._trials = self._columns()
+        self._rounds = Rounds(self.shared, segments, repeats)
+        self._has_hooks = bool(self.shared.local) or any(s.chain.acts for s in segments)
         self._policies = {i: c.policy for i, c in enumerate(courses) if c.policy is not None}
         drops = np.array([getattr(c.policy, "drops_diverged", False) for c in courses])
         self._drops = drops if drops.any() else None
@@ -113,12 +121,27 @@ class Cohort:
             (s.first_round for c in courses for s in c.plan.segments if s.first_round > round),
             default=math.inf,
         )
-        return Server(
-            [segment.server for segment in segments],
-            [course.server for course in courses],
-            self.weights,
-            [name for name in task.parameters if name not in self.shared.local],
+
+    def _columns(self) -> tuple[list[Segment], list[int], list[Memory]]:
+        courses = self._courses
+        return (
+            [c.segment for c in courses],
+            [c.repeat for c in courses],
+            [c.memory for c in courses],
         )
+
+    def _round(
+        self, clients: np.ndarray, chosen: Mapping[int, Sequence[ClientParams]], report: bool
+    ) -> CohortRound:
+        number = self.round + 1
+
+        def work() -> LocalWork:
+            plain = self._rounds.work(number, clients, chosen)
+            return (
+                replace(plain, report_losses=True, drop_diverged=self._drops) if report else plain
+            )
+
+        return CohortRound(self.shared, number, self.weights, *self._trials, clients, chosen, work)
 
     def step(self, measure: bool = False) -> RoundReport:
         """Train one more round.
@@ -126,21 +149,24 @@ class Cohort:
         With `measure`, a course with `use_diff` also returns the clients' validation losses.
         """
         round, shared = self.round + 1, self.shared
-        if self._server is None or round >= self._next_change:
-            self._server = self._arrange(round)
-        clients = self._rounds.clients(round)
-        learners = self._policies
-        picks = {trial: self._choose(trial, round, clients[trial]) for trial in learners}
-        work = self._rounds.work(round, clients, {i: pick[2] for i, pick in picks.items()})
+        if round >= self._next_change:
+            self._arrange(round)
+        clients, counts = self._rounds.clients(round), self._rounds.sampled
+        if self._rounds.thins:
+            clients = reporting(self._round(clients, {}, False))
+            counts = (clients >= 0).sum(1)
+        learners = {trial: policy for trial, policy in self._policies.items() if counts[trial]}
+        picks = {i: self._choose(i, round, clients[i, : counts[i]].tolist()) for i in learners}
         # An engine may take another path to report losses, so `measure` must not decide that.
-        if shared.use_diff or learners:
-            work = replace(work, report_losses=True, drop_diverged=self._drops)
-        measured = bool(learners) or (measure and shared.use_diff)
-        before = self._losses(clients) if measured else None
-        trained = self._train(work)
-        self.weights, self.round = self._server.step(self.weights, trained.average), round
+        report = shared.use_diff or bool(self._policies)
+        this = self._round(clients, {i: pick[2] for i, pick in picks.items()}, report)
+        before = None
+        if learners or (measure and shared.use_diff):
+            before = start_losses(shared, self.weights, this.memories, clients, "val")
+        trained = self._train(this)
+        self.weights, self.round = trained.average, round
         if before is None or trained.losses is None:
-            return RoundReport(clients, self._rounds.sampled, trained.steps)
+            return RoundReport(clients, counts, trained.steps)
         after = trained.losses.numpy(force=True).astype(np.float64)
         sizes, decisions = self._task.splits["val"].sizes[clients], {}
         for trial, policy in learners.items():
@@ -149,15 +175,14 @@ class Cohort:
             policy.update(Feedback(round, names, params, *reports))
             if isinstance(policy, Policy) and (decision := policy.decision_record()) is not None:
                 decisions[trial] = {"round": round, **decision}
-        return RoundReport(clients, self._rounds.sampled, trained.steps, before, after, decisions)
+        return RoundReport(clients, counts, trained.steps, before, after, decisions)
 
     def _choose(
-        self, trial: int, round: int, slots: np.ndarray
+        self, trial: int, round: int, clients: list[int]
     ) -> tuple[tuple[str, ...], tuple[Mapping[str, Any], ...], list[ClientParams]]:
         """The names of a trial's clients, the params chosen for them, and their settings."""
         task, course = self._task, self._courses[trial]
         segment, known = course.segment, task.data.names
-        clients = slots[: segment.sampled].tolist()
         names = tuple([known[client] for client in clients])
         source = f"The policy '{segment.policy}'"
         rng = generator(task.seed, course.repeat, Purpose.POLICY, round, segment.group)
@@ -169,33 +194,14 @@ class Cohort:
         ]
         return names, params, settings
 
-    def _train(self, work: LocalWork) -> Trained:
-        if not self.shared.local and not self.shared.secret:
-            return self._task.engine.train(self.weights, work)
-        kept = [course.kept for course in self._courses]
-        return train_client_by_client(self.shared, self.weights, work, kept)
-
-    def _losses(self, clients: np.ndarray) -> np.ndarray:
-        """The validation loss of each pair under the weights that it starts from."""
-        losses = np.full(clients.shape, np.nan)
-        for trials in trials_alike(row.tobytes() for row in clients):
-            row, weights = clients[trials[0]], of_trials(self.weights, trials)
-            row = row[row >= 0]
-            if not self.shared.local:
-                losses[trials, : len(row)] = mean_losses(self._task, weights, row)
-                continue
-            kept = [self._courses[trial].kept for trial in trials]
-            for slot, client in enumerate(row.tolist()):
-                own = on_client(weights, kept, client)
-                losses[trials, slot] = mean_losses(self._task, own, row[slot : slot + 1])[:, 0]
-        return losses
+    def _train(self, this: CohortRound) -> Trained:
+        if self.shared.pools_rows:
+            return play_pooled(this)
+        return play(this) if self._has_hooks else self._task.engine.train(self.weights, this.work)
 
     def evaluate(self) -> list[Evaluation]:
         """Each trial's metrics as it stands."""
-        segments, repeats, kept = zip(
-            *[(c.segment, c.repeat, c.kept) for c in self._courses], strict=True
-        )
-        return evaluate(self.shared, self.round, self.weights, segments, repeats, kept)
+        return evaluate(self.shared, self.round, self.weights, *self._columns())
 
     def finite(self) -> np.ndarray:
         """Whether each trial's weights are finite: bool [trials]."""
@@ -216,7 +222,7 @@ class Cohort:
 
     def keep(self, trials: np.ndarray) -> None:
         """Go on with only the sorted `trials`, which are then numbered from 0."""
-        self._disband()
+        self._next_change = 0
         self._courses = [self._courses[trial] for trial in trials]
         index = torch.from_numpy(trials)
         self.weights = {name: w[index] for name, w in self.weights.items()}
@@ -227,8 +233,7 @@ class Cohort:
         return CourseState(
             self.round,
             {name: w[trial] for name, w in self.weights.items()},
-            course.server if self._server is None else self._server.state(trial),
-            dict(course.kept),
+            course.memory.copy(),
             copy.deepcopy(course.learnt()),
             course.progress,
         )

@@ -29,7 +29,11 @@ class Federation:
         self._plan, self._data, self._unscaled = plan, task.data, cache(unscaled)
         scored = task.splits[plan.shared.target.split].sizes
         self.trainable = tuple(task.data.names[client] for client in trainable)
-        self.tunable = tuple(task.data.names[client] for client in trainable if scored[client])
+        self.tunable = tuple(
+            task.data.names[client]
+            for client in trainable
+            if scored[client] and client not in plan.shared.unscored
+        )
         self.classes, self.is_table = task.data.classes, bool(task.data.number_columns)
         self.fingerprint = fingerprint
 

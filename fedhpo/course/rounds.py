@@ -31,7 +31,10 @@ class Rounds:
         self._draws = trials_alike(
             (s.pool, s.sampled, repeat) for s, repeat in zip(segments, repeats, strict=True)
         )
-        self._takes_all = all(s.sampled == len(s.pool.trainable) for s in segments)
+        self.thins = any(segment.chain.having["reports"] for segment in segments)
+        self._takes_all = not self.thins and all(
+            s.sampled == len(s.pool.trainable) for s in segments
+        )
         keys = {repeat: key(self._seed, repeat, Purpose.TRAINING) for repeat in set(repeats)}
         self._keys = np.array([keys[repeat] for repeat in repeats], dtype=np.uint64)
         self._equal_shares = np.array([[s.equal_shares] for s in segments])  # [trials, 1]
@@ -65,7 +68,7 @@ class Rounds:
 
     def _share(self, clients: np.ndarray) -> np.ndarray:
         rows = np.where(self._equal_shares, 1, self._sizes[clients]) * (clients >= 0)
-        return rows / rows.sum(1, keepdims=True)
+        return rows / np.maximum(rows.sum(1, keepdims=True), 1)
 
     def _index(self, clients: np.ndarray) -> np.ndarray:
         named = np.append(self._named, -2)
@@ -95,9 +98,10 @@ class Rounds:
     ) -> ClientSettings:
         index, entries = self._index(clients), list(self._entries)
         trials = list(chosen)
-        first = len(entries) + np.cumsum(self.sampled[trials]) - self.sampled[trials]
+        counts = np.array([len(settings) for settings in chosen.values()])
+        first = len(entries) + np.cumsum(counts) - counts
         # An empty slot repeats the last filled one, so that it brings no settings of its own.
-        slots = np.minimum(np.arange(self._shape[1]), self.sampled[trials, None] - 1)
+        slots = np.minimum(np.arange(self._shape[1]), counts[:, None] - 1)
         index[trials] = first[:, None] + slots
         for settings in chosen.values():
             entries += settings

@@ -1,6 +1,7 @@
 """The runner whose trials are federated courses."""
 
 import math
+import os
 import time
 import traceback
 from collections.abc import Callable, Hashable, Sequence
@@ -14,6 +15,7 @@ import torch
 from fedhpo.config import CN
 from fedhpo.course.advance import advance_cohort
 from fedhpo.course.cache import Cache
+from fedhpo.course.client_models import client_models
 from fedhpo.course.cohort import Cohort
 from fedhpo.course.federation import Federation
 from fedhpo.course.inputs import Inputs, Seen
@@ -28,6 +30,7 @@ from fedhpo.models.files import model_bytes
 from fedhpo.models.fingerprint import model_fingerprint
 from fedhpo.store.atomic import write_atomically
 from fedhpo.store.checkpoints import checkpoint_name
+from fedhpo.store.layout import clients_file
 from fedhpo.trials.work import Job, Outcome, Params, Stage
 
 
@@ -62,7 +65,8 @@ class FederatedRunner:
         self._checkpoints = CheckpointChecks()
         self._outlines: Cache[_Outline] = Cache(16384)
         self._base = (Stage(0, cfg.hpo.table.idx, {}),)
-        self.check(self._base)
+        if self._outline(self._base):
+            self._planner.check_space(self.plan(self._base))
 
     @property
     def clients(self) -> tuple[str, ...]:
@@ -225,10 +229,23 @@ class FederatedRunner:
         """A trial's own data, which a searched key may change."""
         return self.plan(stages).shared.task.data
 
-    def save_model(self, stages: tuple[Stage, ...], checkpoint: Path, path: Path) -> None:
-        """Write the global model in a checkpoint to `path`, unless that holds it already."""
-        encoding = self.data_of(stages).encoding()
-        content = model_bytes(self.weights(stages, checkpoint), encoding, path)
-        if not path.is_file() or path.read_bytes() != content:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, content, sync=True)
+    def save_model(
+        self, stages: tuple[Stage, ...], repeat: int, checkpoint: Path, path: Path
+    ) -> None:
+        """Write the global model in a checkpoint to `path`, and what its clients keep beside it."""
+        plan = self.plan(stages)
+        content = model_bytes(
+            self.weights(stages, checkpoint), self.data_of(stages).encoding(), path
+        )
+        state = load_course(checkpoint, plan.shared.task.device)
+        if own := client_models(plan.shared, plan.at(state.round), repeat, state, content):
+            _update(clients_file(path), own.to_bytes())
+        _update(path, content)
+        if own is None and os.path.isfile(clients_file(path)):
+            clients_file(path).unlink()  # an earlier model's
+
+
+def _update(path: Path, content: bytes) -> None:
+    if not path.is_file() or path.read_bytes() != content:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content, sync=True)

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 from fedhpo.course.cache import Cache
-from fedhpo.course.fedopt import ServerState
-from fedhpo.course.local_params import Kept
+from fedhpo.course.chain.memory import ClientRows, Memory
 from fedhpo.course.scores.early_stop import Patience
 from fedhpo.engines.interface import Weights
 from fedhpo.errors import ConfigError, FolderError
@@ -23,8 +22,7 @@ class CourseState:
 
     round: int
     weights: Weights
-    server: ServerState = field(default_factory=ServerState)
-    kept: Kept = field(default_factory=dict)
+    memory: Memory = field(default_factory=Memory)
     policy: Any = None  # the learning policy's `state_dict`
     progress: Patience = field(default_factory=Patience)
 
@@ -79,12 +77,24 @@ def save_course(checkpoint: Path, state: CourseState) -> None:
     notes = {
         "round": state.round,
         "weights": list(state.weights),
-        "server": _pack(vars(state.server), arrays),
-        "kept": _pack(state.kept, arrays),
+        "memory": _pack(state.memory.as_data(), arrays),
         "policy": _pack(state.policy, arrays),
         "progress": _pack(vars(state.progress), arrays),
     }
     save_state(checkpoint, arrays, notes)
+
+
+def _read_memory(notes: Any, arrays: dict[str, np.ndarray], device: torch.device) -> Memory:
+    if "memory" in notes:
+        return Memory.from_data(_unpack(notes["memory"], arrays, device))
+    # As 0.1.0 wrote it. FedOpt's moments are by parameter there, and a cohort flattens them.
+    server, kept = (_unpack(notes[part], arrays, device) for part in ("server", "kept"))
+    names = next(iter(kept.values()), ())
+    tensors = {name: torch.stack([own[name] for own in kept.values()]) for name in names}
+    held = {"fedopt": {name: value for name, value in server.items() if value != {}}}
+    return Memory(
+        ClientRows(np.array([*kept], int), tensors), server=held if server["type"] else {}
+    )
 
 
 def load_course(checkpoint: Path, device: torch.device) -> CourseState:
@@ -93,8 +103,7 @@ def load_course(checkpoint: Path, device: torch.device) -> CourseState:
     return CourseState(
         notes["round"],
         {name: torch.from_numpy(arrays[f"model/{name}"]).to(device) for name in notes["weights"]},
-        ServerState(**_unpack(notes["server"], arrays, device)),
-        _unpack(notes["kept"], arrays, device),
+        _read_memory(notes, arrays, device),
         _unpack(notes["policy"], arrays),
         Patience(**_unpack(notes["progress"], arrays)),
     )

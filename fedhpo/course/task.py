@@ -1,7 +1,10 @@
 """What is to be learnt: the data, the model and the criterion, on a device and with an engine."""
 
+import hashlib
 import logging
+import os
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +15,21 @@ from fedhpo.config import CN
 from fedhpo.course.cache import Cache, Notices
 from fedhpo.course.dropout_key import DropoutKey, read_dropout_key
 from fedhpo.data.dataset import FederatedData
-from fedhpo.engines import cohort_limit, make_engine
+from fedhpo.engines import Maker, candidates, cohort_limit
 from fedhpo.engines.average import frozen_names, unbounded_names
 from fedhpo.engines.calling import as_outputs, row_losses
-from fedhpo.engines.checked import checked_engine, raised_by_torch
+from fedhpo.engines.checked import checked_maker, raised_by_torch
 from fedhpo.engines.device import reproducible, to_device
-from fedhpo.engines.interface import Engine, Weights
+from fedhpo.engines.fused.engine import budget_of
+from fedhpo.engines.habits import Habits
+from fedhpo.engines.interface import Weights
+from fedhpo.engines.loop.by_hand import ByHandEngine
 from fedhpo.engines.plain_steps import sample_of
 from fedhpo.engines.streams import Purpose, key
 from fedhpo.errors import ConfigError
 from fedhpo.metrics.predictions import Reading
 from fedhpo.models.build import build_model, first_outputs, lazy_names, model_factory
+from fedhpo.models.client_files import ClientModels, read_client_models
 from fedhpo.models.copies import copy_model
 from fedhpo.models.criteria import binary_cross_entropy, cross_entropy
 from fedhpo.models.files import load_model
@@ -31,6 +38,7 @@ from fedhpo.models.lstm import lstm, vocabulary_size
 from fedhpo.models.readings import reading_of
 from fedhpo.models.state import ModelState, dense_state, tied_names
 from fedhpo.register import CRITERIA, MODELS
+from fedhpo.store.layout import clients_file
 
 _CPU = torch.device("cpu")
 
@@ -78,11 +86,12 @@ class Task:
             self.dropout = self._read_dropout(cfg)
             restored = self._restore(cfg.federate.restore_from)
             self._template = self.model
-            self.engine, self._unsaved = self._make_engine(cfg.federate.engine, model)
+            self.make_engine, self._habits = self._choose_engine(cfg.federate.engine, model)
             if restored is not None and len(restored.state_dict()) > len(self.tied):
                 # Sparse buffers and extra state reach an engine only in its template.
                 self._template = restored
-                self.engine, self._unsaved = self._make_engine(cfg.federate.engine, None)
+                self.make_engine, self._habits = self._choose_engine(cfg.federate.engine, None)
+            self.engine, self._unsaved = self.make_engine(self.splits), self._habits.unsaved
         self._restored = None if restored is None else dense_state(restored)
         entries = dense_state(self.model) | self._unsaved
         self.dtypes = {name: tensor.dtype for name, tensor in entries.items()}
@@ -90,6 +99,10 @@ class Task:
         # With the buffers that are infinite on purpose, as attention masks are.
         self.constant = self.frozen | unbounded_names(self.model)
         self.constant |= {name for name, v in self._unsaved.items() if not v.isfinite().all()}
+        self.changing = tuple(name for name in entries if name not in self.frozen)
+        floats = sum(tensor.numel() for tensor in entries.values())
+        self.copies_at_once = max(4 * budget_of(self.device).floats // max(floats, 1), 1)
+        self.restored_clients = self._restore_clients(cfg.federate.restore_from, entries, notices)
         self._initial: Cache[Weights] = Cache(8)
         self.cohort_limit = cohort_limit(self.model, data.input_shape)
         notices.warn(self.describe()[-1], level=logging.INFO)
@@ -119,16 +132,29 @@ class Task:
         load_model(Path(path), restored)
         return restored
 
-    def _make_engine(self, choice: str, given: Any) -> tuple[Engine, Weights]:
-        """The engine, and what it carries of the model beside the `state_dict`."""
-        model = self._template.to(self.device)
+    def _restore_clients(self, path: str, like: Weights, notices: Notices) -> ClientModels | None:
+        if not path or not os.path.isfile(file := clients_file(Path(path))):
+            return None
+        saved = read_client_models(file)
+        fits = all(n in like and like[n].shape == t.shape[1:] for n, t in saved.tensors.items())
+        if fits and saved.model == hashlib.sha256(Path(path).read_bytes()).hexdigest():
+            return saved
+        notices.warn(f"{file} was saved with another model than {path}, and is left out.")
+        return None
+
+    @cached_property
+    def by_hand(self) -> ByHandEngine:
+        """The engine for an algorithm's `train_client`."""
+        return ByHandEngine(self._template, self.criterion, self.splits, habits=self._habits)
+
+    def _choose_engine(self, choice: str, given: Any) -> tuple[Maker, Habits]:
+        model, train = self._template.to(self.device), self.splits["train"]
         if self._is_built_in and self.criterion is CRITERIA.original(self.criterion_name):
-            return make_engine(choice, model, self.criterion, self.splits), {}
+            return next(candidates(choice, model, self.criterion, train, Habits())), Habits()
         # A copy may lack something of the module that was given, so that is the measure.
         is_alike = isinstance(given, nn.Module) and not lazy_names(given)
         own = given if is_alike and next(given.parameters()).device == self.device else model
-        engine, habits = checked_engine(choice, model, own, self.criterion, self.splits)
-        return engine, habits.unsaved
+        return checked_maker(choice, model, own, self.criterion, train)
 
     def _read_dropout(self, cfg: CN) -> DropoutKey:
         if self._is_built_in:

@@ -11,7 +11,7 @@ from fedhpo.engines import Maker, candidates
 from fedhpo.engines.device import DeviceSplit
 from fedhpo.engines.fused.batchable import gist
 from fedhpo.engines.habits import Habits, habits_of
-from fedhpo.engines.interface import Criterion, Engine
+from fedhpo.engines.interface import Criterion
 from fedhpo.engines.plain_steps import difference, engine_steps, plain_steps, sample_of
 from fedhpo.errors import ConfigError, InputError, logger
 from fedhpo.models.generators import generators_spared
@@ -27,17 +27,16 @@ def raised_by_torch(error: Exception) -> bool:
     return raised_in.is_relative_to(Path(torch.__file__).parent) and not is_full
 
 
-def checked_engine(
+def checked_maker(
     choice: str,
     model: nn.Module,
     own: nn.Module,
     criterion: Criterion,
-    data: dict[str, DeviceSplit],
-) -> tuple[Engine, Habits]:
-    """As `make_engine`, held to the steps of `own`: the user's module, which `model` copies."""
+    train: DeviceSplit,
+) -> tuple[Maker, Habits]:
+    """The first of `candidates` that holds to the steps of `own`, which `model` copies."""
     with generators_spared(own), generators_spared(model):
-        make, habits = _choose(choice, model, own, criterion, data["train"])
-    return make(data), habits
+        return _choose(choice, model, own, criterion, train)
 
 
 def _choose(

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
+from fedhpo.engines.device import DeviceSplit
+
 Weights = dict[str, torch.Tensor]  # a state_dict, buffers too; each [trials, *shape]
 Criterion = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # one loss for each sample
 
@@ -28,7 +30,7 @@ class ClientSettings:
     momentum: np.ndarray  # 0 where the optimiser has none
     dropout: np.ndarray  # for the model's nn.Dropout layers; NaN keeps each layer's own rate
     grad_clip: np.ndarray  # not positive: off
-    mu: np.ndarray  # FedProx; 0: off
+    mu: np.ndarray  # the gradient gains mu * (weights - those at the start)
     steps: np.ndarray  # int64: batches, or epochs where `epochs` holds
     epochs: np.ndarray  # bool
     batch_size: np.ndarray  # int64
@@ -51,6 +53,7 @@ class LocalWork:
     # With `report_losses`: leave out of the average a pair whose loss or weights are not finite,
     # and scale the other shares up. A trial that loses all its pairs keeps its weights.
     drop_diverged: np.ndarray | None = None  # bool [trials]
+    shift: Weights | None = None  # added to every gradient; it names all trained parameters
 
 
 @dataclass
@@ -74,3 +77,11 @@ class Engine(Protocol):
 
     def predict(self, weights: Weights, x: torch.Tensor) -> torch.Tensor:
         """Every trial's outputs for the rows `x`, in evaluation mode: [trials, rows, outputs]."""
+
+    def predict_own(
+        self, weights: Weights, split: DeviceSplit, clients: np.ndarray
+    ) -> torch.Tensor:
+        """As `predict` for the rows of `clients`, of which some have any, each with its own model.
+
+        `weights` are [clients * trials, *shape], client after client.
+        """

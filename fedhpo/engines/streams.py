@@ -21,7 +21,9 @@ class Purpose(IntEnum):
     EVALUATION = 4
     POLICY = 5
     FINETUNING = 6
-    SHARES = 7
+    ALGORITHM = 8
+    PERSONAL = 9
+    UNSEEN = 10
 
 
 def key(*parts: int) -> int:

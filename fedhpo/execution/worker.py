@@ -24,7 +24,7 @@ from fedhpo.register import SCHEDULERS
 from fedhpo.trials.work import Runner
 
 # A worker only trains, so schedulers and searchers stay behind.
-_REGISTRIES = ("CONFIGS", "DATA", "SPLITTERS", "MODELS", "CRITERIA", "POLICIES")
+_REGISTRIES = ("CONFIGS", "DATA", "SPLITTERS", "MODELS", "CRITERIA", "POLICIES", "ALGORITHMS")
 INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 

@@ -34,6 +34,10 @@ def alone(study: Study, client: str, params: Params, rounds: int = 1) -> Probe:
     by_itself |= {"early_stop.patience": 0}
     if cfg.clients or cfg.train.schedule:
         by_itself |= {"clients": {}, "train.schedule": []}
+    of_a_round = {"aggregator.robust_rule": "fedavg", "stragglers.share": 0.0}
+    if cfg.federate.method in ("FedOpt", "global"):
+        of_a_round["federate.method"] = "FedAvg"
+    by_itself |= {key: off for key, off in of_a_round.items() if cfg.lookup(key) != off}
     return Probe(by_itself | own | params, (client,), rounds)
 
 

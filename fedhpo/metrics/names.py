@@ -9,7 +9,8 @@ WEIGHTED_AVG = "client_summarized_weighted_avg"
 AVG = "client_summarized_avg"
 FAIRNESS = "client_summarized_fairness"
 GLOBAL = "server_global_eval"
-SUMMARIES = (WEIGHTED_AVG, AVG, FAIRNESS, GLOBAL)
+UNSEEN = "unseen_client_summarized_weighted_avg"
+SUMMARIES = (WEIGHTED_AVG, AVG, FAIRNESS, GLOBAL, UNSEEN)
 SUFFIXES = ("std", "min", "max", "bottom_decile", "top_decile")
 
 

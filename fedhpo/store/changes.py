@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from fedhpo.config.conditions import holds
 from fedhpo.config.defaults import frozen_defaults
 from fedhpo.errors import FolderError
 from fedhpo.register import get_scheduler
@@ -36,8 +37,8 @@ def changed_keys(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[An
     Keys may be nested or dotted.
 
     A key that `old` lacks came with a later release or a plugin, and counts as having been at its
-    default: so a new key's default must be the behaviour without it. A top-level section that
-    `new` lacks belongs to a plugin that is not loaded.
+    default, unless what it needs is off: so a new key's default must be the behaviour without it.
+    A top-level section that `new` lacks belongs to a plugin that is not loaded.
     """
     defaults = _flatten(loosely_stored(frozen_defaults().to_dict()))
     after, sections = _flatten(new), {name.partition(".")[0] for name in new}
@@ -45,7 +46,8 @@ def changed_keys(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[An
     pairs = {
         key: (before.get(key, defaults.get(key, _ABSENT)), after.get(key, _ABSENT))
         for key in before | after
-        if frozen_defaults().role_of(key).affects != "nothing"
+        if (role := frozen_defaults().role_of(key)).affects != "nothing"
+        and (key in before or not role.needs or holds(role.needs, after.get))
     }
     return {key: (was, now) for key, (was, now) in pairs.items() if was != now}
 

@@ -18,16 +18,24 @@ JOURNAL = "journal.jsonl"
 RESULTS = "results.csv"
 BEST_CONFIG = "best_config.yaml"
 BEST_MODEL = "best_model.safetensors"
+BEST_CLIENTS = "best_model.clients.safetensors"
 REPORT = "report.html"
 LOCK = ".lock"
 PREVIOUS = "previous"
 SUPERSEDED = "superseded"  # holds the outputs of a search that has since gone on, until it ends
 RETRIED = "retried.jsonl"  # the journal as it was before --retry-failed, until the search ends
-OUTPUTS = (RESULTS, BEST_CONFIG, BEST_MODEL, REPORT)
+OUTPUTS = (RESULTS, BEST_CONFIG, BEST_CLIENTS, BEST_MODEL, REPORT)
 RUN_FILES = (*OUTPUTS, JOURNAL, HEADER)
 TRIAL_FOLDER = re.compile(r"r(\d+)_g\d{4,}_\d+")
 CHECKPOINT_FOLDER = re.compile(r"checkpoint_(\d+)")
+_LONGEST_STEM = 200  # bytes; a name may have 255
 _HEADER_FIELDS = {"run": int, "kind": str, "config": dict, "created": str}
+
+
+def clients_file(model: Path) -> Path:
+    """Where the tensors that clients keep lie, beside the file `model`."""
+    stem = model.name.removesuffix(".safetensors").encode()[:_LONGEST_STEM].decode(errors="ignore")
+    return model.with_name(f"{stem}.clients.safetensors")
 
 
 def group_id(run: int, group: int) -> str:

@@ -96,6 +96,12 @@ FEATURES = {
     "final repeats": (0.3, {"hpo.final_repeats": (1, 2)}),
     "cohorts": (0.3, {"hpo.cohort_size": (1, 2)}),
     "checkpoints": (0.3, {"hpo.keep_checkpoints": ("best", "all")}),
+    "method": (0.4, {"federate.method": lambda keys, rng: drawn_method(keys, rng)}),
+    "robust rule": (0.15, {"aggregator.robust_rule": lambda keys, rng: drawn_rule(keys, rng)}),
+    "compression": (0.1, {"compression.method": "topk", "compression.share": 1.0}),
+    "faults": (0.1, {"faults.kind": ("noise", "negate", "scale", "labels"), "faults.share": 0.3}),
+    "stragglers": (0.15, {"stragglers.share": 0.4, "stragglers.work": ("partial", "drop")}),
+    "unseen": (0.1, {"federate.client_num": CLIENTS + 1, "federate.unseen_clients_rate": 0.3}),
     "budget": (0.35, {"hpo.budget": lambda keys, rng: drawn_budget(keys, rng)}),
 }
 # Ctrl-C at a write of the journal, of an output or of another file, or a power cut.
@@ -125,6 +131,20 @@ def small_conv(model_cfg, input_shape):
         torch.nn.Flatten(),
         torch.nn.Linear(2 * (input_shape[0] - 2), model_cfg.out_channels),
     )
+
+
+def drawn_method(keys, rng):
+    methods = ["FedNova", "FedDyn", "qFedAvg", "Ditto", "pFedMe", "local"]
+    if "train.optimizer.momentum" not in keys:
+        methods += ["SCAFFOLD"] * 2
+    if keys["hpo.scheduler"] in ("rs", "grid", "sha", "hb", "bohb", "auto", "pbt", "cem"):
+        methods += ["global"]
+    return rng.choice(methods)
+
+
+def drawn_rule(keys, rng):
+    combines = keys.get("federate.method") in ("FedNova", "FedDyn", "qFedAvg")
+    return "fedavg" if combines else rng.choice(["median", "trimmedmean", "normbounding"])
 
 
 def drawn_budget(keys, rng):

@@ -17,6 +17,17 @@ SETTINGS = {
     "finetuned": {"finetune.before_eval": True, "federate.make_global_eval": True},
     "fedex": FEDEX,
     "secret": {"federate.use_ss": True},
+    **{name: {"federate.method": name} for name in ("SCAFFOLD", "FedNova", "FedDyn", "qFedAvg")},
+    **{name: {"federate.method": name} for name in ("Ditto", "pFedMe", "local", "global")},
+    **{name: {"aggregator.robust_rule": name} for name in ("median", "krum", "bulyan")},
+    "bounded": {
+        "aggregator.robust_rule": "normbounding",
+        "faults": {"kind": "scale", "share": 0.3},
+    },
+    "topk": {"compression": {"method": "topk", "share": 1.0}, "federate.sample_client_num": 3},
+    "slow": {"stragglers.share": 0.5, "federate.unseen_clients_rate": 0.3},
+    "dropped": FEDEX
+    | {"stragglers": {"share": 0.5, "work": "drop"}, "federate.method": "SCAFFOLD"},
     "loop": FEDEX | {"federate.engine": "loop"},
     "unbatched optimiser": {"train.optimizer.type": "Adadelta"},
 }
@@ -71,3 +82,16 @@ def test_a_diverged_trial_leaves_its_cohort_undisturbed(blobs):
     assert (wild.status, sound.status) == ("diverged", "ok")
     alone = made.run(4, made.job({LR: 0.1}))
     assert sound.results[-1][SCORE] == approx(alone.results[-1][SCORE], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"compression.method": "stochastic"},
+        *({"faults": {"kind": kind, "share": 0.3}} for kind in ("noise", "labels")),
+    ],
+)
+def test_an_algorithm_that_draws_on_the_gpu_repeats_itself(blobs, settings):
+    first, second = (blobs(settings | {"use_gpu": True}).run(3) for _ in range(2))
+    assert first.status == "ok", first.error
+    assert first.results == second.results

@@ -156,7 +156,7 @@ def test_a_saved_model_gives_the_reported_score_and_can_be_restored(blobs, tmp_p
 
     made, path = blobs({}, network), tmp_path / name
     outcome = made.run(2)
-    made.runner.save_model(made.job().stages, made.after(made.job(), outcome).checkpoint, path)
+    made.runner.save_model(made.job().stages, 0, made.after(made.job(), outcome).checkpoint, path)
     model = network().eval()
     model.load_state_dict(
         (torch.load if name.endswith("pt") else safetensors.torch.load_file)(path)

@@ -29,6 +29,7 @@ HANDED = {
         "analysis.experiment:Experiment config decisions dimension groups larger_better metric "
         "records searched timeline winner"
     ),
+    "fedhpo.Algorithm.course": "hooks.algorithm:CourseInfo",
     "fedhpo.Study.federation": "course.federation:Federation",
     "fedhpo.Space.dimensions[key]": "config.spaces:Dimension kind lower upper log choices",
     "fedhpo.trajectories.TrajectoryDataset.state_space": "trajectories._tabular:Tally",
@@ -37,7 +38,7 @@ PUBLIC_MODULES = ("fedhpo", "fedhpo.kinds", "fedhpo.testing", "fedhpo.trajectori
 SPECIAL = {
     f"__{name}__" for name in ["call", "contains", "eq", "fspath", "getitem", "iter", "len", "str"]
 }
-MADE_BY_FEDHPO = {"Trial", "Study", "TrialGroup"}
+MADE_BY_FEDHPO = {"Trial", "Study", "TrialGroup", "Round"}
 # Fields of `show --json` whose keys are the user's: params, metrics or clients.
 OPEN = {"params", "test", "test_std", "per_client", "clients", "local_scores", "borrowed_steps"}
 RATES = {"train.optimizer.lr": [0.01, 0.1]}

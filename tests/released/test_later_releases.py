@@ -36,8 +36,8 @@ def edit_header(edit, path=HEADER):
 
 def declare_later_keys(cfg):
     cfg.train.warm_up = 0
-    cfg.compression = fedhpo.CN()
-    cfg.compression.bits = [32]
+    cfg.sketching = fedhpo.CN()
+    cfg.sketching.bits = [32]
 
 
 def rounds_to_finish(cfg):
@@ -55,7 +55,7 @@ def test_it_resumes_where_later_keys_keep_their_defaults(interrupted):
     ("change", "message"),
     [
         ({"train.warm_up": 2}, r"train\.warm_up: 0 -> 2"),
-        ({"compression.bits": [8]}, r"compression\.bits: \[32\] -> \[8\]"),
+        ({"sketching.bits": [8]}, r"sketching\.bits: \[32\] -> \[8\]"),
     ],
 )
 def test_a_later_key_that_is_set_is_a_change(interrupted, change, message):
@@ -66,10 +66,10 @@ def test_a_later_key_that_is_set_is_a_change(interrupted, change, message):
 
 def test_fields_and_sections_that_are_unknown_here_are_passed_over_and_kept(interrupted):
     edit_header(lambda header: header.update(host="x"))
-    edit_header(lambda header: header["config"].update(compression={"bits": [8]}))
+    edit_header(lambda header: header["config"].update(sketching={"bits": [8]}))
     assert rounds_to_finish(config().with_params({"verbose": 0})) == 2
     header = fedhpo.ExperimentAnalysis(FOLDER).runner_data()
-    assert (header["host"], header["config"]["compression"]) == ("x", {"bits": [8]})
+    assert (header["host"], header["config"]["sketching"]) == ("x", {"bits": [8]})
     assert header["config"]["verbose"] == 0
 
 

@@ -80,11 +80,17 @@ def extend_federate(cfg: CN) -> None:
     engines = OneOf("auto", "loop", "fused")
     key("client_num", 0, "Number of clients; 0 is as the data says.", Count(0, limits.CLIENTS))
     scores("total_round_num", 50, "Rounds of a full course.", Whole(1), varies="never")
+    algorithms = Registered("ALGORITHMS")
+    scores("method", "FedAvg", "A registered algorithm.", algorithms)
+    scores("add_ons", [], "Further registered algorithms, which follow it.", ListOf(algorithms))
     by_round("sample_client_num", -1, "Clients that train in a round; -1 is all.", COUNT_OR_ALL)
     by_round(
         "sample_client_rate", -1.0, "Share of clients in a round; comes before the number.", rate
     )
     by_round("only_clients", [], "Names of the only clients that train and are scored.", NAMES)
+    text = "Share of the clients that never train, and are scored apart."
+    scores("unseen_clients_rate", 0.0, text, Number(0, 1, open_high=True))
+    scores("unseen_clients", [], "Or their names.", NAMES)
     scores("use_diff", False, "Clients report their validation loss before and after training.")
     scores("use_ss", False, "Sum the updates from additive secret shares.")
     scores("make_global_eval", False, "Also evaluate on all clients' rows pooled.")

@@ -1,10 +1,10 @@
-"""The keys of local training and of the server's step."""
+"""The keys of local training and of fine-tuning."""
 
 from functools import partial
 
 from fedhpo import limits
 from fedhpo.config.declaring import declare, declarer
-from fedhpo.config.kinds import POSITIVE, Count, ListOf, Number, OneOf, Registered, Text
+from fedhpo.config.kinds import POSITIVE, Count, Number, OneOf, Registered
 from fedhpo.config.node import CN
 from fedhpo.config.sections.changes import Schedule, check_schedule
 
@@ -13,18 +13,21 @@ _CLIENT_OPTIMISERS = OneOf(
     *("SGD", "Adam", "AdamW", "Adagrad", "Adadelta", "Adafactor", "Adamax"),
     *("ASGD", "NAdam", "RAdam", "RMSprop", "Rprop", "LBFGS"),
 )
-_SERVER_OPTIMISERS = OneOf("SGD", "Adam", "Adagrad", "Yogi")
 _UNITS = OneOf("batch", "epoch")
 _STEPS = Count(1, limits.LOCAL_STEPS)
 
 
-def _declare_optimizer(cfg: CN, section: str, names: OneOf, lr: float, whose: str) -> None:
+def _declare_optimizer(cfg: CN, section: str, whose: str) -> None:
     key = declarer(cfg, f"{section}.optimizer")
-    key("type", "SGD", f"Optimiser {whose}; its other arguments can be keys too.", names)
-    key("lr", lr, f"Learning rate {whose}.", Number(0))
+    key(
+        "type",
+        "SGD",
+        f"Optimiser {whose}; its other arguments can be keys too.",
+        _CLIENT_OPTIMISERS,
+    )
+    key("lr", 0.1, f"Learning rate {whose}.", Number(0))
     key("momentum", 0.0, f"Momentum {whose}.", Number(0))
-    if names is _CLIENT_OPTIMISERS:
-        key("weight_decay", 0.0, f"Weight decay {whose}.", Number(0))
+    key("weight_decay", 0.0, f"Weight decay {whose}.", Number(0))
     cfg[section].optimizer.set_new_allowed(True)
 
 
@@ -34,7 +37,7 @@ def extend_train(cfg: CN) -> None:
     by_client("local_update_steps", 1, "Batches or epochs that a client takes in a round.", _STEPS)
     by_client("batch_or_epoch", "batch", "The unit of local_update_steps.", _UNITS)
     declarer(cfg, "train.optimizer", varies="client", affects="step")
-    _declare_optimizer(cfg, "train", _CLIENT_OPTIMISERS, 0.1, "of the clients")
+    _declare_optimizer(cfg, "train", "of the clients")
     by_client("lr_decay", 1.0, "Factor on the learning rate for each round.", POSITIVE)
     text = "Entries {round, params}; each holds from that round on."
     key("schedule", [], text, Schedule(), affects="step")
@@ -45,20 +48,10 @@ def extend_train(cfg: CN) -> None:
     declare(cfg, "grad.grad_clip", -1.0, text, varies="client")
 
 
-def extend_algorithms(cfg: CN) -> None:
-    key = declarer(cfg, "fedopt", varies="round", affects="step", needs="fedopt.use")
-    key("use", False, "Step a server optimiser along the averaged update.")
-    _declare_optimizer(cfg, "fedopt", _SERVER_OPTIMISERS, 0.01, "of the server")
-    key = declarer(cfg, "fedprox", needs="fedprox.use")
-    key("use", False, "Add FedProx's proximal term to the clients' loss.", varies="client")
-    key("mu", 0.0, "Weight of the proximal term.", Number(0), varies="client")
-
-
 def extend_personalization(cfg: CN) -> None:
     key = declarer(cfg, "finetune", varies="round", affects="step", needs="finetune.before_eval")
     key("before_eval", False, "Evaluate a copy that each client has fine-tuned.")
     key("local_update_steps", 1, "Batches or epochs of fine-tuning.", _STEPS)
     key("batch_or_epoch", "epoch", "The unit of finetune.local_update_steps.", _UNITS)
-    _declare_optimizer(cfg, "finetune", _CLIENT_OPTIMISERS, 0.1, "of fine-tuning")
-    key = declarer(cfg, "personalization", affects="scores")
-    key("local_param", [], "Parameters with one of these in their name stay local.", ListOf(Text()))
+    _declare_optimizer(cfg, "finetune", "of fine-tuning")
+    declarer(cfg, "personalization", affects="scores")

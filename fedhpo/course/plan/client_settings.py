@@ -15,7 +15,7 @@ from fedhpo.engines.optimizers import checked_optimizer, optimizer_defaults
 Values = Mapping[str, Any]  # a config's values by dotted key
 
 _COLUMNS: dict[str, type] = {
-    **dict.fromkeys(("lr", "weight_decay", "momentum", "dropout", "grad_clip", "mu"), np.float64),
+    **dict.fromkeys(("lr", "weight_decay", "momentum", "dropout", "grad_clip"), np.float64),
     **{"steps": np.int64, "epochs": np.bool_, "batch_size": np.int64},
     **dict.fromkeys(("shuffle", "drop_last"), np.bool_),
 }
@@ -36,6 +36,7 @@ class ClientParams:
 
     row: bytes = field(repr=False)  # `_COLUMNS` as doubles: rows are joined faster than stacked
     optimizer: Optimizer
+    changes: Values  # what is set for this client alone
 
 
 def section_of(values: Values, section: str) -> dict[str, Any]:
@@ -57,7 +58,7 @@ def overlay(values: Values, changes: Values) -> dict[str, Any]:
 
 
 def read_client(
-    values: Values, decay: Decay, notices: Notices, section: str = "train"
+    values: Values, decay: Decay, notices: Notices, changes: Values, section: str = "train"
 ) -> ClientParams:
     """A client's settings for training, or with the section 'finetune' for fine-tuning."""
     place = f"{section}.optimizer"
@@ -68,13 +69,11 @@ def read_client(
         if value and key not in optimizer_defaults(name):
             notices.warn(f"{place}.{key} has no effect on {name}, which has no such argument.")
             numbers[key] = 0.0
-    proximal = section == "train" and values["fedprox.use"]
     dropout = values["model.dropout"]
     row = _ROW.pack(
         *numbers.values(),
         math.nan if dropout is None else dropout,
         values["grad.grad_clip"],
-        values["fedprox.mu"] if proximal else 0.0,
         values[f"{section}.local_update_steps"],
         values[f"{section}.batch_or_epoch"] == "epoch",
         values["dataloader.batch_size"],
@@ -84,7 +83,8 @@ def read_client(
         decay.factor,
         decay.round,
     )
-    return ClientParams(row, checked_optimizer(name, arguments, numbers["momentum"], place))
+    optimizer = checked_optimizer(name, arguments, numbers["momentum"], place)
+    return ClientParams(row, optimizer, changes)
 
 
 class SettingsTable:
@@ -114,11 +114,13 @@ class SettingsTable:
         columns = {name: column[index] for name, column in self._columns.items()}
         if self.decays:
             columns["lr"] = self.lr(round)[index]
-        return ClientSettings(**columns, optimizers=self._optimizers)
+        return ClientSettings(**columns, mu=np.zeros(index.shape), optimizers=self._optimizers)
 
 
-def part_of(settings: ClientSettings, trials: np.ndarray, slots: np.ndarray) -> ClientSettings:
-    """The settings of the pairs (trials[i], slots[i]), each as a trial with one slot."""
-    columns = {name: getattr(settings, name)[trials, slots, None] for name in _COLUMNS}
-    optimizer = settings.optimizer[trials, slots, None]
-    return ClientSettings(**columns, optimizer=optimizer, optimizers=settings.optimizers)
+def part_of(
+    settings: ClientSettings, trials: np.ndarray, slots: np.ndarray | None = None
+) -> ClientSettings:
+    """The settings of `trials`, or of the pairs (trials[i], slots[i]) as trials of one slot."""
+    index = trials if slots is None else (trials[:, None], slots[:, None])
+    columns = {name: getattr(settings, name)[index] for name in (*_COLUMNS, "mu", "optimizer")}
+    return ClientSettings(**columns, optimizers=settings.optimizers)

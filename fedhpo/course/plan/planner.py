@@ -4,8 +4,12 @@ from contextlib import suppress
 from typing import Any
 
 from fedhpo.config import CN, global_cfg
+from fedhpo.config.loading import searched_space
 from fedhpo.course.cache import Cache, Notices
+from fedhpo.course.chain.checks import check_chains
+from fedhpo.course.chain.links import choosing_keys
 from fedhpo.course.inputs import Inputs
+from fedhpo.course.plan.combinations import require_sensible_space
 from fedhpo.course.plan.largest import require_largest_model
 from fedhpo.course.plan.lineage import export_stages, with_dropout_forced
 from fedhpo.course.plan.segments import Plan, read_plan
@@ -19,6 +23,11 @@ from fedhpo.trials.work import Params, Stage
 Shape = tuple[tuple[str, str, str], ...]
 
 _KEPT_TRIALS = 4096  # beyond these, a trial's config is read a second time as it starts
+
+
+class _Silence(Notices):
+    def warn(self, *message: Any, **options: Any) -> None:
+        """What holds for a trial that may never be proposed is not worth a warning."""
 
 
 class Planner:
@@ -43,10 +52,22 @@ class Planner:
             shape,
             lambda: (read_shared(cfg, self._task(cfg, shape), self._notices), Cache(_KEPT_TRIALS)),
         )
-        return plans.get(
-            name,
-            lambda: read_plan(cfg, shared, "model.dropout" in export_stages(self._cfg, stages)),
-        )
+
+        def read() -> Plan:
+            dropout_searched = "model.dropout" in export_stages(self._cfg, stages)
+            return check_chains(read_plan(cfg, shared, dropout_searched))
+
+        return plans.get(name, read)
+
+    def check_space(self, base: Plan) -> None:
+        """Refuse a space in which an algorithm meets settings that it cannot serve."""
+        task, keys = base.shared.task, searched_space(self._cfg).keys()
+        checks = any(segment.chain.having["check"] for segment in base.segments)
+        if checks or not keys.isdisjoint(choosing_keys()):
+            require_sensible_space(
+                self._cfg,
+                lambda cfg: check_chains(read_plan(cfg, read_shared(cfg, task, _Silence()), False)),
+            )
 
     def shape(self, stages: tuple[Stage, ...]) -> Shape:
         """Equal for trials that share their settings."""

@@ -14,12 +14,12 @@ from fedhpo.config.kinds import Arms
 from fedhpo.config.roles import policy_name
 from fedhpo.config.sections.changes import client_params
 from fedhpo.config.tree import keys_of_kind, meta
-from fedhpo.course.fedopt import ServerSettings, read_server
+from fedhpo.course.chain.links import Chain, implied_flags, read_chain
 from fedhpo.course.plan.client_settings import ClientParams, Decay, Values, overlay, read_client
 from fedhpo.course.plan.shared import Pool, Shared
 from fedhpo.errors import ConfigError
 
-_SECTIONS = ("train", "dataloader", "grad", "fedprox", "fedopt", "finetune", "federate")
+_SECTIONS = ("train", "dataloader", "grad", "finetune", "federate")
 _SINGLE_KEYS = ("hpo.scheduler", "clients", "model.dropout", "hpo.table.idx")
 _MOST_CHOICES = 512  # that a segment remembers
 
@@ -36,7 +36,7 @@ class Segment:
     own_changes: dict[int, Values]  # of the clients named under `clients`, by index
     own: dict[int, ClientParams]
     finetune: ClientParams | None
-    server: ServerSettings
+    chain: Chain
     pool: Pool
     sampled: int
     equal_shares: bool
@@ -48,8 +48,13 @@ class Segment:
 
     def cfg(self) -> CN:
         """The config in force."""
-        changes = dict(self.changes)
-        return self.trial_cfg.with_params(changes, check=False) if changes else self.trial_cfg
+        return _in_force(self.trial_cfg, self.changes)
+
+    def value(self, key: str) -> Any:
+        """The value in force of the dotted `key`; None for an optimiser's argument not given."""
+        if key in self.values or key.startswith("train.optimizer."):
+            return self.values.get(key)
+        return self.trial_cfg.lookup(key)
 
     def chosen(self, client: int, params: Any, shared: Shared, source: str) -> ClientParams:
         """The settings of `client` under the `params` that `source` chose for it."""
@@ -88,6 +93,10 @@ class Plan:
         return self.segments[max(place - 1, 0)]
 
 
+def _in_force(cfg: CN, changes: Values) -> CN:
+    return cfg.with_params(dict(changes), check=False) if changes else cfg
+
+
 def _values(cfg: CN) -> dict[str, Any]:
     """What segments read of `cfg`, by dotted key. `flat` takes several times as long."""
     values = {key: cfg.lookup(key) for key in (*_SINGLE_KEYS, *meta(cfg).kinds)}
@@ -111,7 +120,8 @@ def read_plan(cfg: CN, shared: Shared, dropout_searched: bool) -> Plan:
     for entry in cfg.train.schedule:
         entries.setdefault(entry["round"], []).append(entry)
     segments: list[Segment] = []
-    changes: dict[str, Any] = {}
+    changes: dict[str, Any] = implied_flags(cfg)
+    values |= changes
     for round in sorted(entries):
         previous = segments[-1] if segments else None
         try:
@@ -162,8 +172,12 @@ def _segment(
         client=_read_own(values, decay, [], shared),
         own_changes=own_changes,
         own=own,
-        finetune=read_client(values, Decay(), shared.notices, "finetune") if finetunes else None,
-        server=read_server(values, shared.notices),
+        finetune=read_client(values, Decay(), shared.notices, {}, "finetune")
+        if finetunes
+        else None,
+        chain=read_chain(
+            _in_force(cfg, changes), shared.course, [*own_changes.values()], bool(policy)
+        ),
         pool=pool,
         sampled=_sampled(values, pool, len(shared.task.data.names)),
         equal_shares=values["federate.ignore_weight"],
@@ -176,12 +190,14 @@ def _segment(
 
 def _read_own(values: Values, decay: Decay, layers: list[Values], shared: Shared) -> ClientParams:
     """A client's settings after each of `layers`. Its own lr_decay counts from round 1."""
+    own: dict[str, Any] = {}
     for changes in layers:
         values = overlay(values, changes)
+        own |= changes
         decay = Decay() if "train.lr_decay" in changes else decay
     if warning := shared.task.dropout.warning(values["model.dropout"], shared.task.model_name):
         shared.notices.warn(warning)
-    return read_client(values, decay, shared.notices)
+    return read_client(values, decay, shared.notices, own)
 
 
 def _sampled(values: Values, pool: Pool, clients: int) -> int:
@@ -189,7 +205,7 @@ def _sampled(values: Values, pool: Pool, clients: int) -> int:
     available = len(pool.trainable)
     if rate > 0:
         # The margin keeps 0.29 of 100 from being rounded down to 28.
-        return min(max(int(rate * len(pool.members) + 1e-9), 1), available)
+        return min(max(int(rate * pool.size + 1e-9), 1), available)
     if number > clients:
         raise ConfigError(
             f"federate.sample_client_num: {number} is more than the {clients} clients. "

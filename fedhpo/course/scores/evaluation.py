@@ -1,22 +1,21 @@
 """Evaluating a cohort: each client's metrics, and their summaries."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 
-from fedhpo.course.local_params import Kept, on_client
-from fedhpo.course.plan.client_settings import SettingsTable
+from fedhpo.course.chain.memory import Memory
 from fedhpo.course.plan.segments import Segment
 from fedhpo.course.plan.shared import Shared, draw
 from fedhpo.course.rounds import trials_alike
-from fedhpo.course.scores.scoring import Rows, blocks, of_trials, rows_of, score
-from fedhpo.engines.interface import LocalWork, Weights
-from fedhpo.engines.streams import Purpose, key
+from fedhpo.course.scores.own_models import fine_tuning, has_own_models, overlay_of, score_own
+from fedhpo.course.scores.scoring import Rows, Scored, blocks, of_trials, rows_of, score
+from fedhpo.engines.interface import Weights
+from fedhpo.engines.streams import Purpose
 from fedhpo.metrics.clients import client_metrics
-from fedhpo.metrics.names import GLOBAL, MetricName
+from fedhpo.metrics.names import GLOBAL, UNSEEN, WEIGHTED_AVG, MetricName
 from fedhpo.metrics.summaries import summarize
 
 
@@ -41,60 +40,52 @@ def evaluate(
     weights: Weights,
     segments: Sequence[Segment],
     repeats: Sequence[int],
-    kept: Sequence[Kept],
+    memories: Sequence[Memory],
 ) -> list[Evaluation]:
     """Evaluate each trial's weights. It changes nothing that training uses."""
     task, samples = shared.task, shared.scored_clients > 0
-    evaluations: dict[int, Evaluation] = {}
-    for trials in trials_alike(
-        (segment.pool, repeat if samples else None, segment.finetune is None)
-        for segment, repeat in zip(segments, repeats, strict=True)
-    ):
-        segment, repeat = segments[trials[0]], repeats[trials[0]]
-        clients = segment.pool.members
-        if samples:
-            count, purpose = shared.scored_clients, Purpose.EVALUATION
-            clients = draw(segment.pool.scorable, count, task.seed, repeat, purpose, round)
+    own_models = [has_own_models(shared, *pair) for pair in zip(segments, memories, strict=True)]
+
+    def of(trials: np.ndarray, clients: np.ndarray, unseen: bool) -> Iterator[Evaluation]:
         parts = [rows_of(task, split, clients) for split in shared.splits]
         for block in blocks(task, trials, sum(int(rows.offsets[-1]) for rows in parts)):
             own = of_trials(weights, block)
-            if shared.local or segment.finetune:
-                trials_of_block = [(segments[i], repeats[i], kept[i]) for i in block]
-                scored = _score_personal(shared, round, own, trials_of_block, clients)
+            if own_models[block[0]]:
+                overlays = [overlay_of(shared, segments[i], repeats[i], memories[i]) for i in block]
+                tuned = fine_tuning(
+                    shared, round, [segments[i] for i in block], [repeats[i] for i in block]
+                )
+                scored = score_own(shared, own, overlays, clients, shared.splits, tuned)
             else:
                 scored = [score(task, own, rows) for rows in parts]
-            summaries = _summaries(shared, round, clients, parts, scored)
-            evaluations.update(zip(block.tolist(), summaries, strict=True))
+            yield from _summaries(shared, round, clients, parts, scored, unseen)
+
+    evaluations: dict[int, Evaluation] = {}
+    for trials in trials_alike(
+        (segment.pool, repeat if samples else None, own, segment.finetune is None)
+        for segment, repeat, own in zip(segments, repeats, own_models, strict=True)
+    ):
+        pool, repeat = segments[trials[0]].pool, repeats[trials[0]]
+        clients = pool.scored
+        if samples:
+            count, purpose = shared.scored_clients, Purpose.EVALUATION
+            clients = draw(pool.scorable, count, task.seed, repeat, purpose, round)
+        evaluations.update(zip(trials.tolist(), of(trials, clients, False), strict=True))
+        if len(pool.unseen):
+            for trial, other in zip(trials.tolist(), of(trials, pool.unseen, True), strict=True):
+                evaluations[trial] = _with_unseen(evaluations[trial], other, shared.target)
     return [evaluations[trial] for trial in range(len(segments))]
 
 
-def _score_personal(
-    shared: Shared,
-    round: int,
-    weights: Weights,
-    trials: Sequence[tuple[Segment, int, Kept]],
-    clients: np.ndarray,
-) -> list[tuple[torch.Tensor, torch.Tensor]]:
-    """As `score` for each split, with every client's own model: local parameters, fine-tuned."""
-    task = shared.task
-    segments, repeats, kept = zip(*trials, strict=True)
-    column = np.arange(len(trials))[:, None]
-    tuning = None
-    if segments[0].finetune:
-        tuning = SettingsTable([segment.finetune for segment in segments]).at(column, round)
-    keys = np.array([key(task.seed, r, Purpose.FINETUNING, round) for r in repeats], np.uint64)
-    scored = []  # [clients][splits]
-    for client in clients.tolist():
-        own = on_client(weights, kept, client)
-        if tuning and task.splits["train"].sizes[client]:
-            work = LocalWork(np.full_like(column, client), keys, np.ones(column.shape), tuning)
-            own = task.engine.train(own, work).average
-        alone = np.array([client])
-        scored.append([score(task, own, rows_of(task, split, alone)) for split in shared.splits])
-    return [
-        (torch.cat([pair[0] for pair in split], 1), torch.cat([pair[1] for pair in split], 1))
-        for split in zip(*scored, strict=True)
-    ]
+def _with_unseen(seen: Evaluation, unseen: Evaluation, target: MetricName) -> Evaluation:
+    result = dict(seen.result)
+    last = {"training_iteration": result.pop("training_iteration")}
+    for name, value in unseen.result.items():
+        if name.startswith(f"{WEIGHTED_AVG}."):
+            result[UNSEEN + name.removeprefix(WEIGHTED_AVG)] = value
+    if target.summary == UNSEEN:  # then the table of clients is theirs too
+        return replace(unseen, result=result | last, finite=seen.finite and unseen.finite)
+    return replace(seen, result=result | last)
 
 
 def _summaries(
@@ -102,7 +93,8 @@ def _summaries(
     round: int,
     clients: np.ndarray,
     parts: Sequence[Rows],
-    scored: Sequence[tuple[torch.Tensor, torch.Tensor]],
+    scored: Sequence[Scored],
+    unseen: bool,
 ) -> list[Evaluation]:
     names: list[str] = []
     columns, reading = [], shared.task.reading
@@ -116,12 +108,12 @@ def _summaries(
         sound = np.isfinite(values["loss"][:, sizes > 0]).all(1)  # [trials]
         if rows.split == shared.target.split:
             finite = sound
-        if sound.any():
+        if sound.any() and not unseen:
             _note_undefined(shared, rows.split, values, int(sound.argmax()))
         full_names, summary = summarize(rows.split, values, sizes)
         names += full_names
         columns.append(summary)
-        if shared.pooled:
+        if shared.pooled and not unseen:
             pooled = client_metrics(
                 shared.metrics, outputs, losses, y, rows.offsets[[0, -1]], reading
             )

@@ -12,6 +12,8 @@ from fedhpo.engines.device import upload
 from fedhpo.engines.interface import Weights
 from fedhpo.models.criteria import cross_entropy
 
+Scored = tuple[torch.Tensor, torch.Tensor]  # outputs [trials, rows, outputs], losses [trials, rows]
+
 _ELEMENTS = 1 << 22  # of the outputs held at once, and of one layer's activations
 
 
@@ -51,7 +53,8 @@ def of_trials(weights: Weights, trials: np.ndarray) -> Weights:
     return {name: w[index] for name, w in weights.items()}
 
 
-def _losses(task: Task, output: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+def losses_of(task: Task, output: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """[trials, rows], from outputs [trials, rows, outputs]."""
     targets = y.expand(len(output), *y.shape)  # [trials, rows, ...]
     if task.criterion is cross_entropy:
         # With the rows innermost, the softmax over a few classes is several times as fast.
@@ -62,8 +65,8 @@ def _losses(task: Task, output: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
 
 
 @torch.no_grad()
-def score(task: Task, weights: Weights, rows: Rows) -> tuple[torch.Tensor, torch.Tensor]:
-    """The outputs [trials, rows, outputs] and the losses [trials, rows]."""
+def score(task: Task, weights: Weights, rows: Rows) -> Scored:
+    """Each trial's outputs and losses on `rows`."""
     part, count = task.splits[rows.split], int(rows.offsets[-1])
     trials = len(next(iter(weights.values())))
     if not count:
@@ -76,21 +79,7 @@ def score(task: Task, weights: Weights, rows: Rows) -> tuple[torch.Tensor, torch
         if rows.index is not None:
             chunk = upload(rows.index[start : start + step], task.device)
         output, y = task.engine.predict(weights, part.x[chunk]), part.y[chunk]
-        chunks.append((output, _losses(task, output, y)))
+        chunks.append((output, losses_of(task, output, y)))
     if len(chunks) == 1:
         return chunks[0]
     return torch.cat([c[0] for c in chunks], 1), torch.cat([c[1] for c in chunks], 1)
-
-
-def mean_losses(task: Task, weights: Weights, clients: np.ndarray) -> np.ndarray:
-    """The mean validation loss of each of the sorted `clients`: [trials, clients], or NaN."""
-    rows = rows_of(task, "val", clients)
-    sizes = np.diff(rows.offsets)
-    filled = sizes > 0
-    means = np.full((len(next(iter(weights.values()))), len(clients)), np.nan)
-    if filled.any():
-        for block in blocks(task, np.arange(len(means)), int(rows.offsets[-1])):
-            losses = score(task, of_trials(weights, block), rows)[1].numpy(force=True)
-            sums = np.add.reduceat(losses, rows.offsets[:-1][filled], 1, np.float64)
-            means[block[:, None], filled] = sums / sizes[filled]
-    return means

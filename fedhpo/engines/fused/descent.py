@@ -59,13 +59,18 @@ class CopiedLayer:
         weight.baddbmm_(by_lane(errors, lanes), self._x)
 
 
-def descend(passes: DensePasses, first: FirstLayer, later: Weights, chunk: Chunk) -> np.ndarray:
-    """Take all of a chunk's steps in place. Returns the scale of each pair's V."""
+def descend(
+    passes: DensePasses, first: FirstLayer, later: Weights, chunk: Chunk, shift: Weights
+) -> np.ndarray:
+    """Take all of a chunk's steps in place. Returns the scale of each pair's V.
+
+    With a `shift`, `later` holds V too.
+    """
     lr = chunk.setting("lr")
     shrink = 1 - lr * chunk.setting("weight_decay")
     decays = bool((shrink != 1).any())
     descent, shrinking = chunk.floats(-lr), PerPair(chunk, shrink)
-    dropouts = passes.dropouts(chunk)
+    dropouts, rates = passes.dropouts(chunk), PerPair(chunk, -lr)
     # [steps + 1, pairs, 1, 1]; a pair's scale stays where its last step left it
     powers = shrink ** np.minimum(np.arange(chunk.steps + 1)[:, None], chunk.pairs.steps)
     scales = chunk.floats(powers[:, :, None, None])
@@ -86,6 +91,12 @@ def descend(passes: DensePasses, first: FirstLayer, later: Weights, chunk: Chunk
         if decays:
             errors.div_(leading(scales[batch.step + 1], batch.pairs))
         first.add(errors, batch)
+        for name, value in shift.items():
+            weight = leading(later[name], batch.pairs)
+            rate = rates(weight)
+            if decays and name == passes.first.weight:
+                rate = rate / leading(scales[batch.step + 1], batch.pairs)
+            weight.addcmul_(leading(value, batch.pairs), rate)
     return powers[-1]
 
 

@@ -19,6 +19,7 @@ from fedhpo.engines.fused.dense import DensePasses
 from fedhpo.engines.fused.descent import CopiedLayer, CopyFreeLayer, descend, is_plain
 from fedhpo.engines.fused.optimizers import SGD, batched_form
 from fedhpo.engines.fused.output_errors import pair_losses
+from fedhpo.engines.fused.own_rows import own_outputs
 from fedhpo.engines.fused.vmapped import FunctionalPasses
 from fedhpo.engines.interface import LocalWork, Optimizer, Trained, Weights
 from fedhpo.engines.loop.reference import ROWS_AT_ONCE, LoopEngine
@@ -55,6 +56,7 @@ class RoundInputs(NamedTuple):
     work: LocalWork
     pairs: Pairs
     average: Average
+    shift: Weights | None  # packed
 
 
 class FusedEngine:
@@ -84,7 +86,9 @@ class FusedEngine:
         """Train every pair from its trial's weights with a fresh optimiser, and average."""
         pairs, packed = list_pairs(work, self._data["train"]), self._passes.pack(weights)
         average = Average(packed, work, self._data["val"], self._frozen, self._unbounded)
-        this = RoundInputs(packed, work, pairs, average)
+        this = RoundInputs(
+            packed, work, pairs, average, work.shift and self._passes.pack(work.shift)
+        )
         forms = [batched_form(optimizer) for optimizer in work.settings.optimizers]
         chosen = pairs.of(work.settings.optimizer)
         plain = np.array([form is SGD for form in forms])[chosen] & is_plain(pairs, work.settings)
@@ -139,7 +143,8 @@ class FusedEngine:
             capacity *= 2  # a call through vmap costs more than the cache saves
         for chunk in self._chunks(this, grid, capacity):
             weights = _copies(this.weights, chunk.pairs.trial)
-            stepper = form(chunk, dict(optimizer.arguments), weights)
+            shift = _copies(this.shift or {}, chunk.pairs.trial)
+            stepper = form(chunk, dict(optimizer.arguments), weights, shift)
             for number, step in enumerate(self._passes.gradients(weights, chunk), 1):
                 stepper.step(*step, number)
             self._finish(this, chunk, weights)
@@ -149,10 +154,12 @@ class FusedEngine:
         width = chunks.padded_width(int(this.pairs.batch[grid[:, 0]].max()))
         rows = width * int(this.pairs.steps[grid[0, 0]])
         # Steps that see fewer rows than there are features are cheaper in terms of the rows.
-        if this.work.report_losses or not 0 < rows <= self._features or (trials != trials[0]).any():
+        is_shared = not (this.work.report_losses or this.shift or (trials != trials[0]).any())
+        if not (is_shared and 0 < rows <= self._features):
             for chunk in self._chunks(this, grid, self._capacity(this, grid, copies=1)):
                 weights = _copies(this.weights, chunk.pairs.trial)
-                scales = descend(passes, CopiedLayer(passes, weights[name]), weights, chunk)
+                layer, shift = CopiedLayer(passes, weights[name]), this.shift or {}
+                scales = descend(passes, layer, weights, chunk, _copies(shift, chunk.pairs.trial))
                 if (scales != 1).any():
                     weights[name].mul_(chunk.floats(scales[:, None, None]))
                 self._finish(this, chunk, weights)
@@ -164,10 +171,10 @@ class FusedEngine:
         floats += 2 * width * passes.row_floats
         for chunk in self._chunks(this, grid, self._budget.copy_free_floats // floats):
             members = chunk.pairs.trial[: chunk.members]
-            layer = CopyFreeLayer(passes, gather(this.weights[name], members), chunk)
+            shared = CopyFreeLayer(passes, gather(this.weights[name], members), chunk)
             weights = _copies(later, chunk.pairs.trial)
-            scales = descend(passes, layer, weights, chunk)
-            sums = layer.sums(scales * chunk.pairs.of(this.work.shares))
+            scales = descend(passes, shared, weights, chunk, {})
+            sums = shared.sums(scales * chunk.pairs.of(this.work.shares))
             this.average.add_sums(name, upload(members, self._device), sums)
             this.average.add(chunk.pairs, weights)
 
@@ -233,6 +240,13 @@ class FusedEngine:
                     outputs = part.new_empty(trials, part.shape[1], len(x))
                 outputs[first : first + together, :, start : start + rows] = part
         return outputs.mT  # type: ignore[union-attr]
+
+    @torch.no_grad()
+    def predict_own(
+        self, weights: Weights, split: DeviceSplit, clients: np.ndarray
+    ) -> torch.Tensor:
+        """See `Engine`."""
+        return own_outputs(self._passes, weights, split, clients, self._rows_at_once)
 
 
 def _copies(weights: Weights, trials: np.ndarray) -> Weights:

@@ -32,12 +32,14 @@ def _if_used(chunk: Chunk, values: np.ndarray) -> PerPair | None:
 
 
 class BatchedOptimizer:
-    """FedProx, clipping and weight decay, then the subclass's own rule."""
+    """The pull to the start, the shift, clipping and weight decay, then the subclass's own rule."""
 
     defaults: ClassVar[dict[str, Any]]
 
-    def __init__(self, chunk: Chunk, arguments: dict[str, Any], start: Weights) -> None:
-        self._arguments = self.defaults | arguments
+    def __init__(
+        self, chunk: Chunk, arguments: dict[str, Any], start: Weights, shift: Weights
+    ) -> None:
+        self._arguments, self._shift = self.defaults | arguments, shift
         lr, decay, clip = (chunk.setting(name) for name in ("lr", "weight_decay", "grad_clip"))
         self._descent = PerPair(chunk, -lr)
         self._momentum = _if_used(chunk, chunk.setting("momentum"))
@@ -57,6 +59,8 @@ class BatchedOptimizer:
             for name, gradient in gradients.items():
                 drift = weights[name] - leading(self._anchors[name], len(gradient))
                 gradient.addcmul_(drift, self._mu(gradient))
+        for name, gradient in gradients.items() if self._shift else ():
+            gradient.add_(leading(self._shift[name], len(gradient)))
         if self._clip and gradients:
             _clip(list(gradients.values()), self._clip)
         for name, gradient in gradients.items():
@@ -91,8 +95,10 @@ class SGD(BatchedOptimizer):
 
     defaults: ClassVar = {"dampening": 0.0, "nesterov": False}
 
-    def __init__(self, chunk: Chunk, arguments: dict[str, Any], start: Weights) -> None:
-        super().__init__(chunk, arguments, start)
+    def __init__(
+        self, chunk: Chunk, arguments: dict[str, Any], start: Weights, shift: Weights
+    ) -> None:
+        super().__init__(chunk, arguments, start, shift)
         dampening = self._arguments["dampening"] * (chunk.setting("momentum") != 0)
         self._inflow = PerPair(chunk, 1 - dampening) if dampening.any() else None
 

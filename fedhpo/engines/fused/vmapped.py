@@ -55,7 +55,7 @@ class FunctionalPasses:
         }
 
     def _untied(self, weights: Weights) -> Weights:
-        return {name: weights[name] for name, owner in self._owner.items() if name == owner}
+        return {n: weights[n] for n, owner in self._owner.items() if n == owner and n in weights}
 
     def _flip(self, weights: Weights) -> Weights:
         return weights | {name: weights[name].mT for name in self._transposed}

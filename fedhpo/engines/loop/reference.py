@@ -61,6 +61,8 @@ class LoopEngine:
         layers = dict(self._model.named_modules())
         self._scripted_norms = [layers[name] for name in habits.scripted_norms]
         self._state = ModelState(self._model, habits.unsaved)
+        self._unsaved = habits.unsaved
+        self._names = [name for name, p in self._model.named_parameters() if p.requires_grad]
         self._parameters = [p for p in self._model.parameters() if p.requires_grad]
         self._frozen, self._unbounded = frozen_names(model), unbounded_names(model)
 
@@ -94,6 +96,7 @@ class LoopEngine:
         choice = settings.optimizers[pair.of(settings.optimizer)[0]]
         optimizer = self._optimizer(choice, lr, decay, momentum)
         anchors = [parameter.detach().clone() for parameter in self._parameters] if mu else []
+        shifts = self._shifts(work, pair)
 
         def forward(seed: torch.Tensor, x: torch.Tensor) -> object:
             for layer in self._scripted_norms:
@@ -112,6 +115,10 @@ class LoopEngine:
                     drift = parameter.detach() - anchor
                     parameter.grad = mu * drift + parameter.grad
                     loss = loss + mu / 2 * drift.square().sum()
+            for parameter, shift in zip(self._parameters, shifts, strict=False):
+                if parameter.grad is not None:
+                    parameter.grad = shift + parameter.grad
+                    loss = loss + (shift * parameter.detach()).sum().real
             if clip > 0:
                 nn.utils.clip_grad_norm_(self._parameters, clip)
             return loss
@@ -124,8 +131,11 @@ class LoopEngine:
         for rows, count, seed in zip(batches, counts[:, 0], seeds, strict=True):
             optimizer.step(functools.partial(backward, rows[:count], seed))
 
+    def _shifts(self, work: LocalWork, pair: Pairs) -> list[torch.Tensor]:
+        return [work.shift[name][int(pair.trial[0])] for name in self._names] if work.shift else []
+
     def _optimizer(self, choice: Optimizer, lr: float, decay: float, momentum: float) -> Stepper:
-        return _make_optimizer(choice, self._parameters, lr, decay, momentum)
+        return make_optimizer(choice, self._parameters, lr, decay, momentum)
 
     def _validation_loss(self, client: int) -> torch.Tensor:
         val = self._data["val"]
@@ -145,6 +155,18 @@ class LoopEngine:
                 outputs.append(self._outputs(x))
         return torch.stack(outputs)
 
+    def predict_own(
+        self, weights: Weights, split: DeviceSplit, clients: np.ndarray
+    ) -> torch.Tensor:
+        """See `Engine`."""
+        parts = []
+        for place, client in enumerate(clients.tolist()):
+            if split.sizes[client]:
+                own = {n: w.unflatten(0, (len(clients), -1))[place] for n, w in weights.items()}
+                rows = slice(split.offsets[client], split.offsets[client + 1])
+                parts.append(self.predict(own, split.x[rows]))
+        return torch.cat(parts, 1)
+
     def _load(self, weights: Weights, trial: int) -> None:
         self._state.load({name: value[trial] for name, value in weights.items()})
 
@@ -156,7 +178,7 @@ class LoopEngine:
         return torch.cat([outputs_of(self._model, part.clone()) for part in parts])
 
 
-def _make_optimizer(
+def make_optimizer(
     choice: Optimizer, parameters: list[nn.Parameter], lr: float, decay: float, momentum: float
 ) -> "torch.optim.Optimizer":
     kind, accepted = getattr(torch.optim, choice.type), optimizer_defaults(choice.type)

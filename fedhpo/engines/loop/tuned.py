@@ -37,11 +37,11 @@ class TunedLoopEngine(LoopEngine):
 
     def _optimizer(self, choice: Optimizer, lr: float, decay: float, momentum: float) -> Stepper:
         if choice.type == "SGD" and not choice.arguments and not momentum:
-            return _PlainSGD(self._parameters, lr, decay)
+            return PlainSGD(self._parameters, lr, decay)
         return super()._optimizer(choice, lr, decay, momentum)
 
 
-class _PlainSGD:
+class PlainSGD:
     """`torch.optim.SGD` without momentum, and without its temporary for the weight decay."""
 
     def __init__(self, parameters: list[nn.Parameter], lr: float, decay: float) -> None:

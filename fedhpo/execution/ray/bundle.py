@@ -14,6 +14,7 @@ from fedhpo.config import CN
 from fedhpo.course.runner import FederatedRunner
 from fedhpo.execution.ray.task_files import Tree, read_tree, write_tree
 from fedhpo.execution.worker import INSTALLED, WorkerSetup, module_name
+from fedhpo.store.layout import clients_file
 from fedhpo.trainables.runner import TrainableRunner
 from fedhpo.trials.work import Runner
 
@@ -45,7 +46,8 @@ class Bundle:
         if isinstance(runner, FederatedRunner):
             if cfg.federate.restore_from:
                 model = Path(cfg.federate.restore_from)
-                sources[model] = model.read_bytes()
+                own = (model, clients_file(model))
+                sources |= {file: file.read_bytes() for file in own if file.is_file()}
             runner = cast(Runner, _Moving(runner))
         return cls(WorkerSetup.pack(cfg, runner), sources, roots, restore)
 

@@ -1,0 +1,25 @@
+"""Top-k with error feedback (Stich, Cordonnier and Jaggi 2018; Karimireddy et al. 2019).
+
+A client sends the largest entries of its update, and adds the rest to its next one.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fedhpo.hooks import Algorithm, Round
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class TopK(Algorithm):
+    switch, order = "compression.method=topk", 40
+
+    def upload(self, round: Round, deltas: Tensor) -> Tensor:
+        k = max(int(self.cfg.compression.share * deltas.shape[1] + 0.5), 1)
+        owed = round.states["remainder"].add_(deltas)
+        largest = owed.abs().topk(k, sorted=False).indices
+        sent = deltas.new_zeros(deltas.shape).scatter_(1, largest, owed.gather(1, largest))
+        owed.scatter_(1, largest, 0.0)
+        return sent

@@ -1,0 +1,153 @@
+"""`Algorithm`: hooks over one round of one trial."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from fedhpo.config import CN
+from fedhpo.hooks.round import Round
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    Batches = Sequence[tuple[Tensor, Tensor]]
+    Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Local:
+    """How a round's clients train: from `start`, along `g + mu * (y - anchor) + shift`.
+
+    There `g` is a batch's gradient and `y` the client's weights. Clipping and the optimiser follow.
+
+    Args:
+        start: [P] or [m, P]; by default the global weights.
+        anchor: [P] or [m, P]; by default the global weights.
+        mu: A number, or one for each client.
+        shift: [P] or [m, P].
+        steps: The batches that each client takes, in place of those of its settings.
+    """
+
+    start: Tensor | None = None
+    anchor: Tensor | None = None
+    mu: float | Sequence[float] | Tensor = 0.0
+    shift: Tensor | None = None
+    steps: int | Sequence[int] | Tensor | None = None
+
+
+class CourseInfo:
+    """What holds for a whole course.
+
+    Attributes:
+        clients: The names of the clients that can train.
+        tensors: The names in the model's `state_dict`.
+    """
+
+    clients: tuple[str, ...]
+    tensors: tuple[str, ...]
+
+    def client(self, name: str, key: str) -> str:
+        """The client that `name`, or `client_N`, stands for. The error for none names `key`."""
+        raise NotImplementedError
+
+    def warn(self, message: str) -> None:
+        """Show `message`, once in a search."""
+        raise NotImplementedError
+
+
+class Algorithm:
+    """A federated algorithm, for `register_algorithm`. Define only the hooks that it changes.
+
+    The trained, shared parameters are one vector of P numbers, and the round's m clients are the
+    first axis. An instance serves many courses, so what lasts belongs in `round.server` and
+    `round.states`. The keys of the config section with its name are its attributes.
+
+    Attributes:
+        cfg: The config in force.
+        course: The names of the clients and of the model's tensors.
+        switch: A key that turns it on although it is not named, as `key` or `key=value`.
+        order: Its place in the chain. At equal places the method comes first, then the add-ons.
+        pooled: Whether the clients' rows train as those of one client. No round has hooks then.
+
+    Example:
+        >>> @fedhpo.register_algorithm("sign", rate=0.01)
+        ... class Sign(fedhpo.Algorithm):
+        ...     def upload(self, round, deltas):
+        ...         return deltas.sign()
+        ...     def apply(self, round, update):
+        ...         return self.rate * update.sign()
+        >>> scores = fedhpo.train({"data.type": "wine", "federate.method": "sign"})
+        >>> scores["client_summarized_weighted_avg.val_avg_loss"] < 0.5
+        True
+    """
+
+    cfg: CN
+    course: CourseInfo
+    switch = ""
+    order: float = 0
+    pooled = False
+
+    def check(self, round: Round) -> None:
+        """Raise a `ConfigError` if it cannot serve the settings or the clients of `round`.
+
+        It is called before training, for each schedule entry and each client's own settings.
+        """
+
+    def keeps(self) -> Collection[str]:
+        """Those of `course.tensors` that stay on their client, and so are no part of P."""
+        return ()
+
+    def unscored(self) -> Collection[str]:
+        """Those of `course.clients` that train but are left out of the scores."""
+        return ()
+
+    def reports(self, round: Round) -> Sequence[bool] | Tensor:
+        """Which of the clients of `round` take part. The other hooks see only those."""
+        return [True] * len(round.clients)
+
+    def local(self, round: Round) -> Local | None:
+        """The terms under which the clients of `round` train."""
+        return None
+
+    def personal(self, round: Round) -> Local | None:
+        """The terms under which each client of `round` also trains a lasting model of its own.
+
+        That model starts at the initial weights, has batches of its own, and is the one scored.
+        """
+        return None
+
+    def trains(self, round: Round) -> Sequence[bool] | Tensor:
+        """Which of the clients of `round` go to `train_client`. The engine trains the others."""
+        return [True] * len(round.clients)
+
+    def train_client(
+        self, round: Round, index: int, model: nn.Module, batches: Batches, loss: Loss
+    ) -> None:
+        """Train one client in plain torch, for what `Local` cannot say. It is not batched.
+
+        Args:
+            round: The round.
+            index: The client's place in `round.clients`.
+            model: The client's model at its start, to be trained in place.
+            batches: The `(x, y)` of each of its steps.
+            loss: `loss(model(x), y)` is a batch's mean loss, with the chain's `Local` terms.
+        """
+        optimizer = round.optimizer(index, model)
+        for x, y in batches:
+            optimizer.zero_grad()
+            loss(model(x), y).backward()
+            optimizer.step()
+
+    def upload(self, round: Round, deltas: Tensor) -> Tensor:
+        """What the clients of `round` send, [m, P]. `deltas` are trained less global weights."""
+        return deltas
+
+    def combine(self, round: Round, deltas: Tensor) -> Tensor:
+        """The update of `round`, [P], from the `deltas` that were sent."""
+        return round.shares @ deltas
+
+    def apply(self, round: Round, update: Tensor) -> Tensor:
+        """What is added to the weights at the end of `round`, [P], given its `update`."""
+        return update
