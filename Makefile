@@ -9,7 +9,7 @@ READY := $(VENV)/.installed-dev
 setup: $(READY)
 
 # torch goes first and by its exact version, so that pip takes a build that is at hand.
-$(BASE): pyproject.toml constraints.txt
+$(BASE): pyproject.toml constraints.txt setup.py $(wildcard fedhpo/engines/native/kernel/*)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q torch==2.13.0
 	$(BIN)/pip install -q -c constraints.txt -e .

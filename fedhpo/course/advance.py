@@ -11,6 +11,7 @@ from fedhpo.course.plan.shared import Shared
 from fedhpo.course.scores.evaluation import Evaluation
 from fedhpo.course.state import CourseState
 from fedhpo.engines.device import reproducible
+from fedhpo.engines.threads import one_torch_thread
 from fedhpo.metrics.names import WEIGHTED_AVG
 from fedhpo.trials.work import Outcome, Status
 
@@ -29,7 +30,7 @@ def advance_cohort(
     names: list[str] = []  # of the metrics, once a diverged trial needs them
     live = np.arange(len(cohort))  # the outcome of each trial still in the cohort
     spent = np.zeros((2, len(cohort)), dtype=np.int64)  # client updates, local steps
-    with reproducible(shared.task.device):
+    with reproducible(shared.task.device), one_torch_thread(shared.task.is_small):
         while len(live):
             last: RoundReport | None = None
             watched = False

@@ -15,7 +15,7 @@ from fedhpo.config import CN
 from fedhpo.course.cache import Cache, Notices
 from fedhpo.course.dropout_key import DropoutKey, read_dropout_key
 from fedhpo.data.dataset import FederatedData
-from fedhpo.engines import Maker, candidates, cohort_limit
+from fedhpo.engines import Maker, candidates, cohort_limit, is_small
 from fedhpo.engines.average import frozen_names, unbounded_names
 from fedhpo.engines.calling import as_outputs, row_losses
 from fedhpo.engines.checked import checked_maker, raised_by_torch
@@ -104,6 +104,7 @@ class Task:
         self.copies_at_once = max(4 * budget_of(self.device).floats // max(floats, 1), 1)
         self.restored_clients = self._restore_clients(cfg.federate.restore_from, entries, notices)
         self._initial: Cache[Weights] = Cache(8)
+        self.is_small = self.engine.name == "native" or is_small(self.model, data.input_shape)
         self.cohort_limit = cohort_limit(self.model, data.input_shape)
         notices.warn(self.describe()[-1], level=logging.INFO)
 

@@ -14,11 +14,17 @@ from fedhpo.engines.habits import Habits
 from fedhpo.engines.interface import Criterion, Engine
 from fedhpo.engines.loop.reference import LoopEngine
 from fedhpo.engines.loop.tuned import TunedLoopEngine
-from fedhpo.errors import ConfigError
+from fedhpo.engines.native.engine import NativeEngine, compiled
+from fedhpo.engines.native.library import libraries
+from fedhpo.engines.native.recording import NotRecordable
+from fedhpo.errors import ConfigError, logger
 
 Maker = Callable[[dict[str, DeviceSplit]], Engine]  # gives an engine for some data
 
 _HEAVY_COST = 1 << 20  # from here on, a step on a CPU is arithmetic rather than Python
+_SMALL_COST = 1 << 14
+_KERNEL_PARAMETERS = 1 << 20  # beyond this, a model and its gradient leave a core's cache
+_NOT_BUILT = "its kernel was not built; install fedhpo again with gcc or clang on the PATH"
 _COHORT_COST = 1 << 23
 _FEWEST_TRIALS, _MOST_TRIALS = 2, 128
 
@@ -30,7 +36,7 @@ def make_engine(
     data: dict[str, DeviceSplit],
     habits: Habits | None = None,
 ) -> Engine:
-    """The engine `choice` ('auto', 'loop' or 'fused') for a template on the data's device."""
+    """The engine `choice` (a value of federate.engine) for a template on the data's device."""
     return next(candidates(choice, model, criterion, data["train"], habits or Habits()))(data)
 
 
@@ -43,6 +49,12 @@ def candidates(
         yield functools.partial(loop, reason="federate.engine asks for it")
         return
     reason, cause = "the model is too heavy for batching to pay on a CPU", habits.needs_loop()
+    if choice == "native" or (choice == "auto" and _suits_kernel(model, train)):
+        fault = cause or (yield from _native(model, criterion, train, choice))
+        if choice == "native":
+            raise ConfigError(
+                f"federate.engine: 'native' cannot run this model: {fault}. Use 'auto'."
+            )
     fused = functools.partial(FusedEngine, model)
     if not cause and (layers := dense_layers(model, train.x)):
         why = "the model is a chain of linear layers, whose passes are written out"
@@ -63,6 +75,35 @@ def candidates(
         reason = f"the model cannot be batched: {cause}"
     cause = yield functools.partial(TunedLoopEngine, model, criterion, reason=reason, habits=habits)
     yield functools.partial(loop, reason=f"on the tuned loop, {cause}")
+
+
+def _suits_kernel(model: nn.Module, train: DeviceSplit) -> bool:
+    return train.x.is_cpu and sum(p.numel() for p in model.parameters()) <= _KERNEL_PARAMETERS
+
+
+def _native(
+    model: nn.Module, criterion: Criterion, train: DeviceSplit, choice: str
+) -> Generator[Maker, str, str]:
+    """Offers the native engine if it can run the model, and returns what is wrong with it."""
+    try:
+        program = compiled(model, criterion, train)
+    except NotRecordable as error:
+        return str(error)
+    if not libraries():
+        if choice == "auto":
+            _note_missing_kernel()
+        return _NOT_BUILT
+    return (yield functools.partial(NativeEngine, model, criterion, program, libraries()[0]))
+
+
+@functools.cache
+def _note_missing_kernel() -> None:
+    logger.info("The native engine would be faster, but %s.", _NOT_BUILT)
+
+
+def is_small(model: nn.Module, input_shape: tuple[int, ...]) -> bool:
+    """Whether the model's operations are too small for torch's threads to pay."""
+    return _cost(model, input_shape) <= _SMALL_COST
 
 
 def cohort_limit(model: nn.Module, input_shape: tuple[int, ...]) -> int:

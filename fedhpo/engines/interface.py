@@ -69,7 +69,7 @@ class Trained:
 class Engine(Protocol):
     """Made for one data set, model shape, criterion and device. It changes none of its inputs."""
 
-    name: str  # 'loop' or 'fused'
+    name: str  # 'loop', 'fused' or 'native'
     reason: str  # why this engine, and which of its paths
 
     def train(self, weights: Weights, work: LocalWork) -> Trained:

@@ -28,6 +28,7 @@ class Wrapped(nn.Module):
 ENGINES = {
     "loop": ("loop", lambda model: model),
     "fused": ("fused", lambda model: model),
+    "native": ("native", lambda model: model),
     "vmap": ("fused", Wrapped),
 }
 every_engine = pytest.mark.parametrize("engine", ENGINES)

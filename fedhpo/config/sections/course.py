@@ -77,7 +77,7 @@ def extend_federate(cfg: CN) -> None:
     key = declarer(cfg, "federate")
     by_round, scores = partial(key, varies="round"), partial(key, affects="scores")
     rate = Number(0, 1, open_low=True, off=-1)
-    engines = OneOf("auto", "loop", "fused")
+    engines = OneOf("auto", "loop", "fused", "native")
     key("client_num", 0, "Number of clients; 0 is as the data says.", Count(0, limits.CLIENTS))
     scores("total_round_num", 50, "Rounds of a full course.", Whole(1), varies="never")
     algorithms = Registered("ALGORITHMS")
@@ -98,7 +98,13 @@ def extend_federate(cfg: CN) -> None:
     text = "File for the final model; under `tune`, the winner's."
     key("save_to", "", text, OutputPath(), affects="nothing")
     key("restore_from", "", "File with the weights to start from.", FilePath(), affects="model")
-    key("engine", "auto", "What trains a cohort: auto, loop or fused.", engines, affects="model")
+    key(
+        "engine",
+        "auto",
+        "What trains a cohort: auto, loop, fused or native.",
+        engines,
+        affects="model",
+    )
     cfg.register_cfg_check_fun(_check_rounds)
 
 

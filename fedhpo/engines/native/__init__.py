@@ -1,0 +1,1 @@
+"""The compiled engine, for dense models on the CPU. `kernel/kernel.h` explains its layout."""

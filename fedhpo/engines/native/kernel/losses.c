@@ -1,0 +1,86 @@
+/* The built-in criteria of criteria.py, and their gradients. */
+#include <math.h>
+
+#include "kernel.h"
+
+INLINE Floats largest(const Floats *outputs, Index units) {
+    Floats top = outputs[0];
+    for (Index unit = 1; unit < units; unit++) top = where(outputs[unit] > top, outputs[unit], top);
+    return top;
+}
+
+static void softmax_errors(const Floats *outputs, const Floats *targets, Floats *errors,
+                           Index units, Floats factors) {
+    const Floats top = largest(outputs, units);
+    Floats sum = splat(0);
+    for (Index unit = 0; unit < units; unit++) {
+        errors[unit] = exp_of_negative(outputs[unit] - top);
+        sum += errors[unit];
+    }
+    const Floats scale = factors / sum;
+    for (Index unit = 0; unit < units; unit++)
+        errors[unit] = errors[unit] * scale - targets[unit] * factors;
+}
+
+INLINE Floats slope_of(Index loss, Floats output, Floats target) {
+    const Floats gap = output - target;
+    if (loss == SQUARED_ERROR) return 2 * gap;
+    if (loss == LOGISTIC) return sigmoid(output) - target;
+    return where(gap > 0, splat(1), where(gap < 0, splat(-1), gap));
+}
+
+void set_errors(Workspace *space, const Pass *pass, float factor) {
+    const Network *network = space->network;
+    const Index units = network->units[network->output];
+    for (Index strip = 0; strip < vectors_for(pass->count); strip++) {
+        const Floats *outputs = space->values[network->output] + strip * padded(units);
+        const Floats *targets = pass->targets + strip * units;
+        Floats *errors = space->errors[network->output] + strip * padded(units);
+        /* The lanes past the last row repeat it, so they are finite if it is. */
+        const Ints is_row = lane_numbers() < (int32_t)(pass->count - strip * LANES);
+        if (network->loss == CROSS_ENTROPY) {
+            softmax_errors(outputs, targets, errors, units, only_where(is_row, splat(factor)));
+            continue;
+        }
+        const Floats factors = only_where(is_row, splat(factor / units));
+        for (Index unit = 0; unit < units; unit++)
+            errors[unit] = slope_of(network->loss, outputs[unit], targets[unit]) * factors;
+    }
+}
+
+static Floats logarithm(Floats x) {
+    for (int lane = 0; lane < LANES; lane++) x[lane] = logf(x[lane]);
+    return x;
+}
+
+static Floats row_losses(Index loss, const Floats *outputs, const Floats *targets, Index units) {
+    Floats sum = splat(0);
+    if (loss == CROSS_ENTROPY) {
+        const Floats top = largest(outputs, units);
+        Floats right = splat(0);
+        for (Index unit = 0; unit < units; unit++) {
+            sum += exp_of_negative(outputs[unit] - top);
+            right += only_where(targets[unit] > 0, outputs[unit]);
+        }
+        return logarithm(sum) + (top - right);
+    }
+    for (Index unit = 0; unit < units; unit++) {
+        const Floats z = outputs[unit], gap = z - targets[unit];
+        if (loss == SQUARED_ERROR) sum += gap * gap;
+        else if (loss == ABSOLUTE_ERROR) sum += magnitude(gap);
+        else sum += only_where(z > 0, z) - z * targets[unit] + logarithm(1 + exp_of_negative(-magnitude(z)));
+    }
+    return sum / (float)units;
+}
+
+double summed_loss(const Workspace *space, const Pass *pass) {
+    const Network *network = space->network;
+    const Index units = network->units[network->output];
+    double sum = 0;
+    for (Index strip = 0; strip < vectors_for(pass->count); strip++) {
+        const Floats *outputs = space->values[network->output] + strip * padded(units);
+        const Floats losses = row_losses(network->loss, outputs, pass->targets + strip * units, units);
+        for (int lane = 0; lane < smaller(LANES, pass->count - strip * LANES); lane++) sum += losses[lane];
+    }
+    return sum;
+}
