@@ -13,6 +13,7 @@ $(BASE): pyproject.toml constraints.txt setup.py $(wildcard fedhpo/engines/nativ
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q torch==2.13.0
 	$(BIN)/pip install -q -c constraints.txt -e .
+	$(BIN)/python -m compileall -q fedhpo
 	touch $@
 
 $(READY): $(BASE)

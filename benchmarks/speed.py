@@ -1,6 +1,6 @@
 """How fast fedhpo is. docs/benchmarks.md has the figures.
 
-    python benchmarks/speed.py [WORKLOAD...] [--turns N] [--others]
+    python benchmarks/speed.py [WORKLOAD...] [--turns N] [--others] [--jax]
     python benchmarks/speed.py COMMAND [--help]
 
 The first form is the command `searches`, whose help lists the workloads.
@@ -13,6 +13,8 @@ from _commands import run
 COMMANDS = {
     "searches": ("searches", "whole searches against a plain PyTorch loop (the default)"),
     "gpu": ("gpu", "whole searches on a GPU against one CPU core"),
+    "commands": ("commands", "`check` and `tune` on a table against importing torch"),
+    "threads": ("threads", "a large search with two threads against one"),
     "workers": ("workers", "a CNN search with two workers against one"),
     "scale": ("scale", "many clients, many trials and start-up"),
     "algorithms": ("algorithms", "the time and memory of algorithms against FedAvg's"),

@@ -23,6 +23,11 @@ def batches(rows, size, steps):
                 return
 
 
+def size_and_steps(rows, params):
+    size, steps = params.get("dataloader.batch_size", 16), params.get("train.local_update_steps", 5)
+    return size, steps * (-(-rows // size) if params.get("train.batch_or_epoch") == "epoch" else 1)
+
+
 def local_update(model, optimizer, x, y, params):
     """Train on one client under `params`, and return the number of steps."""
     optimizer.state.clear()
@@ -31,10 +36,12 @@ def local_update(model, optimizer, x, y, params):
         weight_decay=params.get("train.optimizer.weight_decay", 0.0),
         momentum=params.get("train.optimizer.momentum", 0.0),
     )
-    steps = params.get("train.local_update_steps", 5)
-    for batch in batches(len(y), params.get("dataloader.batch_size", 16), steps):
+    size, steps = size_and_steps(len(y), params)
+    for batch in batches(len(y), size, steps):
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(x[batch]), y[batch]).backward()
+        if "grad.grad_clip" in params:
+            nn.utils.clip_grad_norm_(model.parameters(), params["grad.grad_clip"])
         optimizer.step()
     return steps
 

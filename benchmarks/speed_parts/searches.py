@@ -1,6 +1,6 @@
 """Local steps per CPU second of whole searches, as a multiple of a plain PyTorch loop.
 
-    python benchmarks/speed.py [WORKLOAD...] [--others]
+    python benchmarks/speed.py [WORKLOAD...] [--others] [--jax]
 
 A search goes through `fedhpo.tune`, with evaluation, the journal and all result files; only
 imports are left out, by a short search beforehand. The plain loop trains the search's own
@@ -23,11 +23,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import fedhpo
 from fedhpo.analysis.experiment import Experiment
-from speed_parts.plain_loop import batches, plain_course
+from speed_parts.plain_loop import batches, plain_course, size_and_steps
 from speed_parts.workloads import WORKLOADS
 
 PLAIN_ROUNDS = 10
 OTHERS = ["pfl", "Flower"]
+WITH_JAX = ("linear", "mlp")
 
 
 def time_search(workload, data, overrides=()):
@@ -38,7 +39,10 @@ def time_search(workload, data, overrides=()):
         fedhpo.tune(cfg, data=data)
         seconds = time.process_time() - start
         ledger = Experiment.open(scratch).ledger
-    return ledger.spent.local_steps / seconds, [g.stages[-1].params for g in ledger.groups]
+    clipping = {key: value for key, value in workload.overrides.items() if key == "grad.grad_clip"}
+    return ledger.spent.local_steps / seconds, [
+        g.stages[-1].params | clipping for g in ledger.groups
+    ]
 
 
 def time_plain(workload, data, candidates):
@@ -70,12 +74,8 @@ def step_flops(workload, data, candidates):
     rows = [
         len(batch)
         for params in candidates
-        for client in data.values()
-        for batch in batches(
-            len(client["train"][1]),
-            params.get("dataloader.batch_size", 16),
-            params.get("train.local_update_steps", 5),
-        )
+        for size in (len(client["train"][1]) for client in data.values())
+        for batch in batches(size, *size_and_steps(size, params))
     ]
     return counter.get_total_flops() / len(x) * statistics.mean(rows)
 
@@ -88,7 +88,7 @@ def measure(workload, data, turns):
     for turn in range(turns):
         rate, candidates = time_search(workload, data)
         ours.append(rate)
-        plain.append(time_plain(workload, data, candidates[turn % 3 :: 3]))
+        plain.append(time_plain(workload, data, candidates[turn % 3 :: 3] or candidates))
     return statistics.median(plain), statistics.median(ours), candidates
 
 
@@ -116,14 +116,15 @@ def add_arguments(parser):
     )
     parser.add_argument("--turns", type=int, help="default: each workload's own")
     parser.add_argument("--others", action="store_true", help=f"time {' and '.join(OTHERS)} too")
+    parser.add_argument("--jax", action="store_true", help="time a JAX search of two of them too")
 
 
-def main(workloads, turns, others):
+def main(workloads, turns, others, jax):
     torch.set_num_threads(1)
     peak = peak_flops()
     print(f"Peak of a matrix product on one core: {peak / 1e9:.0f} GFLOP/s\n")
     header = ["workload", "plain loop, steps/s", "fedhpo, steps/s", "multiple", "share of peak"]
-    header += OTHERS if others else []
+    header += (OTHERS if others else []) + ["JAX"] * jax
     print_row(header)
     print_row(["---"] * len(header))
     for name in workloads or WORKLOADS:
@@ -138,4 +139,9 @@ def main(workloads, turns, others):
         cells = [f"{plain:,.0f}", f"{ours:,.0f}", f"{ours / plain:.1f}x", f"{share:.0%}"]
         if others:
             cells += other_multiples(workload, data, candidates, plain)
+        if jax and name in WITH_JAX:
+            from speed_parts.jax_search import rate
+
+            theirs, loss = rate(workload, data, candidates)
+            cells.append(f"{theirs / plain:.1f}x (best loss {loss:.2f})")
         print_row([workload.title, *cells])

@@ -24,17 +24,17 @@ EVERYTHING = RATE_AND_DECAY | {
 }
 
 
-def clusters(features, clients=CLIENTS):
-    """Ten Gaussian classes over unequal clients, of 40 to 200 training rows each."""
+def clusters(features, clients=CLIENTS, sizes=None, classes=CLASSES):
+    """Gaussian classes over unequal clients, by default of 40 to 200 training rows each."""
     rng = np.random.default_rng(0)
-    centres = rng.normal(size=(CLASSES, features)) * 2 / features**0.5
+    centres = rng.normal(size=(classes, features)) * 2 / features**0.5
 
     def part(rows):
-        y = rng.integers(CLASSES, size=rows)
+        y = rng.integers(classes, size=rows)
         x = centres[y] + rng.normal(size=(rows, features))
         return torch.tensor(x, dtype=torch.float32), torch.tensor(y)
 
-    sizes = rng.integers(40, 201, size=clients)
+    sizes = sizes or rng.integers(40, 201, size=clients)
     return {
         f"client_{k + 1}": {"train": part(rows), "val": part(rows // 8), "test": part(rows // 8)}
         for k, rows in enumerate(sizes)
@@ -107,6 +107,7 @@ class Workload:
             "eval.freq": 10,
             "hpo.init_cand_num": 27,
             "hpo.ss": self.space,
+            "hpo.metric": "val_avg_loss",
             "hpo.working_folder": str(folder),
             **self.overrides,
         }
@@ -156,6 +157,33 @@ WORKLOADS = {
             "model.out_channels": 62,
         },
         rounds=4,
+        turns=1,
+    ),
+    "init": Workload(
+        "as `init` writes it: MLP 28-32-2 with clipping, 4 clients, `auto`, 3 repeats",
+        lambda: clusters(28, sizes=[182, 176, 74, 120], classes=2),
+        lambda params: nn.Sequential(nn.Linear(28, 32), nn.ReLU(), nn.Linear(32, 2)),
+        MLP
+        | {
+            "model.hidden": 32,
+            "grad.grad_clip": 10.0,
+            "eval.freq": 9,
+            "eval.metrics": ["acc", "f1"],
+        }
+        | {"hpo.scheduler": "auto", "hpo.budget": 2500, "hpo.repeat": 3},
+        rounds=81,
+    ),
+    "unequal": Workload(
+        "one course of MLP 64-64-10, an epoch a round, on clients of 16 to 52,000 rows",
+        lambda: clusters(64, sizes=np.geomspace(16, 52_000, CLIENTS).astype(int).tolist()),
+        lambda params: plain_mlp(64, params),
+        MLP | {"hpo.init_cand_num": 1},
+        {
+            "train.optimizer.lr": [0.05],
+            "train.local_update_steps": [1],
+            "train.batch_or_epoch": ["epoch"],
+        },
+        rounds=10,
         turns=1,
     ),
     "wrap_sha": Workload(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -59,9 +59,11 @@ def prepare(cfg: CN, data: Any = None, model: Any = None) -> Search:
             "run one course with `fedhpo train`."
         )
     runner = make_runner(cfg, data, model)
+    described = runner.header()
     if not cfg.hpo.trainable:
         _warn_of_squared_weights(cfg, runner)
-    return Search(cfg, space, runner, make_searcher(cfg, space), runner.header())
+        described |= {"engine": cast(Any, runner).engine}
+    return Search(cfg, space, runner, make_searcher(cfg, space), described)
 
 
 def _warn_of_squared_weights(cfg: CN, runner: Any) -> None:

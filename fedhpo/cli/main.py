@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs, so that `--help` and `show` never wait for torch."""
 
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,6 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _NEGATIVE_VALUES = {"ignore_unknown_options": True}  # the -1 of `grad.grad_clip -1` is no option
+_ALLOCATIONS = 100_000  # between collections of garbage
 DEMO, STARTER = Path(__file__).with_name("demo.yaml"), Path("tune.yaml")
 
 Words = Annotated[
@@ -207,4 +209,11 @@ def _common(
 
 def main() -> None:
     """The `fedhpo` command."""
-    app(prog_name="fedhpo")
+    # Importing torch makes half a million objects that stay. The collector would walk through them
+    # again and again, and once more at the exit, for a third of a short command's time.
+    gc.set_threshold(_ALLOCATIONS)
+    try:
+        app(prog_name="fedhpo")
+    finally:
+        gc.collect(0)
+        gc.freeze()

@@ -97,6 +97,12 @@ class FederatedRunner:
         return header | ({"start_fingerprint": starts} if starts else {})
 
     @property
+    def engine(self) -> str:
+        """The engine under the config's own values, with all else that decides its rounding."""
+        task = self.plan(self._base).shared.task
+        return f"{task.engine.name} ({getattr(task.engine, 'instructions', task.device.type)})"
+
+    @property
     def user_code(self) -> list[Any]:
         """The model that was given in memory."""
         return [self._given_model]

@@ -23,7 +23,7 @@ Maker = Callable[[dict[str, DeviceSplit]], Engine]  # gives an engine for some d
 
 _HEAVY_COST = 1 << 20  # from here on, a step on a CPU is arithmetic rather than Python
 _SMALL_COST = 1 << 14
-_KERNEL_PARAMETERS = 1 << 20  # beyond this, a model and its gradient leave a core's cache
+_KERNEL_PARAMETERS = 1 << 18  # beyond this, a model and its copy leave a core's cache
 _NOT_BUILT = "its kernel was not built; install fedhpo again with gcc or clang on the PATH"
 _COHORT_COST = 1 << 23
 _FEWEST_TRIALS, _MOST_TRIALS = 2, 128

@@ -1,13 +1,13 @@
 """Expected improvement (Jones et al. 1998), under a Gaussian process or a random forest."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from fedhpo.search.model_based import Evidence, ModelSearcher
+from fedhpo.search.process import likeliest_process
 from fedhpo.search.space import nearest_points
 from fedhpo.trials.work import Params
 
@@ -98,54 +98,23 @@ class GpSearcher(ImprovementSearcher):
     def _fit(
         self, x: np.ndarray, y: np.ndarray, pending: np.ndarray, rng: np.random.Generator
     ) -> tuple[Predictor, float]:
-        from scipy.linalg import cho_solve, cholesky, solve_triangular
-
         if self._fitted[0] != (results := x.tobytes() + y.tobytes()):
-            self._fitted = results, _likeliest_process(x, y)
-        process, kernel = self._fitted[1], self._fitted[1].kernel_
+            process = likeliest_process(x, y)
+            white = process.whitening(x)
+            self._fitted = results, (process, white.T @ (white @ y))
+        process, weights = self._fitted[1]
         # Pending points are believed to score their mean, which leaves little to gain near them.
         everywhere = np.vstack([x, pending])
-        means = kernel(everywhere, x) @ process.alpha_
-        # As scikit-learn's `fit` and `predict` compute it, whose checks take longer than the sums.
-        covariance = kernel(everywhere) + process.alpha * np.eye(len(everywhere))
-        root = cholesky(covariance, lower=True, check_finite=False)
-        weights = cho_solve((root, True), np.r_[y, means[len(y) :]], check_finite=False)
+        means = process.between(everywhere, x) @ weights
+        white = process.whitening(everywhere)
+        whitened = white @ np.r_[y, means[len(y) :]]
 
         def predict(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            cross = kernel(features, everywhere)  # [features, points]
-            solved = solve_triangular(root, cross.T, lower=True, check_finite=False)
-            variance = kernel.diag(features) - np.einsum("ij,ji->i", solved.T, solved)
-            deviation = np.sqrt(np.maximum(variance, 0.0))
-            return cross @ weights, np.sqrt(np.maximum(deviation**2 - kernel.k2.noise_level, 0.0))
+            cross = process.between(features, everywhere) @ white.T  # [features, points]
+            variance = process.variance - np.einsum("ij,ij->i", cross, cross)
+            return cross @ whitened, np.sqrt(np.maximum(variance, 0.0))
 
         return predict, means.min()
-
-
-def _likeliest_process(x: np.ndarray, y: np.ndarray) -> Any:
-    """Log-normal priors around the first values keep a fit to a few results from an extreme."""
-    from scipy.optimize import minimize
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.gaussian_process import GaussianProcessRegressor, kernels
-
-    features = x.shape[1]
-    matern = kernels.Matern(np.full(features, 0.3 * math.sqrt(features)), (0.01, 100), nu=2.5)
-    kernel = kernels.ConstantKernel(1.0, (0.01, 100)) * matern + kernels.WhiteKernel(
-        1e-3, (1e-6, 2)
-    )
-    precision = np.r_[np.ones(features + 1), 0.1]
-
-    def optimise(cost: Any, first: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, float]:
-        def with_prior(theta: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = cost(theta)
-            pull = precision * (theta - first)
-            return value + pull @ (theta - first) / 2, gradient + pull
-
-        options = {"maxfun": 20, "ftol": 1e-4}
-        found = minimize(with_prior, first, jac=True, bounds=bounds, options=options)
-        return found.x, found.fun
-
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return GaussianProcessRegressor(kernel, optimizer=optimise).fit(x, y)
 
 
 class ForestSearcher(ImprovementSearcher):

@@ -10,6 +10,7 @@ import numpy as np
 from fedhpo.config.tree import copy_value
 from fedhpo.errors import InputError
 from fedhpo.search.searcher import Searcher
+from fedhpo.search.sobol import sobol_points
 from fedhpo.search.space import Space
 from fedhpo.store.encoding import to_json
 
@@ -97,10 +98,8 @@ class SobolSearcher(BlindSearcher):
     """A scrambled Sobol sequence, which covers the space more evenly than independent draws."""
 
     def __init__(self, space: Space, seed: int) -> None:
-        from scipy.stats import qmc
-
         super().__init__(space, seed)
-        self._sequence = qmc.Sobol(max(len(space), 1), seed=np.random.default_rng(seed))
+        self._sequence = sobol_points(max(len(space), 1), seed)
 
     def _draw(self) -> dict[str, Any]:
-        return self.space.from_unit(self._sequence.random(1)[0, : len(self.space)])
+        return self.space.from_unit(next(self._sequence)[: len(self.space)])

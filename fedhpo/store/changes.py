@@ -5,7 +5,7 @@ from typing import Any
 
 from fedhpo.config.conditions import holds
 from fedhpo.config.defaults import frozen_defaults
-from fedhpo.errors import FolderError
+from fedhpo.errors import FolderError, logger
 from fedhpo.register import get_scheduler
 from fedhpo.store.encoding import loosely_stored
 
@@ -71,6 +71,12 @@ def compare(folder: Path, header: dict[str, Any], experiment: dict[str, Any]) ->
         if _in_use(header.get(part)) != _in_use(experiment.get(part)):
             lines.append(f"  {name}: {header.get(part)} -> {experiment.get(part)}")
     if not lines:
+        if header.get("engine") not in (None, experiment.get("engine")):
+            logger.info(
+                "This search began on the engine %s and goes on with %s, so its scores may differ "
+                "by rounding from those of an unbroken one.",
+                *(header["engine"], experiment.get("engine")),
+            )
         return None
     on_change = get_scheduler(experiment["config"]["hpo"]["scheduler"]).on_change
     if len(lines) == len(changed) and on_change and (way := on_change(changed)) in _WAYS:

@@ -70,7 +70,7 @@ void activate(const Operation *operation, const Floats *from, Floats *to, Floats
     case GELU: FOR_EACH_UNIT(gelu(x));
     case RELU:
         _Pragma("GCC unroll 4") for (Index unit = 0; unit < units; unit++)
-            to[unit] = only_where(~(from[unit] < 0), from[unit]); /* NaN stays */
+            to[unit] = maximum(splat(0), from[unit]);
     }
 }
 

@@ -4,9 +4,12 @@
 #include "kernel.h"
 
 INLINE Floats largest(const Floats *outputs, Index units) {
-    Floats top = outputs[0];
-    for (Index unit = 1; unit < units; unit++) top = where(outputs[unit] > top, outputs[unit], top);
-    return top;
+    Floats even = outputs[0], odd = outputs[units - 1]; /* two chains halve the wait */
+    for (Index unit = 1; unit + 1 < units; unit += 2) {
+        odd = maximum(outputs[unit], odd);
+        even = maximum(outputs[unit + 1], even);
+    }
+    return maximum(even, odd);
 }
 
 static void softmax_errors(const Floats *outputs, const Floats *targets, Floats *errors,

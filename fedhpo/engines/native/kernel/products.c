@@ -106,17 +106,19 @@ typedef void Tile(const Product *, Index top, Index left);
 ALL_TILES(DEFINE_TILE)
 static Tile *const TILES[3][WIDEST + 1][11] = {ALL_TILES(NAME_TILE)};
 
-/* Tiles are of nearly one height, since a low one waits for its own additions. */
+/* The last two tiles share what is left, since a low one waits for its own additions. */
 static void multiply(enum Which which, const Product *p, unsigned rows, Index columns) {
     for (Index left = 0; left < columns; left += WIDEST) {
         const int width = smaller(WIDEST, columns - left);
-        const unsigned count = (rows + TALLEST(width) - 1) / TALLEST(width);
-        const unsigned low = rows / count, higher = rows % count;
-        for (unsigned done = 0, top = 0; done < count; done++) {
-            const unsigned height = low + (done < higher);
-            TILES[which][width][height](p, top, left);
-            top += height;
+        const unsigned tallest = TALLEST(width);
+        unsigned top = 0;
+        for (; rows - top > 2 * tallest; top += tallest) TILES[which][width][tallest](p, top, left);
+        if (rows - top > tallest) {
+            const unsigned half = (rows - top) / 2;
+            TILES[which][width][half](p, top, left);
+            top += half;
         }
+        TILES[which][width][rows - top](p, top, left);
     }
 }
 

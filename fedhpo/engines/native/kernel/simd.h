@@ -52,6 +52,17 @@ INLINE Floats where(Ints mask, Floats a, Floats b) {
 INLINE Floats only_where(Ints mask, Floats a) { return (Floats)(mask & (Ints)a); }
 INLINE Floats magnitude(Floats x) { return (Floats)((Bits)x & 0x7FFFFFFFu); }
 
+/* `b` where either is NaN. */
+INLINE Floats maximum(Floats a, Floats b) {
+#if LANES == 16
+    return (Floats)_mm512_max_ps((__m512)a, (__m512)b);
+#elif LANES == 8
+    return (Floats)_mm256_max_ps((__m256)a, (__m256)b);
+#else
+    return where(a > b, a, b);
+#endif
+}
+
 INLINE float lane_sum(Floats x) {
     float sum = 0;
     UNROLLED for (int lane = 0; lane < LANES; lane++) sum += x[lane];
@@ -85,7 +96,7 @@ INLINE Floats square_root(Floats x) {
    rounds a float to a whole number, which then stands in its lowest bits. */
 INLINE Floats exp_of_negative(Floats x) {
     const float ROUNDER = 0x1.8p23f, LN2_HIGH = 0.693359375f, LN2_LOW = -2.12194440e-4f;
-    x = where(x < -87.0f, splat(-87.0f), x);
+    x = maximum(splat(-87), x);
     const Floats biased = x * 1.442695041f + ROUNDER, n = biased - ROUNDER;
     const Floats r = (x - n * LN2_HIGH) - n * LN2_LOW, square = r * r;
     const Floats high = (1.0f / 24 + r * (1.0f / 120)) + square * (1.0f / 720 + r * (1.0f / 5040));
