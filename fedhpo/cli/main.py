@@ -1,12 +1,12 @@
 """The commands. Each imports what it needs, so that `--help` and `show` never wait for torch."""
 
-import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import fedhpo
+from fedhpo.cli import collector
 from fedhpo.cli.terminal import guarded, print_json, set_verbosity
 from fedhpo.errors import ConfigError, RunError
 
@@ -21,7 +21,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _NEGATIVE_VALUES = {"ignore_unknown_options": True}  # the -1 of `grad.grad_clip -1` is no option
-_ALLOCATIONS = 100_000  # between collections of garbage
 DEMO, STARTER = Path(__file__).with_name("demo.yaml"), Path("tune.yaml")
 
 Words = Annotated[
@@ -64,6 +63,7 @@ def _tune(cfg: "CN", overwrite: bool, retry: bool = False) -> None:
     if overwrite and retry:
         raise ConfigError("--overwrite deletes the trials that --retry-failed needs. Give one.")
     search = prepare(cfg)
+    collector.started()
     with progress_display(cfg) as progress:
         if fedhpo.get_scheduler(search.cfg.hpo.scheduler).priced:
             progress.planned(search.cost().rounds)
@@ -101,6 +101,9 @@ def train(
         from fedhpo.cli.summary import print_course
 
         config = _load(words, cfg, client_cfg)
+        if not config.hpo.trainable:
+            import torch  # noqa: F401
+        collector.started()
         with progress_display(config) as progress:
             course = run_course(config, None, None, progress)
         if json:
@@ -209,11 +212,5 @@ def _common(
 
 def main() -> None:
     """The `fedhpo` command."""
-    # Importing torch makes half a million objects that stay. The collector would walk through them
-    # again and again, and once more at the exit, for a third of a short command's time.
-    gc.set_threshold(_ALLOCATIONS)
-    try:
+    with collector.whole_process():
         app(prog_name="fedhpo")
-    finally:
-        gc.collect(0)
-        gc.freeze()

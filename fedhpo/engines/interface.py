@@ -1,6 +1,6 @@
 """What a course asks of an engine: one round of local training, and predictions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -84,4 +84,23 @@ class Engine(Protocol):
         """As `predict` for the rows of `clients`, of which some have any, each with its own model.
 
         `weights` are [clients * trials, *shape], client after client.
+        """
+
+
+class DeltaEngine(Protocol):
+    """An engine that can also give each pair's own result, for a model without buffers."""
+
+    def gives_deltas(self, work: LocalWork) -> bool:
+        """Whether `train_deltas` can do `work`."""
+
+    def train_deltas(
+        self,
+        weights: Weights,
+        work: LocalWork,
+        shifts: list[torch.Tensor | None],
+        places: Mapping[str, int],
+    ) -> tuple[torch.Tensor, Trained]:
+        """Each pair's trained less its first weights, [trials, slots, P], and no average.
+
+        A trial's shift is [its clients, P]. `places` says where in P each parameter begins.
         """

@@ -74,7 +74,7 @@ class Course:
     """A finished course: its `scores`, global `weights` and the tensors that `clients` keep."""
 
     def __init__(self, settings, data, model, engine="loop"):
-        name, wrap = ENGINES[engine]
+        name, wrap = ENGINES.get(engine, (engine, lambda model: model))
         with tempfile.TemporaryDirectory() as folder:
             base = {"outdir": folder, "federate.engine": name, "eval.freq": 10**6}
             self.scores = fedhpo.train(base | settings, data, wrap(model))
@@ -102,7 +102,7 @@ def on_q(engine, rounds, steps=10, lr=0.05, start=0.0, data=None, **settings):
     return Course(keys | {"train.optimizer.lr": lr}, data or quadratics(), scalar(start), engine)
 
 
-def on_blobs(engine="fused", rounds=3, model=None, data=None, **settings):
+def on_blobs(engine="auto", rounds=3, model=None, data=None, **settings):
     keys = {"federate.total_round_num": rounds, "train.local_update_steps": 3}
     keys |= {"dataloader.batch_size": 8, "train.optimizer.lr": 0.1}
     keys |= {key.replace("__", "."): value for key, value in settings.items()}

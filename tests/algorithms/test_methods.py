@@ -166,7 +166,7 @@ def test_pfedme(engine):
     assert on_q(engine, 1, 1, 0.1, **keys).w == pytest.approx(2 * at_0.w)
 
 
-@every_engine
+@pytest.mark.parametrize("engine", ["loop", "fused"])
 def test_fedbn_with_one_client_scores_as_fedavg(engine):
     keys = {"model": network(batch_norm=True), "data": blobs(1), "dataloader__drop_last": True}
     kept = on_blobs(engine, personalization__local_param=["1."], **keys)

@@ -171,7 +171,7 @@ def draw(number):
 
     name, rng = NAMES[number % len(NAMES)], stream("search")
     metric = rng.choice(list(METRICS))
-    engines = rng.sample(["loop", rng.choice(["fused", "auto"])], 2)
+    engines = rng.sample(["loop", rng.choice(["fused", "auto", "auto"])], 2)
     keys = BASE | MODELS[stream("model").choice(list(MODELS))]
     keys |= {
         "seed": number,

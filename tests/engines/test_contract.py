@@ -13,7 +13,7 @@ from fedhpo.models.dense import MLP, LinearModel
 from tests.engines.rounds import CLASSES, FEATURES, MODELS, cohort, federation, round_of
 
 
-@pytest.fixture(params=["loop", "fused"])
+@pytest.fixture(params=["loop", "fused", "auto"])
 def train(request):
     def run(work, model="mlp", data=None, criterion=cross_entropy):
         template, one = cohort(MODELS[model], 1)
@@ -147,10 +147,12 @@ def test_a_model_that_cannot_be_batched_gets_the_loop_and_the_reason(build, toke
     ("model", "path"),
     [("lr", "written out"), ("mlp", "written out"), ("chain", "written out"), ("tied", "vmap")],
 )
-def test_auto_batches_small_models(model, path):
-    engine = make_engine("auto", MODELS[model](), cross_entropy, federation([9]))
-    assert engine.name == "fused"
-    assert path in engine.reason
+def test_small_models_are_batched(model, path):
+    auto, fused = (
+        make_engine(e, MODELS[model](), cross_entropy, federation([9])) for e in ("auto", "fused")
+    )
+    assert auto.name == ("native" if path == "written out" else "fused")
+    assert path in fused.reason
 
 
 def test_a_hook_on_a_dense_model_is_not_ignored():

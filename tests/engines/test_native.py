@@ -28,7 +28,7 @@ from tests.engines.rounds import CLASSES, FEATURES, cohort, federation, mixed_ro
 
 LIBRARIES = libraries.libraries()
 if folder := os.environ.get("FEDHPO_TEST_KERNELS"):
-    LIBRARIES = [Library(own.name, Path(folder, f"{own.name}.so")) for own in LIBRARIES]
+    LIBRARIES = [Library(path.stem, path) for path in Path(folder).glob("*.so")]
 pytestmark = pytest.mark.parametrize("library", LIBRARIES, ids=lambda library: library.name)
 
 CLOSE = {"rtol": 2e-4, "atol": 3e-5, "equal_nan": True}
@@ -159,6 +159,30 @@ def test_clients_own_models_see_their_own_rows(library):
     engines = native(library, model, data), make_engine("loop", model, criteria.cross_entropy, data)
     found, expected = (e.predict_own(weights, data["val"], np.array([1, 2, 3])) for e in engines)
     torch.testing.assert_close(found, expected, **CLOSE)
+
+
+@pytest.mark.parametrize("momentum", [0.0, 0.5])
+def test_each_pairs_delta_under_its_own_shift_is_the_loops(library, momentum):
+    data, (model, weights) = federation([9, 5]), cohort(lambda: MLP([FEATURES, 17, CLASSES]), 3)
+    work = round_of([[0, 1], [1, -1], [0, 1]], mu=0.3, momentum=momentum)
+    names = sorted(weights)
+    sizes = [weights[name][0].numel() for name in names]
+    places = dict(zip(names, np.cumsum([0, *sizes]).tolist(), strict=False))
+    own = torch.linspace(-1, 1, 2 * sum(sizes)).view(-1, 2).T
+    shifts = [own, own[:1].contiguous(), None]
+    deltas, _ = native(library, model, data).train_deltas(weights, work, list(shifts), places)
+    loop = make_engine("loop", model, criteria.cross_entropy, data)
+    for trial, slot in np.argwhere(work.clients >= 0):
+        start, single = alone(work, weights, trial)
+        flat = torch.zeros(sum(sizes)) if shifts[trial] is None else shifts[trial][slot]
+        shift = {
+            n: s.reshape(start[n].shape) for n, s in zip(names, flat.split(sizes), strict=True)
+        }
+        end = loop.train(start, replace(single, shares=np.eye(2)[[slot]], shift=shift)).average
+        expected = torch.cat([(end[name] - start[name]).flatten() for name in names])
+        torch.testing.assert_close(deltas[trial, slot], expected, **CLOSE)
+    with pytest.raises(ValueError, match="a shift of another shape"):
+        native(library, model, data).train_deltas(weights, work, [own[:, 1:]] * 3, places)
 
 
 def alone(work, weights, trial):

@@ -6,19 +6,20 @@ Where the hooks need no single client's weights, the engine averages as it does 
 import logging
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 
 from fedhpo.course.chain.apart import Block, Part, Queue
+from fedhpo.course.chain.deltas import DeltaQueue, work_of
 from fedhpo.course.chain.links import Link
 from fedhpo.course.chain.memory import ClientRows, slices
 from fedhpo.course.chain.rounds import CohortRound, TrialRound
 from fedhpo.course.chain.terms import Term, ask, folded, local_terms
-from fedhpo.course.plan.client_settings import part_of
 from fedhpo.engines.average import Average
 from fedhpo.engines.device import upload
-from fedhpo.engines.interface import LocalWork, Trained, Weights
+from fedhpo.engines.interface import Trained, Weights
 from fedhpo.engines.streams import Purpose, subkeys
 
 _NO_TERMS = Term(None, None, None, None, None)
@@ -42,7 +43,13 @@ def reporting(cohort: CohortRound) -> np.ndarray:
 @torch.no_grad()
 def play(cohort: CohortRound) -> Trained:
     """Train the round. The result's `average` holds the next global weights."""
-    return _Play(cohort).run()
+    this = _Play(cohort)
+    try:
+        return this.run()
+    finally:
+        vars(
+            this
+        ).clear()  # its queues call back to it, and their tensors should not await the collector
 
 
 class _Play:
@@ -89,6 +96,8 @@ class _Play:
                 apart.append(trial)
                 self._train_apart(round, terms, queue)
         queue.flush()
+        if apart and self._direct:
+            self._direct.flush()
         if "_personal" in vars(self):
             self._personal.flush()
         trained = self._train_the_others(apart)
@@ -113,15 +122,38 @@ class _Play:
 
     def _train_apart(self, round: TrialRound, terms: Term, queue: Queue) -> None:
         self._awaited[round.trial] = len(round.indices)
-        terms, kept = replace(terms, steps=None), round.memory.kept  # the cohort has those steps
+        kept = round.memory.kept
         left = np.ones(len(round.indices), bool)
         for link in reversed(round.segment.chain.having["train_client"]):
             taken = left & round.mask(link, "trains")
             left &= ~taken
             for part in self._parts(round, np.flatnonzero(taken), terms, kept, queue.capacity):
                 self._train_by_hand(round, link, part)
+        if self._direct and terms.start is None and left.all():
+            self._direct.add(round, terms.shift)
+            return
         for part in self._parts(round, np.flatnonzero(left), terms, kept, queue.capacity):
             queue.add(part)
+
+    @cached_property
+    def _direct(self) -> DeltaQueue | None:
+        engine: Any = self._task.engine
+        is_able = hasattr(engine, "train_deltas") and engine.gives_deltas(self._cohort.work)
+        if not is_able or self._shared.local:
+            return None
+        return DeltaQueue(self._cohort, engine, self._receive_deltas)
+
+    def _receive_deltas(
+        self, rounds: list[TrialRound], deltas: torch.Tensor, trained: Trained
+    ) -> None:
+        trials, drops = [round.trial for round in rounds], self._cohort.work.drop_diverged
+        self._steps[trials] += trained.steps
+        if trained.losses is not None and self._average.losses is not None:
+            self._average.losses[trials] = trained.losses
+            if drops is not None:
+                self._diverged[trials] = trained.losses.isinf().numpy() & drops[trials, None]
+        for round, own in zip(rounds, deltas, strict=True):
+            self._combine(self._rounds.pop(round.trial), own[round.slots])
 
     def _train_by_hand(self, round: TrialRound, link: Link, part: Part) -> None:
         self._shared.notices.warn(
@@ -235,16 +267,14 @@ class _Play:
             settings = replace(settings, steps=cohort.steps, epochs=np.zeros_like(settings.epochs))
         if not apart:
             return self._task.engine.train(cohort.weights, replace(work, settings=settings))
-        result = Trained(self._average.result(), np.zeros_like(self._steps), self._average.losses)
+        result = Trained(dict(cohort.weights), np.zeros_like(self._steps))
+        if "_average" in vars(self):
+            result.average, result.losses = self._average.result(), self._average.losses
         others = np.setdiff1d(np.flatnonzero(cohort.counts), apart)
         if len(others):
             index = upload(others, self._task.device)
-            drops = None if work.drop_diverged is None else work.drop_diverged[others]
-            own = work.clients[others], work.keys[others], work.shares[others]
-            work = LocalWork(*own, part_of(settings, others), work.report_losses, drops)
-            trained = self._task.engine.train(
-                {n: w[index] for n, w in cohort.weights.items()}, work
-            )
+            weights = {name: value[index] for name, value in cohort.weights.items()}
+            trained = self._task.engine.train(weights, work_of(cohort, others))
             for name, value in trained.average.items():
                 result.average[name] = result.average[name].index_copy(0, index, value)
             result.steps[others] = trained.steps

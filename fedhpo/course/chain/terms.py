@@ -85,7 +85,8 @@ def local_terms(round: TrialRound) -> Term:
     total = folded(round, terms, start)
     if total.mu is not None:
         cohort.mu[round.trial, round.slots] = total.mu
-    total.steps = next((term.steps for term in terms if term.steps is not None), None)
+    if any(term.steps is not None for term in terms):
+        total.steps = cohort.steps[round.trial, round.slots]
     return total
 
 

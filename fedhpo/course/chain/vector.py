@@ -1,5 +1,6 @@
 """A model's trained, shared parameters as one vector."""
 
+import itertools
 from collections.abc import Collection
 
 import torch
@@ -24,6 +25,7 @@ class Vector:
         self._shapes = {name: value.shape for name, value in wide.items()}
         self._sizes = [value.numel() for value in wide.values()]
         self.names, self.size = frozenset(self._owner), sum(self._sizes)
+        self.places = dict(zip(wide, itertools.accumulate([0, *self._sizes]), strict=False))
         is_double = any(p.dtype in (torch.float64, torch.complex128) for p in model.parameters())
         self.dtype = torch.float64 if is_double else torch.float32
 

@@ -1,6 +1,8 @@
 """Data, weights and settings in the kernel's forms. Shapes, indices and labels are checked."""
 
 import functools
+import math
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -111,3 +113,28 @@ def pairs_of(work: LocalWork, clients: int) -> np.ndarray:
             not pairs.size or low <= column.min() <= column.max() < end, f"a {name} out of range"
         )
     return pairs
+
+
+def flat_places(program: Program, places: Mapping[str, int]) -> tuple[np.ndarray, int]:
+    """Where each tensor begins in a flat vector, and the size of that vector."""
+    sizes = {name: math.prod(shape) for name, shape in filter(None, program.tensors)}
+    size = sum(sizes.values())
+    require(all(0 <= places[name] <= size - own for name, own in sizes.items()), "a wrong vector")
+    return np.array([places[own[0]] if own else 0 for own in program.tensors], np.int64), size
+
+
+def shift_addresses(
+    shifts: list[torch.Tensor | None], clients: np.ndarray, size: int
+) -> np.ndarray:
+    """[trials, slots], with 0 for none. `shifts` are made contiguous in their list."""
+    require(len(shifts) == len(clients), "shifts that are not one for each trial")
+    addresses = np.zeros(clients.shape, np.int64)
+    for trial, shift in enumerate(shifts):
+        if shift is not None:
+            fits = shift.is_cpu and shift.dtype is torch.float32 and shift.shape[1:] == (size,)
+            require(fits and len(shift) <= clients.shape[1], "a shift of another shape or type")
+            if shift.stride(1) != 1:
+                shift = shifts[trial] = shift.contiguous()
+            rows = np.arange(len(shift)) * (shift.stride(0) * shift.itemsize)
+            addresses[trial, : len(shift)] = shift.data_ptr() + rows
+    return addresses

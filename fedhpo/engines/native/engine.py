@@ -1,7 +1,9 @@
 """The engine whose rounds run in the compiled kernel."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,11 +16,13 @@ from fedhpo.engines.loop.reference import LoopEngine
 from fedhpo.engines.native import jobs
 from fedhpo.engines.native.arguments import (
     Tensors,
+    flat_places,
     label_fault,
     optimizers_of,
     pairs_of,
     require,
     rows_of,
+    shift_addresses,
     split_of,
 )
 from fedhpo.engines.native.library import Library
@@ -92,7 +96,36 @@ class NativeEngine:
             ours.losses[rows] = theirs.losses[rows]
         return replace(ours, steps=ours.steps + theirs.steps)
 
+    def gives_deltas(self, work: LocalWork) -> bool:
+        """See `DeltaEngine`."""
+        return all(map(batched_form, work.settings.optimizers))
+
+    def train_deltas(
+        self,
+        weights: Weights,
+        work: LocalWork,
+        shifts: list[torch.Tensor | None],
+        places: Mapping[str, int],
+    ) -> tuple[torch.Tensor, Trained]:
+        """See `DeltaEngine`."""
+        table, size = flat_places(self._program, places)
+        deltas = torch.empty(*work.clients.shape, size, dtype=torch.float32, device="cpu")
+        own = {"pair_shifts": shift_addresses(shifts, work.clients, size), "deltas": deltas.numpy()}
+        return deltas, self._run(weights, work, flat_places=table, flat_size=size, **own)
+
     def _in_kernel(self, weights: Weights, work: LocalWork) -> Trained:
+        trials = len(work.clients)
+        shapes = dict(filter(None, self._program.tensors))
+        average = {
+            n: torch.empty(trials, *shapes[n], dtype=torch.float32, device="cpu") for n in weights
+        }
+        end = Tensors(self._program, average, trials)
+        shift = Tensors(self._program, work.shift, trials) if work.shift else None
+        trained = self._run(weights, work, average=end.table, shift=shift and shift.table)
+        return Trained(average, trained.steps, trained.losses)
+
+    def _run(self, weights: Weights, work: LocalWork, **ends: Any) -> Trained:
+        """`ends` are the job's fields for the shifts and for the result."""
         program, splits = self._program, ["train", "val"][: 1 + work.report_losses]
         pairs = pairs_of(work, min(len(self._data[name].sizes) for name in splits))
         trials, slots = pairs.shape
@@ -102,12 +135,7 @@ class NativeEngine:
         require(fits and slots, "keys or flags that are not one for each trial, or no slot")
         rows = self._sizes[pairs["client"]]
         batch = np.minimum(pairs["batch_size"], rows)
-        average = {
-            name: torch.empty(trials, *shape, dtype=torch.float32, device="cpu")
-            for name, shape in filter(None, program.tensors)
-        }
-        start, end = Tensors(program, weights, trials), Tensors(program, average, trials)
-        shift = Tensors(program, work.shift, trials) if work.shift else None
+        start = Tensors(program, weights, trials)
         steps = np.zeros(trials, np.int64)
         losses = np.empty(pairs.shape, np.float32) if work.report_losses else None
         job = jobs.TrainingJob(
@@ -123,20 +151,18 @@ class NativeEngine:
             ),
             drops=drops,
             weights=start.table,
-            shift=shift and shift.table,
-            average=end.table,
             steps=steps,
             losses=losses,
             slots=slots,
             largest_batch=int(batch.max(initial=1)),
             most_rows=int(rows.max(initial=1)),
+            **ends,
         )
         seen = np.vdot(np.where(pairs["epochs"], rows, batch) + 8.0, pairs["steps"])
         self._library.run(
             job, seen * (3 * program.multiplications + _STEP_COST / 16), kernel_threads()
         )
-        result = {name: average[name] for name in weights}
-        return Trained(result, steps, None if losses is None else torch.from_numpy(losses))
+        return Trained({}, steps, None if losses is None else torch.from_numpy(losses))
 
     def predict(self, weights: Weights, x: torch.Tensor) -> torch.Tensor:
         """Every trial's outputs for the rows `x`, in evaluation mode: [trials, rows, outputs]."""

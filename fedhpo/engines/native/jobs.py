@@ -66,7 +66,7 @@ class Split(Struct):
 class Job(Struct):
     """Both jobs begin with their `Deal`."""
 
-    _fields_ = _each(_INDEX, "count portion next is_cancelled")
+    _fields_ = _each(_INDEX, "count parts next is_cancelled")
 
 
 class TrainingJob(Job):
@@ -74,6 +74,8 @@ class TrainingJob(Job):
         *_each(_POINTER, "network train val optimizers pairs keys order drops"),
         *_each(_POINTER, "weights shift average steps losses"),
         *_each(_INDEX, "slots largest_batch most_rows"),
+        *_each(_POINTER, "flat_places pair_shifts deltas"),
+        *_each(_INDEX, "flat_size"),
     ]
 
 

@@ -12,7 +12,6 @@ from fedhpo.engines.native.jobs import STRUCT_BYTES, Job, PredictionJob
 _LANES = {"avx512": 16, "avx2": 8, "baseline": 4}
 # In multiplications: what is worth waking a thread for, and what Ctrl-C should not wait for.
 _WORTH_A_THREAD, _LONG = 1 << 23, 1 << 32
-_PORTIONS = 4  # for each thread, so that a slow one holds up little
 
 
 class Library:
@@ -33,7 +32,7 @@ class Library:
         function = self._library.fedhpo_predict if predicts else self._library.fedhpo_train
         call = functools.partial(function, ctypes.byref(job))
         threads = max(min(threads, job.count, int(multiplications // _WORTH_A_THREAD)), 1)
-        job.portion = -(-job.count // (threads * _PORTIONS)) if threads > 1 else max(job.count, 1)
+        job.parts = 2 * threads - 1  # portions shrink, so that the threads end together
         # Python hears a signal only between calls, so a long one is left to the pool.
         joins = multiplications < _LONG
         futures = []

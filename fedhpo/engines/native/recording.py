@@ -75,7 +75,9 @@ class _Recorder(TorchFunctionMode):
             try:
                 self._note(func, args, dict(kwargs), result)
             except (NotRecordable, LookupError, TypeError):
-                name = getattr(getattr(func, "__self__", func), "__name__", "a function")
+                name = getattr(func, "__name__", "a function")
+                if name == "__get__":  # a property
+                    name = getattr(func, "__self__", func).__name__
                 self.fault = f"the kernel lacks its use of '{name.strip('_')}'"
         return result
 
@@ -176,6 +178,8 @@ def _record_pass(model: nn.Module, x: Tensor) -> list[Step]:
     try:
         with all_seeded(0, x.device), torch.enable_grad():
             output = outputs_of(watched, x)
+            if model.training and len(x) == _ROWS[0] and not recorder.fault:
+                output.sum().backward()  # what autograd refuses cannot be held to it
     except Exception as error:  # whatever the user's code raises; another engine reports it
         raise NotRecordable(recorder.fault or f"a pass raises {type(error).__name__}") from None
     if recorder.fault:

@@ -60,9 +60,9 @@ typedef struct {
     Index steps, epochs, batch_size, shuffle, drop_last, optimizer;
 } Pair;
 
-/* Threads that run one job take `portion` of its `count` items at a time, until none is left. */
+/* Threads that run one job each take one `parts`-th of its items that are left, until none is. */
 typedef struct {
-    Index count, portion, next;
+    Index count, parts, next;
     Index is_cancelled;
 } Deal;
 
@@ -79,6 +79,11 @@ typedef struct {
     Index *steps;         /* [trials] */
     float *losses;        /* [trials][slots], or null */
     Index slots, largest_batch, most_rows;
+    /* Each pair's own shift and result, as flat vectors, in place of `shift` and `average`. */
+    const Index *flat_places;   /* where each tensor of a model begins in one */
+    float *const *pair_shifts;  /* [trials][slots], or null; an entry may be null too */
+    float *deltas;              /* [trials][slots][flat_size], or null: trained less start */
+    Index flat_size;
 } TrainingJob;
 
 /* Rows that some models see: those from `model` on. */

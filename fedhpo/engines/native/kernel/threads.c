@@ -31,8 +31,10 @@ void free_all(Allocations *all) {
 }
 
 bool take_portion(Deal *deal, Index *first, Index *end) {
-    *first = __atomic_fetch_add(&deal->next, deal->portion, __ATOMIC_RELAXED);
-    *end = smaller(*first + deal->portion, deal->count);
+    *first = __atomic_load_n(&deal->next, __ATOMIC_RELAXED);
+    do *end = *first + (deal->count - *first + deal->parts - 1) / deal->parts;
+    while (!__atomic_compare_exchange_n(&deal->next, first, *end, true, __ATOMIC_RELAXED,
+                                        __ATOMIC_RELAXED));
     return *first < *end && !is_cancelled(deal);
 }
 

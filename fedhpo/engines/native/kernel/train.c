@@ -21,7 +21,8 @@ typedef struct {
     Workspace space;
     Batches batches;
     Stepper stepper;
-    Floats *weights;
+    Floats *weights, *pair_shift;
+    Tensor *views; /* of a flat vector */
     Index size; /* of a model, in vectors */
     Trial trials[MOST_RESIDENT];
     Index resident;
@@ -36,16 +37,38 @@ static void set_up(Trainer *trainer, Allocations *all, TrainingJob *job) {
     const Index size = trainer->size = trainer->space.places[job->network->layer_count];
     trainer->batches = make_batches(all, job);
     trainer->weights = new_model(all, size);
+    trainer->pair_shift = new_model(all, size);
+    trainer->views = allocate(all, 2 * job->network->layer_count * sizeof(Tensor));
     trainer->stepper = (Stepper){.size = size, .gradient = new_model(all, size)};
     for (int i = 0; i < 3; i++) trainer->stepper.memory[i] = new_model(all, size);
     /* With one slot, the next trial finds the batches kept anyway. */
     const Index fitting = job->slots > 1 ? RESIDENT_BYTES / (2 * size * sizeof(Floats)) : 1;
-    trainer->resident = larger(smaller(smaller(fitting, MOST_RESIDENT), job->deal.portion), 1);
+    trainer->resident = larger(smaller(smaller(fitting, MOST_RESIDENT), job->deal.count), 1);
     for (Trial *trial = trainer->trials; trial < trainer->trials + trainer->resident; trial++) {
         trial->start = new_model(all, size);
         trial->sum = new_model(all, size);
         trial->shift = job->shift ? new_model(all, size) : NULL;
     }
+}
+
+static const Tensor *views_of(Trainer *trainer, float *flat) {
+    for (Index i = 0; i < 2 * trainer->job->network->layer_count; i++)
+        trainer->views[i] = (Tensor){flat + trainer->job->flat_places[i], 0};
+    return trainer->views;
+}
+
+static const Floats *shift_of(Trainer *trainer, const Trial *trial, Index place) {
+    float *flat = trainer->job->pair_shifts ? trainer->job->pair_shifts[place] : NULL;
+    if (!flat) return trial->shift;
+    read_model(&trainer->space, views_of(trainer, flat), 0, trainer->pair_shift);
+    return trainer->pair_shift;
+}
+
+static void write_delta(Trainer *trainer, const Floats *start, const Floats *weights, Index place) {
+    const TrainingJob *job = trainer->job;
+    Floats *delta = trainer->weights;
+    for (Index k = 0, size = trainer->size; k < size; k++) delta[k] = weights[k] - start[k];
+    write_model(&trainer->space, views_of(trainer, job->deltas + place * job->flat_size), 0, delta);
 }
 
 static Walk walk_of(const TrainingJob *job, const Pair *pair, uint64_t key) {
@@ -58,11 +81,11 @@ static Walk walk_of(const TrainingJob *job, const Pair *pair, uint64_t key) {
 
 /* Plain SGD needs no stored gradient: with errors that carry -lr, the backward pass updates each
    layer in place. The pull to the start and the shift are then one offset for all steps. */
-static Update plain_update(Trainer *trainer, const Trial *trial, const Pair *pair) {
+static Update plain_update(Trainer *trainer, const Pair *pair) {
+    const Floats *start = trainer->stepper.start, *shift = trainer->stepper.shift;
     Update update = {.to = trainer->weights, .keep = 1 - pair->lr * (pair->weight_decay + pair->mu)};
-    if (pair->mu || trial->shift) {
+    if (pair->mu || shift) {
         const float pull = pair->lr * pair->mu, lr = pair->lr;
-        const Floats *start = trial->start, *shift = trial->shift;
         Floats *offset = trainer->stepper.gradient;
         for (Index k = 0, size = trainer->size; k < size; k++)
             offset[k] = shift ? pull * start[k] - lr * shift[k] : pull * start[k];
@@ -80,11 +103,11 @@ static const Floats *take_steps(Trainer *trainer, const Trial *trial, const Pair
     stepper->pair = pair;
     stepper->optimizer = job->optimizers + pair->optimizer;
     stepper->start = trial->start;
-    stepper->shift = trial->shift;
+    stepper->shift = shift_of(trainer, trial, pair - job->pairs);
     const bool is_plain = stepper->optimizer->rule == SGD && !pair->momentum &&
                           !(pair->grad_clip > 0) && walk.batch <= PASS_ROWS;
     Update update = {.to = stepper->gradient, .keep = 1};
-    if (is_plain) update = plain_update(trainer, trial, pair);
+    if (is_plain) update = plain_update(trainer, pair);
 
     begin_walk(&trainer->batches, walk);
     job->steps[trial->number] += steps;
@@ -141,10 +164,12 @@ static void train_pair(Trainer *trainer, Trial *trial, Index slot) {
     if (pair->client < 0) return;
     const Floats *weights = take_steps(trainer, trial, pair);
     trial->shares += pair->share;
-    if (job->losses) {
-        job->losses[place] = validation_loss(trainer, pair->client, weights);
-        if (isinf(job->losses[place]) && job->drops && job->drops[trial->number]) return;
+    if (job->losses) job->losses[place] = validation_loss(trainer, pair->client, weights);
+    if (job->deltas) {
+        write_delta(trainer, trial->start, weights, place);
+        return;
     }
+    if (job->losses && isinf(job->losses[place]) && job->drops && job->drops[trial->number]) return;
     const float share = pair->share;
     Floats *sum = trial->sum;
     if (trial->has_sum) for (Index k = 0; k < size; k++) sum[k] += share * weights[k];
@@ -185,7 +210,7 @@ EXPORTED bool fedhpo_train(TrainingJob *job) {
             for (Index i = 0; i < count; i++) begin_trial(&trainer, trainer.trials + i, job->order[first + i]);
             for (Index slot = 0; slot < job->slots; slot++)
                 for (Index i = 0; i < count; i++) train_pair(&trainer, trainer.trials + i, slot);
-            for (Index i = 0; i < count; i++) end_trial(&trainer, trainer.trials + i);
+            for (Index i = 0; i < count && !job->deltas; i++) end_trial(&trainer, trainer.trials + i);
         }
     }
     free_all(&all);
