@@ -26,6 +26,8 @@ class Scaffold(Algorithm):
 
     def upload(self, round: Round, deltas: Tensor) -> Tensor:
         change = (deltas / -(round.steps * round.lr)[:, None]).sub_(round.server["c"])
+        if not round.steps.all():  # a client without a step has learnt nothing
+            change[round.steps == 0] = 0
         round.states["c"] += change
         # c stays the mean of all clients' c_i, under the weights of the objective.
         if self.cfg.federate.ignore_weight:

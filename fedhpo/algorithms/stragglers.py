@@ -29,6 +29,18 @@ class Stragglers(Algorithm):
         ranks = round.draws(1)[:, 0].argsort(stable=True).argsort()
         return ranks < int(self.share * len(ranks) + 0.5)
 
+    def check(self, round: Round) -> None:
+        in_batches = set(round.setting("train.batch_or_epoch")) == {"batch"}
+        if (
+            self.work == "partial"
+            and in_batches
+            and max(round.setting("train.local_update_steps")) == 1
+        ):
+            self.course.warn(
+                "stragglers.share has no effect where a client takes one step a round. Raise "
+                "train.local_update_steps, or set stragglers.work to drop."
+            )
+
     def reports(self, round: Round) -> Tensor:
         return ~self._slow(round) | (self.work == "partial")
 

@@ -23,7 +23,7 @@ def optimizer_defaults(name: str) -> dict[str, Any]:
 def _without_parameters(name: str) -> type:
     # A constructor checks its arguments, but adding parameters costs seconds of imports.
     def add_param_group(self: torch.optim.Optimizer, group: dict[str, Any]) -> None:
-        self.param_groups.append(group)  # LBFGS looks at its group
+        self.param_groups.append(self.defaults | group)  # LBFGS and Adagrad look at their group
 
     return type(name, (getattr(torch.optim, name),), {"add_param_group": add_param_group})
 

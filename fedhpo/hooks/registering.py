@@ -1,5 +1,6 @@
 """`register_algorithm`, which also declares the algorithm's keys."""
 
+import inspect
 from typing import Any
 
 from fedhpo.config import CN
@@ -37,6 +38,13 @@ def register_algorithm(name: str, thing: Any = None, *, override: bool = False, 
         raise ConfigError(
             f"The algorithm {name!r} must be a subclass of fedhpo.Algorithm, not {thing!r:.60}."
         )
+    try:
+        inspect.signature(thing).bind()
+    except TypeError:
+        raise ConfigError(
+            f"The algorithm {name!r} is made without arguments. Give its settings to "
+            "register_algorithm, as in alpha=0.1, and read them as self.alpha."
+        ) from None
     for key in sorted(keys.keys() & _TAKEN):
         raise ConfigError(
             f"The algorithm {name!r} cannot have a key '{key}', which would hide "

@@ -231,6 +231,33 @@ def test_a_state_of_the_wrong_shape_is_named():
         on_blobs(federate__add_ons=spy(apply=apply))
 
 
+def test_a_state_of_whole_numbers_refuses_fractions():
+    def apply(self, round, update):
+        counts = torch.ones(len(round.clients), dtype=torch.int64)
+        round.states["n"] = counts if round.number == 1 else counts / 2
+        return update
+
+    with pytest.raises(ConfigError, match=r"torch\.int64"):
+        on_blobs(federate__add_ons=spy(apply=apply))
+
+
+def test_two_links_cannot_both_set_the_steps():
+    with pytest.raises(ConfigError, match=r"'spy' gives Local\.steps, and so does 'stragglers'"):
+        on_blobs(federate__add_ons=spy(local=lambda s, r: Local(steps=9)), stragglers__share=0.5)
+
+
+def test_scaffold_passes_over_a_client_without_a_step():
+    idle = spy(local=lambda self, round: Local(steps=[0, 3, 3, 3, 3, 3]))
+    assert np.isfinite(on_blobs(federate__method="SCAFFOLD", federate__add_ons=idle).scores[LOSS])
+
+
+def test_stragglers_that_cannot_do_less_are_reported(caplog):
+    on_blobs(stragglers__share=0.5)
+    assert "stragglers.share" not in caplog.text
+    on_blobs(stragglers__share=0.5, train__local_update_steps=1)
+    assert "stragglers.share has no effect" in caplog.text
+
+
 SCAFFOLD = {"federate.method": "SCAFFOLD"}
 KRUM = {"aggregator": {"robust_rule": "krum", "byzantine_node_num": 1}}
 MOMENTUM = {"train.optimizer.momentum": 0.5}
@@ -301,6 +328,8 @@ def test_registering():
         fedhpo.register_algorithm("mine", Mine())
     with pytest.raises(ConfigError, match=r"would hide Algorithm\.order"):
         fedhpo.register_algorithm("mine", Mine, order=2)
+    with pytest.raises(ConfigError, match="without arguments"):
+        fedhpo.register_algorithm("mine", type("Own", (Mine,), {"__init__": lambda s, a: None}))
     with pytest.raises(ConfigError, match="already registered"):
         fedhpo.register_algorithm("fedavg", Mine)
     fedhpo.register_algorithm("topk", Mine)  # a built-in one gives way, and leaves it its switch

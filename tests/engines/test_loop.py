@@ -6,6 +6,7 @@ from torch import nn
 from fedhpo import ConfigError
 from fedhpo.engines import make_engine
 from fedhpo.engines.interface import Optimizer
+from fedhpo.engines.optimizers import checked_optimizer
 from fedhpo.models.criteria import cross_entropy
 from tests.engines.rounds import CLASSES, FEATURES, MODELS, cohort, federation, round_of
 
@@ -90,3 +91,11 @@ def test_a_faulty_optimiser_is_a_config_error(name, optimizer, message):
     engine = make_engine(name, model, cross_entropy, federation([4]))
     with pytest.raises(ConfigError, match=message):
         engine.train(weights, round_of([[0]], optimizers=(optimizer,)))
+
+
+@pytest.mark.parametrize(
+    "name", ["Adam", "AdamW", "Adagrad", "Adadelta", "Adamax", "NAdam", "RAdam", "RMSprop"]
+)
+def test_each_optimiser_takes_a_further_argument(name):
+    checked = checked_optimizer(name, {"eps": 1e-3}, 0.0, "train.optimizer")
+    assert checked.arguments == (("eps", 1e-3),)

@@ -24,7 +24,7 @@ class Own(nn.Module):
     def __init__(self, body):
         super().__init__()
         self.a, self.b = nn.Linear(FEATURES, FEATURES), nn.Linear(FEATURES, CLASSES)
-        self.body = body
+        self.body, self.off = body, nn.Dropout(0.0)
 
     def forward(self, x):
         return self.body(self, x)
@@ -56,6 +56,7 @@ RECORDED = {
         functional.elu(m.a(x), 0.5), m.b.weight, bias=m.b.bias
     ),
     "dropout": lambda m, x: m.b(functional.dropout(functional.gelu(m.a(x)), 0.3, m.training)),
+    "dropout that is off until it is tuned": lambda m, x: m.b((h := m.a(x).tanh()) + m.off(h)),
     "a squeeze": lambda m, x: m.b(m.a(x.clone())).squeeze(),
     "a change through a view": through_a_view,
 }
@@ -70,6 +71,7 @@ LEFT_TO_TORCH = {
     "'view'": lambda m, x: m.b(m.a(x).view(FEATURES, -1).t()),
     "'rand'": lambda m, x: m.b(m.a(x) if torch.rand(()) < 2 else x),
     "size of a batch": lambda m, x: m.b(m.a(x) / len(x)),
+    "depend on the size": lambda m, x: m.b(m.a(x) / 2 if len(x) >= 64 else m.a(x)),
     "other steps": lambda m, x: m.b(m.a(x).relu() if m.training else m.a(x)),
     "evaluates with": lambda m, x: m.b(functional.dropout(m.a(x), 0.5)),
     "one linear layer, once": lambda m, x: m.b(m.a(m.a(x))),
@@ -89,7 +91,7 @@ def test_a_recorded_module_trains_as_on_the_loop(name):
 
 @pytest.mark.parametrize("cause", LEFT_TO_TORCH)
 def test_any_other_module_is_left_to_torch(cause):
-    model, data = Own(LEFT_TO_TORCH[cause]), federation([9, 5])
+    model, data = Own(LEFT_TO_TORCH[cause]), federation([9, 70])
     assert make_engine("auto", model, cross_entropy, data).name != "native"
     with pytest.raises(ConfigError, match=f"'native' cannot run this model: .*{cause}"):
         make_engine("native", model, cross_entropy, data)

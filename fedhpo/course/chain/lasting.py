@@ -82,10 +82,10 @@ class StatesView(_Lasting):
             if rows is None:
                 self._open[name] = self._like.new_zeros((len(self._clients), len(self._like)))
             elif rows.are(self._clients):
-                self._open[name] = rows.tensors[""]
+                self._open[name] = rows.tensor("")
                 self._in_place.add(name)
             else:
-                held = rows.tensors[""]
+                held = rows.tensor("")
                 self._open[name] = held.new_zeros((len(self._clients), *held.shape[1:]))
                 rows.lay_over({"": self._open[name]}, self._clients)
         return self._open[name]
@@ -97,9 +97,11 @@ class StatesView(_Lasting):
         if not isinstance(value, torch.Tensor) or list(value.shape[:1]) != shape:
             raise self._refusal("states", name, value, f"a row for each of {shape[0]} clients")
         if name in self._held:
-            shape += self._held[name].tensors[""].shape[1:]
-            if list(value.shape) != shape:
-                raise self._refusal("states", name, value, f"the shape it has, {shape}")
+            held = self._held[name].tensor("")
+            shape += held.shape[1:]
+            if list(value.shape) != shape or not torch.can_cast(value.dtype, held.dtype):
+                wanted = f"the shape and the type that it has, {shape} and {held.dtype}"
+                raise self._refusal("states", name, value, wanted)
         self._open[name] = value.detach().to(self._like.device).clone()
         self._in_place.discard(name)
 

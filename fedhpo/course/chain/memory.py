@@ -30,7 +30,11 @@ class ClientRows:
     @property
     def tensors(self) -> Weights:
         """Views of the rows that are in use."""
-        return {name: tensor[: len(self._rows)] for name, tensor in self._tensors.items()}
+        return {name: self.tensor(name) for name in self._tensors}
+
+    def tensor(self, name: str) -> torch.Tensor:
+        held = self._tensors[name]
+        return held if held.shape[0] == len(self._rows) else held[: len(self._rows)]
 
     def copy(self) -> "ClientRows":
         return ClientRows(self.clients, {name: t.clone() for name, t in self.tensors.items()})

@@ -237,7 +237,7 @@ class _Play:
 
     def _combine(self, round: TrialRound, deltas: torch.Tensor) -> None:
         having, diverged = round.segment.chain.having, self._diverged[round.trial, round.slots]
-        if diverged.any():
+        if self._cohort.work.drop_diverged is not None and diverged.any():
             round.close()
             if diverged.all():
                 return

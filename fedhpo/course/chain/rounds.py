@@ -17,7 +17,6 @@ from fedhpo.course.plan.segments import Segment
 from fedhpo.course.plan.shared import Shared
 from fedhpo.course.scores.own_models import start_losses
 from fedhpo.engines.batches import Pairs, list_pairs
-from fedhpo.engines.device import upload
 from fedhpo.engines.interface import LocalWork, Weights
 from fedhpo.engines.streams import Purpose, key, subkeys
 from fedhpo.errors import ConfigError
@@ -77,8 +76,11 @@ class CohortRound:
     def tensor(self, values: np.ndarray) -> torch.Tensor:
         """A copy of `values` on the device, in the type of the vector."""
         is_double = self.shared.vector.dtype is torch.float64
-        return upload(
-            values.astype(np.float64 if is_double else np.float32), self.shared.task.device
+        copy = torch.from_numpy(values.astype(np.float64 if is_double else np.float32))
+        return (
+            copy
+            if self.shared.task.device.type == "cpu"
+            else copy.to(self.shared.task.device, non_blocking=True)
         )
 
 

@@ -39,7 +39,8 @@ def ask(round: TrialRound, link: Link, hook: str) -> Term | None:
         if not isinstance(value, torch.Tensor) or value.shape not in ((size,), (m, size)):
             wanted = f"It must be [parameters] or [clients, parameters], here {[m, size]}"
             raise link.fault(hook, f"gave {describe(value)} as Local.{name}. {wanted}")
-        return value.to(round.cohort.like).expand(m, size)
+        value = value.to(round.cohort.like)
+        return value if value.ndim == 2 else value.expand(m, size)
 
     def numbers(name: str, value: Any) -> np.ndarray:
         try:
@@ -59,11 +60,11 @@ def ask(round: TrialRound, link: Link, hook: str) -> Term | None:
             raise link.fault(
                 hook, f"gave Local.steps that are not whole numbers from 0 to {most:,}"
             )
-    mu = numbers("mu", given.mu)
+    mu = None if type(given.mu) is float and not given.mu else numbers("mu", given.mu)
     return Term(
         matrix("start"),
         matrix("anchor"),
-        mu if mu.any() else None,
+        mu if mu is not None and mu.any() else None,
         matrix("shift"),
         None if steps is None else steps.astype(np.int64),
     )
@@ -71,12 +72,15 @@ def ask(round: TrialRound, link: Link, hook: str) -> Term | None:
 
 def local_terms(round: TrialRound) -> Term:
     """The sum of the chain's terms. Their steps and mu are also written to the cohort's tables."""
-    cohort, terms = round.cohort, []
+    cohort, terms, sets_steps = round.cohort, [], ""
     # The last link comes first, so that a method sees the steps that slow clients really take.
     for link in reversed(round.segment.chain.having["local"]):
         if term := ask(round, link, "local"):
             terms.append(term)
             if term.steps is not None:
+                if sets_steps:
+                    raise link.fault("local", f"gives Local.steps, and so does '{sets_steps}'")
+                sets_steps = link.name
                 cohort.steps[round.trial, round.slots] = term.steps
                 round.forget("steps")
     starts = [term.start for term in terms if term.start is not None]
@@ -85,7 +89,7 @@ def local_terms(round: TrialRound) -> Term:
     total = folded(round, terms, start)
     if total.mu is not None:
         cohort.mu[round.trial, round.slots] = total.mu
-    if any(term.steps is not None for term in terms):
+    if sets_steps:
         total.steps = cohort.steps[round.trial, round.slots]
     return total
 

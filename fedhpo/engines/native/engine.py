@@ -43,7 +43,7 @@ def compiled(model: nn.Module, criterion: Criterion, train: DeviceSplit) -> Prog
         raise NotRecordable("the kernel has only the built-in criteria")
     if train.x.dtype is not torch.float32:
         raise NotRecordable("its inputs are not float32")
-    steps = record(model, train.x)
+    steps = record(model, train.x, int(train.sizes.max(initial=1)))
     program = Program(steps, train.x.shape[1:].numel(), criterion)
     if fault := label_fault(program, train.y):
         raise NotRecordable(f"the kernel cannot take {fault}")

@@ -15,7 +15,8 @@ from fedhpo.engines.native.jobs import Kind
 from fedhpo.models.copies import copy_model, gradient_hooks
 from fedhpo.models.generators import all_seeded
 
-_ROWS = (3, 1, 40)  # a pass must be the same for each of these batch sizes
+# A pass must be the same for these batch sizes, and for the largest client's rows up to a bound.
+_ROWS, _MOST_ROWS = (3, 1, 40), 1024
 
 
 class NotRecordable(Exception):
@@ -71,6 +72,8 @@ class _Recorder(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
+        if func is functional.dropout and kwargs["training"] and not kwargs["inplace"]:
+            result = result.clone()  # at the rate 0, which a search may change, it is the input
         if func not in _QUESTIONS and not self.fault:
             try:
                 self._note(func, args, dict(kwargs), result)
@@ -127,11 +130,11 @@ class _Recorder(TorchFunctionMode):
         raise NotRecordable
 
 
-def record(model: nn.Module, x: Tensor) -> list[Step]:
+def record(model: nn.Module, x: Tensor, most_rows: int) -> list[Step]:
     """The steps of `model` in training, on rows like `x`. Evaluation only lacks the dropout."""
     _require_plain_parameters(model)
     model, passes = copy_model(model), []
-    for rows in _ROWS:
+    for rows in (*_ROWS, min(most_rows, _MOST_ROWS)):
         sample = x[torch.arange(rows) % len(x)]
         passes += [_record_pass(model.train(mode), sample.clone()) for mode in (True, False)]
     steps = passes[0]
