@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from fedhpo.metrics.names import UNSEEN
+
 _MAIN = "client_summarized_weighted_avg."
 _COUNTS = ("total", "correct")
 # Controls, Unicode's line breaks, marks that reverse the text after them, and bytes of a path
@@ -63,6 +65,7 @@ def headline_scores(names: Iterable[str]) -> dict[str, str]:
     short = {name: name.removeprefix(_MAIN) for name in names if name.startswith(_MAIN)}
     if not short:  # a user's own training code
         return {name: name for name in names}
+    short |= {n: f"unseen {n.partition('.')[2]}" for n in names if n.startswith(f"{UNSEEN}.")}
     return {
         name: text
         for name, text in short.items()

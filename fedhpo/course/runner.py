@@ -33,6 +33,8 @@ from fedhpo.store.checkpoints import checkpoint_name
 from fedhpo.store.layout import clients_file
 from fedhpo.trials.work import Job, Outcome, Params, Stage
 
+_LISTED = 12  # clients
+
 
 @dataclass(frozen=True)
 class _Outline:
@@ -111,8 +113,16 @@ class FederatedRunner:
         return FederatedRunner, (self._cfg, *self.passed, self.data, self._inputs.seen)
 
     def describe(self) -> list[str]:
-        """Lines on the data, the model, the criterion and the engine."""
-        return [*self.data.describe(), *self.plan(self._base).shared.task.describe()]
+        """Lines on the data, the model, the criterion, the engine and the algorithms."""
+        plan = self.plan(self._base)
+        lines = [*self.data.describe(), *plan.shared.task.describe()]
+        if links := [link.name for link in plan.at(1).chain.links]:
+            lines.append(f"Algorithms: {', '.join(links)}")
+        for role, clients in (("Unseen", plan.shared.unseen), ("Not scored", plan.shared.unscored)):
+            if names := [self.data.names[client] for client in sorted(clients)]:
+                more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+                lines.append(f"{role}: {', '.join(names[:_LISTED])}{more}")
+        return lines
 
     def export(self, stages: tuple[Stage, ...]) -> Params:
         """Dotted overrides on the config, under which a fresh course is exactly this trial."""

@@ -189,7 +189,15 @@ def test_a_search_can_rank_by_the_unseen_clients():
     analysis = fedhpo.tune({"federate.unseen_clients_rate": 0.3, "hpo": hpo}, blobs(10))
     assert analysis.best_config == {"train.optimizer.lr": 0.3}
     assert len({trial.last_result[f"{UNSEEN}.val_total"] for trial in analysis.trials}) == 1
-    assert "unseen" in cli("show", "hpo").stdout
+    assert "unseen test_acc" in cli("show", "hpo").stdout
+
+
+def test_check_names_the_chain_and_the_clients_that_stand_apart():
+    keys = ["federate.method=scaffold", "federate.unseen_clients=client_1", "fedopt.use=true"]
+    printed = cli(
+        "check", write_config(), *keys, "faults={kind: negate, clients: [client_3]}"
+    ).stdout
+    assert "Algorithms: SCAFFOLD, faults, FedOpt\nUnseen: client_1\nNot scored: client_3" in printed
 
 
 @pytest.mark.parametrize("method", ["SCAFFOLD", "Ditto", "local"])
