@@ -20,6 +20,8 @@ _PUBLIC = {
     "analysis.checkpoint": ["Checkpoint"],
     "analysis.report.drawing": ["Picture"],
     "analysis.trial": ["Trial"],
+    "api.explain": ["explain"],
+    "api.predict": ["TrainedModel", "load_model"],
     "api.run": ["run"],
     "api.train": ["train"],
     "api.tune": ["tune"],

@@ -1,12 +1,12 @@
 """The registries through which plugins and built-in parts alike are found by name."""
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from fedhpo.errors import ConfigError, did_you_mean
+from fedhpo.errors import ConfigError, did_you_mean, logger
 from fedhpo.method import Method
 
 
@@ -28,11 +28,13 @@ class Registry:
     """Things of one kind, by a name in any letter case.
 
     Built-in things are given as 'module:attribute' under `fedhpo` and imported on first use, so
-    that listing or checking names never imports torch.
+    that listing or checking names never imports torch. A plugin that is older than one of the
+    `later` built-in names may have that name, so it takes it over without `override`.
     """
 
-    def __init__(self, kind: str, built_in: dict[str, str]) -> None:
+    def __init__(self, kind: str, built_in: dict[str, str], later: Iterable[str] = ()) -> None:
         self.kind, self.built_in = kind, built_in
+        self._later = {name.lower() for name in later}
         self.entries: dict[str, tuple[str, Any]] = {
             name.lower(): (name, place) for name, place in built_in.items()
         }
@@ -46,13 +48,19 @@ class Registry:
         if not callable(thing):
             raise ConfigError(f"The {self.kind} '{name}' must be callable, and {thing!r} is not.")
         taken = self.entries.get(name.lower())
-        if taken and not override and not same_definition(taken[1], thing):
+        if taken and name.lower() in self._later and isinstance(taken[1], str):
+            logger.info("A plugin's %s '%s' takes the place of the built-in one.", self.kind, name)
+        elif taken and not override and not same_definition(taken[1], thing):
             raise ConfigError(
                 f"The {self.kind} '{name}' is already registered. "
                 "Choose another name, or pass override=True."
             )
         self.entries[name.lower()] = (name, thing)
         return thing
+
+    def took_over(self, name: str) -> bool:
+        """Whether a plugin has one of the `later` names, and so may mean anything by it."""
+        return name.lower() in self._later and not isinstance(self.entries[name.lower()][1], str)
 
     def names(self) -> list[str]:
         """The registered names, oldest first."""
@@ -141,7 +149,10 @@ CRITERIA = Registry(
         "MSELoss": "models.criteria:squared_error",
         "L1Loss": "models.criteria:absolute_error",
         "BCEWithLogitsLoss": "models.criteria:binary_cross_entropy",
+        "NLLLoss": "models.criteria:of_log_probabilities",
+        "BCELoss": "models.criteria:of_probabilities",
     },
+    later=("NLLLoss", "BCELoss"),
 )
 SEARCHERS = Registry(
     "searcher",

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
+from fedhpo.analysis.assessment import Assessment, cautions
 from fedhpo.analysis.contributions import contributions
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.wording import headline_scores, with_spread
@@ -52,6 +53,9 @@ def summarize(experiment: Experiment) -> dict[str, Any]:
         "failed": statuses.count("failed"),
         "diverged": statuses.count("diverged"),
     }
+    if (assessment := Assessment.of(experiment)).constant:
+        summary["constant"], summary["intervals"] = assessment.constant, assessment.intervals
+        summary["warnings"] = cautions(experiment, assessment)
     if ledger.per_client is not None:
         summary["per_client"] = ledger.per_client
     if ledger.final and ledger.final.settled:

@@ -6,10 +6,22 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from fedhpo.metrics.names import UNSEEN
+from fedhpo.metrics.names import GLOBAL, UNSEEN
 
 _MAIN = "client_summarized_weighted_avg."
 _COUNTS = ("total", "correct")
+_MEANINGS = {
+    "acc": "The share of rows that are predicted right.",
+    "balanced_acc": "The share of rows that are predicted right, with every class counting alike.",
+    "roc_auc": "How well rows are ranked by their class: 0.5 is guessing, and 1 is perfect.",
+    "recall": "The share of a class's rows that are found.",
+    "precision": "The share of right ones among the rows that are given a class.",
+    "f1": "Recall and precision in one: 1 is perfect.",
+    "rmse": "The typical error, in the label's unit, with large ones counting more.",
+    "mae": "The mean error, in the label's unit.",
+    "r2": "The share of the label's variation that is explained: 0 is none, and 1 is all.",
+    "avg_loss": "The error that training lowers: smaller is better.",
+}
 # Controls, Unicode's line breaks, marks that reverse the text after them, and bytes of a path
 # that is not UTF-8.
 STEERING = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -56,13 +68,25 @@ def short_names(keys: Iterable[str]) -> dict[str, str]:
     return {key: part if counts[part] == 1 else key for key, part in last.items()}
 
 
+def meaning_of(metric: str, larger_better: bool) -> str:
+    """What a bare metric tells a reader who does not know it."""
+    return _MEANINGS.get(metric, f"{'Larger' if larger_better else 'Smaller'} is better.")
+
+
+def are_pooled(names: Iterable[str]) -> bool:
+    """Whether `headline_scores` are those of all clients' rows together."""
+    return any(name.startswith(f"{GLOBAL}.") for name in names)
+
+
 def headline_scores(names: Iterable[str]) -> dict[str, str]:
     """The few metrics worth a first look, by full name, with their short names.
 
-    These are the row-weighted means, less the counts and `loss`, which is a sum over rows.
+    These are the scores of all rows pooled, if there are any, or else the row-weighted means. Left
+    out are the counts and `loss`, which is a sum over rows.
     """
     names = list(names)
-    short = {name: name.removeprefix(_MAIN) for name in names if name.startswith(_MAIN)}
+    main, word = (f"{GLOBAL}.", "pooled ") if are_pooled(names) else (_MAIN, "")
+    short = {name: word + name.removeprefix(main) for name in names if name.startswith(main)}
     if not short:  # a user's own training code
         return {name: name for name in names}
     short |= {n: f"unseen {n.partition('.')[2]}" for n in names if n.startswith(f"{UNSEEN}.")}

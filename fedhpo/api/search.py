@@ -15,6 +15,7 @@ from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import Space
 from fedhpo.store import layout
 from fedhpo.store.atomic import write_atomically, writing_to
+from fedhpo.store.encoding import to_json
 from fedhpo.store.folder import Start, open_folder
 from fedhpo.store.tensorboard import require_tensorboard
 from fedhpo.study.dry_run import check_methods, cost_of
@@ -91,6 +92,10 @@ def _write_winner(experiment: Experiment, cfg: CN, runner: Any) -> None:
     runner.save_model(*saved, experiment.path / layout.BEST_MODEL)
     if cfg.federate.save_to:
         runner.save_model(*saved, Path(cfg.federate.save_to).expanduser())
+    from fedhpo.api.assess import assess  # which needs torch, as only courses do
+
+    if found := assess(experiment, winner, runner):
+        _update(experiment.path / layout.ASSESSMENT, to_json(found, indent=True) + b"\n")
 
 
 def _update(path: Path, content: bytes) -> None:

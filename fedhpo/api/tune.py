@@ -1,5 +1,6 @@
 """`tune`: a config in, an experiment folder out."""
 
+import logging
 import os
 from collections.abc import Mapping
 from typing import Any, cast
@@ -13,7 +14,7 @@ from fedhpo.config import CN, load_config
 from fedhpo.config.loading import searched_space
 from fedhpo.config.roles import switched_on
 from fedhpo.errors import ConfigError, logger
-from fedhpo.metrics.names import WEIGHTED_AVG, parse_metric
+from fedhpo.metrics.names import GLOBAL, WEIGHTED_AVG, parse_metric
 from fedhpo.register import get_scheduler
 from fedhpo.search.space import Space
 from fedhpo.study.searchers import make_searcher
@@ -28,7 +29,8 @@ def tune(
 
     Args:
         cfg: A config, or the path or mapping to load one from.
-        data: `{client: {"train" / "val" / "test": part}}`, in place of `data.type`.
+        data: In place of `data.type`: a DataFrame or `{client: DataFrame}`, which is read as the
+            same table in a file is, or `{client: {"train" / "val" / "test": part}}`.
         model: In place of `model.type`: `fn(model_cfg, input_shape) -> torch.nn.Module`, such a
             function without arguments, or a module to copy.
         retry_failed: Train the folder's failed trials again, and decide anew with their results.
@@ -62,8 +64,28 @@ def prepare(cfg: CN, data: Any = None, model: Any = None) -> Search:
     described = runner.header()
     if not cfg.hpo.trainable:
         _warn_of_squared_weights(cfg, runner)
+        _warn_of_f1(cfg, runner)
         described |= {"engine": cast(Any, runner).engine}
     return Search(cfg, space, runner, make_searcher(cfg, space), described)
+
+
+def _warn_of_f1(cfg: CN, runner: Any) -> None:
+    name = parse_metric(cfg.hpo.metric)
+    is_tuned = name.metric == "f1" and name.summary != GLOBAL
+    is_shown = (
+        "f1" in cfg.eval.metrics and name.summary != GLOBAL and not cfg.federate.make_global_eval
+    )
+    if (is_tuned or is_shown) and runner.data.classes:
+        split = runner.data.splits[name.split]
+        owners = np.repeat(np.arange(len(runner.clients)), np.diff(split.offsets))
+        pairs = len(np.unique(owners * len(runner.data.classes) + split.y))
+        if pairs < len(np.unique(owners)) * len(np.unique(split.y)):
+            logger.log(
+                logging.WARNING if is_tuned else logging.INFO,
+                "f1 averages over each client's own classes, and some clients lack a class: there "
+                "a model that never predicts it loses nothing. %s.%s_f1 pools the clients' rows.",
+                *(GLOBAL, name.split),
+            )
 
 
 def _warn_of_squared_weights(cfg: CN, runner: Any) -> None:

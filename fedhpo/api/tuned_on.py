@@ -4,6 +4,7 @@ import hashlib
 from typing import Any
 
 from fedhpo.config import CN
+from fedhpo.config.defaults import frozen_defaults
 from fedhpo.config.merging import INPUT_KEYS
 from fedhpo.errors import ConfigError, logger
 from fedhpo.store.files import digest
@@ -46,9 +47,13 @@ def warn_of_changes(cfg: CN, fingerprint: str) -> None:
 
 
 def _data_settings(cfg: CN) -> str:
+    """Of the keys that are set, so that one which a later release adds changes nothing."""
+    defaults = frozen_defaults().flat()
     settings = [
         (key, value)
         for key, value in sorted(cfg.flat().items())
-        if (key == "seed" or cfg.role_of(key).affects == "data") and key not in INPUT_KEYS
+        if (key == "seed" or cfg.role_of(key).affects == "data")
+        and key not in INPUT_KEYS
+        and value != defaults.get(key)
     ]
     return hashlib.sha256(repr(settings).encode()).hexdigest()[:8]

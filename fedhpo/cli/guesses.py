@@ -2,12 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fedhpo.data.arrays import SPLIT_NAMES
-from fedhpo.data.tables.table import ColumnOutline, outline
+from fedhpo.data.dataset import listing
+from fedhpo.data.tables.cells import find_column
+from fedhpo.data.tables.outline import ColumnOutline, outline
+from fedhpo.data.tables.sheets import EACH, is_workbook, sheets_as_csv
+from fedhpo.errors import ConfigError, DataError, did_you_mean
 
 # Words in a column's name, the surest first.
 _LABELS = ("label", "target", "class", "y", "outcome", "diagnosis", "response")
@@ -16,6 +21,9 @@ _CLIENTS = (
     *("school", "branch", "device", "writer", "user"),
 )
 _SIMULATED = "no column names the clients, so rows are dealt out; else set client_column instead"
+_MOST_STRAY_WORDS, _MOST_STRAY_SHARE = 10, 0.5
+_MOST_CATEGORIES = 1000
+_FEW_CATEGORIES, _ROWS_A_CATEGORY = 50, 10
 
 
 @dataclass(frozen=True)
@@ -25,44 +33,191 @@ class Guess:
     key: str
     value: Any
     why: str
+    to_check: str = ""  # what the user should look at
+
+
+@dataclass(frozen=True)
+class Flags:
+    """The columns that the user has named."""
+
+    label: Sequence[str] = ()
+    client: str | None = None
+    group: str | None = None
+    drop: Sequence[str] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.label, *filter(None, [self.client, self.group]), *self.drop]
+
+    def require_none(self, what: str) -> None:
+        if self.names:
+            raise ConfigError(
+                f"--label, --client, --group and --drop name a table's columns, but {what}."
+            )
 
 
 SHARES = Guess("splits", [0.6, 0.2, 0.2], "each client's shares of train, validation and test")
 
 
-def guess_data(name: str) -> list[Guess]:
+def guess_data(name: str, flags: Flags) -> list[Guess]:
     """The keys under `data` for a file, a folder or a glob."""
     path = Path(name).expanduser()
     where = Guess("file_path", str(path), "looked up beside this file")
     if path.suffix.lower() == ".npz":
+        flags.require_none(f"{path} holds arrays")
         return [Guess("type", "npz", "by its ending"), where, SHARES]
     if any(path.glob("train/*.json")):
+        flags.require_none(f"{path} holds LEAF's files")
         return [Guess("type", "leaf", "it has JSON files in train/"), where, SHARES]
-    columns = outline(path.absolute())
-    if [column.name.lower() for column in columns] == ["client", "text"]:
+    guesses, columns = [Guess("type", "csv", "a table"), where], None
+    if is_workbook(path) and len(sheets_as_csv(path, EACH)) > 1:
+        with suppress(DataError):  # else they differ, and loading says that the first is read
+            columns = outline(path.absolute(), EACH, flags.names)
+            guesses.append(Guess("sheet", EACH, "the sheets have the same columns: a client each"))
+    has_clients = columns is not None or not path.is_file()
+    columns = columns or outline(path.absolute(), "", flags.names)
+    if [column.name.lower() for column in columns] == ["client", "text"] and not flags.names:
         return [Guess("type", "shakespeare", "a table of client and text"), where, SHARES]
-    guesses = [Guess("type", "csv", "a table"), where]
-    split = next((column for column in columns if _holds_splits(column)), None)
-    if split:
-        guesses.append(Guess("split_column", split.name, "it holds train, val or test"))
-    others = [column for column in columns if column is not split]
-    client = _named([c for c in others if 1 < c.distinct <= c.rows / 3], _CLIENTS)
-    if client and path.is_file():
-        guesses.append(
-            Guess("client_column", client.name, f"by its name; {client.distinct} clients")
+    return guesses + _Table(path, columns, flags).guesses(has_clients)
+
+
+class _Table:
+    """Gives the columns their roles, one after the other. `free` are those without one."""
+
+    def __init__(self, path: Path, columns: list[ColumnOutline], flags: Flags) -> None:
+        self._path, self._columns, self.free = path, columns, list(columns)
+        self._labels = [self._flagged("label", name) for name in flags.label]
+        self._client = self._flagged("client", flags.client) if flags.client else None
+        self._group = self._flagged("group", flags.group) if flags.group else None
+        self._dropped = [self._flagged("drop", name) for name in dict.fromkeys(flags.drop)]
+
+    def _flagged(self, flag: str, key: str) -> ColumnOutline:
+        names = [column.name for column in self._columns]
+        if not (name := find_column(names, key)):
+            raise ConfigError(
+                f"--{flag}: {self._path} has no column '{key}'.{did_you_mean(key, names)} "
+                f"Its columns: {listing(names, 30)}."
+            )
+        if (column := self._columns[names.index(name)]) not in self.free:
+            raise ConfigError(f"--{flag}: the column '{name}' is named twice. Give it one role.")
+        return self._take(column)
+
+    def _take(self, column: ColumnOutline) -> ColumnOutline:
+        self.free.remove(column)
+        return column
+
+    def guesses(self, has_clients: bool) -> list[Guess]:
+        split = next(map(self._take, filter(_holds_splits, self.free)), None)
+        guesses = (
+            [Guess("split_column", split.name, "it holds train, val or test")] if split else []
         )
-        others.remove(client)
-    elif path.is_file():
-        guesses.append(Guess("splitter", "iid", _SIMULATED))
-    named = _named(others, _LABELS)
-    label = named or others[-1]
-    why = "by its name" if named else "the last column; change it if another is to be predicted"
-    guesses.append(Guess("label_column", label.name, why))
-    if ids := [column.name for column in others if column.id_like and column is not label]:
-        guesses.append(Guess("drop_columns", ids, "they look like identifiers"))
-    if not split or SPLIT_NAMES["val"] not in _splits_in(split):
-        guesses.append(SHARES)
-    return guesses
+        guesses += [*self._clients(has_clients), *self._label(), *self._groups(), *self._drops()]
+        guesses += self._cells()
+        if not split or SPLIT_NAMES["val"] not in _splits_in(split):
+            guesses.append(SHARES)
+        return guesses
+
+    def _clients(self, has_clients: bool) -> list[Guess]:
+        if self._client:
+            return [
+                Guess(
+                    "client_column", self._client.name, f"as given; {self._client.distinct} clients"
+                )
+            ]
+        if has_clients:
+            return []
+        if client := _named([c for c in self.free if 1 < c.distinct <= c.rows / 3], _CLIENTS):
+            why = f"by its name; {client.distinct} clients"
+            return [Guess("client_column", self._take(client).name, why)]
+        return [Guess("splitter", "iid", _SIMULATED)]
+
+    def _label(self) -> list[Guess]:
+        why, doubt = "as given", ""
+        if not self._labels:
+            if not self.free:
+                raise ConfigError(
+                    f"{self._path} has no column left to predict. Name one with --label."
+                )
+            named = _named(self.free, _LABELS)
+            self._labels = [self._take(named or self.free[-1])]
+            why = (
+                "by its name"
+                if named
+                else "the last column; change it if another is to be predicted"
+            )
+            if not named:
+                doubt = (
+                    f"No column is called label or target, so the last one, "
+                    f"'{self._labels[0].name}', is predicted. For another, delete the config and "
+                    "run init with --label COLUMN."
+                )
+        names = [label.name for label in self._labels]
+        guesses = [Guess("label_column", names if len(names) > 1 else names[0], why, doubt)]
+        if blank := max(self._labels, key=lambda label: label.missing).missing:
+            told = f"{blank:,} of the {self._labels[0].rows:,} rows have no label"
+            guesses.append(Guess("skip_unlabelled", True, told, f"{told}, and are passed over."))
+        return guesses
+
+    def _groups(self) -> list[Guess]:
+        if self._group:
+            return [Guess("group_column", self._group.name, "as given")]
+        ids = [column for column in self.free if column.groups_rows and not column.missing]
+        if not ids:
+            return []
+        group = self._take(min(ids, key=lambda column: column.distinct))
+        why = f"an id that recurs, so each of its {group.distinct:,} values stays in one split"
+        return [Guess("group_column", group.name, why)]
+
+    def _drops(self) -> list[Guess]:
+        reasons = {
+            "as given": self._dropped,
+            "they look like identifiers": [c for c in self.free if c.id_like or c.groups_rows],
+            "too many different texts to learn from": list(filter(_is_too_varied, self.free)),
+            "they are constant": [
+                c for c in self.free if c.distinct + bool(c.missing) < 2 and not c.fault
+            ],
+        }
+        why_of: dict[str, str] = {}
+        for why, columns in reasons.items():
+            why_of |= {c.name: why for c in columns if c.name not in why_of}
+        self.free = [column for column in self.free if column.name not in why_of]
+        whys = list(dict.fromkeys(why_of.values()))
+        if len(whys) > 1:
+            whys = [f"{listing([n for n in why_of if why_of[n] == why], 4)}: {why}" for why in whys]
+        return [Guess("drop_columns", list(why_of), "; ".join(whys))] if why_of else []
+
+    def _cells(self) -> list[Guess]:
+        """How the inputs' cells are read."""
+        guesses = []
+        types = {c.name: "date" for c in self.free if c.is_date}
+        types |= {c.name: "log" for c in self.free if c.has_long_tail}
+        if types:
+            why = {
+                "date": "date: it holds dates",
+                "log": "log: a few values are far above the rest",
+            }
+            guesses.append(
+                Guess("column_types", types, "; ".join(why[k] for k in why if k in types.values()))
+            )
+        stray = [
+            c
+            for c in self.free
+            if 0 < len(c.stray_words) <= _MOST_STRAY_WORDS
+            and c.missing < _MOST_STRAY_SHARE * c.rows
+        ]
+        if stray:
+            recode = {column.name: dict.fromkeys(column.stray_words, "") for column in stray}
+            cells = " ".join(column.fault.partition(" Correct it")[0] for column in stray)
+            doubt = f"{cells} data.recode takes such cells as missing, or gives them a number."
+            guesses.append(Guess("recode", recode, "words among numbers, taken as missing", doubt))
+        if any(column.missing for column in self.free):
+            guesses.append(Guess("missing", "mark", "that a cell is blank may tell something"))
+        return guesses
+
+
+def _is_too_varied(column: ColumnOutline) -> bool:
+    most = min(max(_FEW_CATEGORIES, column.rows / _ROWS_A_CATEGORY), _MOST_CATEGORIES)
+    return not (column.numeric or column.fault or column.is_date) and column.distinct > most
 
 
 def _splits_in(column: ColumnOutline) -> set[int | None]:
@@ -75,6 +230,9 @@ def _holds_splits(column: ColumnOutline) -> bool:
 
 
 def _named(columns: Sequence[ColumnOutline], words: Sequence[str]) -> ColumnOutline | None:
-    """The column called by one of `words`, alone or with 'id' or 'name'."""
-    plain = {re.sub(r"[\W_]*(id|name)$", "", c.name.strip().lower()): c for c in reversed(columns)}
+    """The column called by one of `words`, alone or with a word such as 'id' or 'code'."""
+    ending = r"[\W_]*(id|name|code|number|no|nr)\.?$"
+    plain = {
+        re.sub(ending, "", column.name.strip().lower()): column for column in reversed(columns)
+    }
     return next((plain[word] for word in words if word in plain), None)

@@ -1,14 +1,20 @@
 """What `check` and `options` print."""
 
+from typing import Any, cast
+
+import numpy as np
+
 from fedhpo import register
 from fedhpo.api.tune import prepare
-from fedhpo.cli.terminal import print_json, print_lines
+from fedhpo.cli.terminal import print_json, print_lines, printable
 from fedhpo.config import CN
 from fedhpo.config.defaults import describe_keys
 from fedhpo.config.plugins import load_plugins
+from fedhpo.data.dataset import SPLITS, FederatedData, listing
 from fedhpo.errors import ConfigError, did_you_mean
 from fedhpo.metrics.registry import SUPPORT_METRICS
 
+_LISTED_SITES = 40
 _NAMED_BY = {
     "hpo.scheduler": register.SCHEDULERS,
     "hpo.searcher": register.SEARCHERS,
@@ -31,7 +37,10 @@ def print_plan(cfg: CN, as_json: bool) -> None:
         print_json(counts | {"clients": len(runner.clients), "samples": runner.samples})
         return
     hpo = cfg.hpo
-    lines = [*search.runner.describe(), "", "Search space:"]
+    lines = [*search.runner.describe(), ""]
+    if not hpo.trainable:
+        lines += [*_sites(cast(Any, search.runner).data), ""]
+    lines.append("Search space:")
     for key, dimension in search.space.dimensions.items():
         scale = ", log scale" if dimension.log else ""
         values = f"{dimension.kind} from {dimension.lower} to {dimension.upper}{scale}"
@@ -44,6 +53,41 @@ def print_plan(cfg: CN, as_json: bool) -> None:
         f"Folder: {hpo.working_folder}",
     ]
     print_lines(lines)
+
+
+def _sites(data: FederatedData) -> list[str]:
+    """A row for each client: its rows, its labels and its share of missing cells."""
+    kind = (
+        "mean label" if not data.classifies else "labels" if data.classes else "share of each label"
+    )
+    table = [["client", *SPLITS, *["missing"] * (data.missing_shares is not None), kind]]
+    for index, name in enumerate(data.names[:_LISTED_SITES]):
+        parts = [data.splits[split] for split in SPLITS]
+        own = [part.y[part.offsets[index] : part.offsets[index + 1]] for part in parts]
+        missing = [] if data.missing_shares is None else [f"{data.missing_shares[index]:.1%}"]
+        counts = [f"{len(y):,}" for y in own]
+        table.append([printable(name), *counts, *missing, _label_mix(data, np.concatenate(own))])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), mix])
+        for name, *numbers, mix in table
+    ]
+    more = len(data.names) - _LISTED_SITES
+    return lines + [f"and {more:,} more clients"] * (more > 0)
+
+
+def _label_mix(data: FederatedData, y: np.ndarray) -> str:
+    if not len(y):
+        return ""
+    if data.classes:
+        shares = np.bincount(y) / len(y)
+        commonest = np.sort(np.argsort(-shares, kind="stable")[:5])
+        told = [f"{data.classes[k]} {shares[k]:.0%}" for k in commonest if shares[k]]
+        return ", ".join(told + ["..."] * bool(np.count_nonzero(shares) > len(told)))
+    y = data.targets.in_own_unit(y.astype(np.float64))
+    if data.targets.pairs:
+        return listing([f"{share:.0%}" for share in y.mean(0)], 8)
+    return listing([f"{m:.4g} ± {s:.2g}" for m, s in zip(y.mean(0), y.std(0), strict=True)], 3)
 
 
 def print_options(prefix: str) -> None:

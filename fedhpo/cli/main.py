@@ -34,6 +34,8 @@ Words = Annotated[
 ConfigFile = Annotated[str | None, typer.Option("--cfg", help="The YAML file, as an option.")]
 ClientFile = Annotated[str | None, typer.Option("--client_cfg", help="Settings for each client.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Model = Annotated[str, typer.Argument(help="An experiment folder, or a model file.")]
+Client = Annotated[str | None, typer.Option(help="Whose model, where clients have their own.")]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Delete the search in the folder, and start again.")
 ]
@@ -163,17 +165,76 @@ def report(
 
 
 @app.command()
+def predict(
+    model: Model,
+    rows: Annotated[
+        str, typer.Argument(help="A table of new rows; for a model of arrays, an npz.")
+    ],
+    output: Annotated[
+        str | None, typer.Option("-o", "--output", help="A CSV file. Default: standard output.")
+    ] = None,
+    client: Client = None,
+) -> None:
+    """Add the model's predictions to new rows."""
+    with guarded():
+        from fedhpo.cli.predictions import write_predictions
+
+        collector.started()
+        write_predictions(model, rows, output, client)
+
+
+@app.command()
+def explain(
+    folder: Annotated[str, typer.Argument(help="The folder of a finished search.")],
+    json: Json = False,
+) -> None:
+    """Train what shows who gains by joining and what each key does, and add it to the report."""
+    with guarded():
+        from fedhpo.cli.explanation import print_explanation
+
+        collector.started()
+        print_explanation(folder, json)
+
+
+@app.command()
+def export(
+    model: Model,
+    output: Annotated[
+        str, typer.Option("-o", "--output", help="The file to write.")
+    ] = "model.onnx",
+    client: Client = None,
+) -> None:
+    """Write the model's network as ONNX."""
+    with guarded():
+        from fedhpo.cli.predictions import write_onnx
+
+        collector.started()
+        write_onnx(model, output, client)
+
+
+@app.command()
 def init(
     data_file: Annotated[
         str | None, typer.Argument(help="A table, a folder of tables, an npz or a LEAF folder.")
     ] = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = STARTER,
+    label: Annotated[
+        list[str] | None, typer.Option(help="The column to predict; again for each further one.")
+    ] = None,
+    client: Annotated[str | None, typer.Option(help="The column that names the sites.")] = None,
+    group: Annotated[
+        str | None, typer.Option(help="A column, such as a patient's id, whose rows stay together.")
+    ] = None,
+    drop: Annotated[
+        list[str] | None, typer.Option(help="A column to leave out; again for each further one.")
+    ] = None,
 ) -> None:
     """Write a commented starter config, fitted to the data if that is given."""
     with guarded():
+        from fedhpo.cli.guesses import Flags
         from fedhpo.cli.starter import write_starter
 
-        write_starter(data_file, output)
+        write_starter(data_file, output, Flags(label or [], client, group, drop or []))
 
 
 @app.command()

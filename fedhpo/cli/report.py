@@ -6,11 +6,11 @@ from pathlib import Path
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report.comparison import mismatches
 from fedhpo.analysis.report.page import render
+from fedhpo.cli.output_file import write_output
 from fedhpo.cli.terminal import printable
 from fedhpo.config.paths import require_path
 from fedhpo.errors import InputError, logger
 from fedhpo.store import layout
-from fedhpo.store.atomic import write_atomically
 
 COMPARISON = "comparison.html"
 
@@ -28,15 +28,5 @@ def write_report(folders: list[str], output: str | None) -> None:
         path /= name
     if path.name in set(layout.RUN_FILES) - {layout.REPORT}:
         raise InputError(f"{path}: that name belongs to an experiment's own file. Choose another.")
-    page = render(experiments)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.exists() and (path.is_symlink() or not path.is_file()):  # such as /dev/stdout
-            path.write_bytes(page)
-        else:
-            write_atomically(path, page)
-    except OSError as error:
-        raise InputError(
-            f"{path} cannot be written: {error.strerror}. Name another file with -o."
-        ) from None
+    write_output(path, render(experiments))
     print(printable(path))

@@ -1,20 +1,22 @@
 """`fedhpo init`: a commented config that runs as it is."""
 
 import json
+import logging
 import os
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from fedhpo.cli.guesses import SHARES, Guess, guess_data
+from fedhpo.cli.guesses import SHARES, Flags, Guess, guess_data
+from fedhpo.cli.recipes import recipe
 from fedhpo.cli.terminal import json_escaped, print_lines, printable
 from fedhpo.config import load_config
 from fedhpo.config.paths import require_path
 from fedhpo.data import load_data
 from fedhpo.data.dataset import FederatedData
-from fedhpo.errors import ConfigError
+from fedhpo.errors import ConfigError, InputError, logger
 
 SAMPLED = 20  # clients in a round, where there are many more
 _DIGITS = [
@@ -22,6 +24,7 @@ _DIGITS = [
     Guess("splitter", "lda", "each client sees its own mix of labels"),
     SHARES,
 ]
+_SCALED = Guess("standardize_label", True, "a model learns best near 0; predictions keep the unit")
 _STARTER = """\
 # `fedhpo check {name}` shows what is understood, and `fedhpo tune {name}` searches.
 # `fedhpo options` explains every key.
@@ -32,55 +35,71 @@ data:
 
 federate:
 {federate}
-  total_round_num: 81
-
-model: {model}
-dataloader: {{batch_size: 16}}
-train: {{local_update_steps: 5}}
-grad: {{grad_clip: 10.0}}  # keeps a rate that is too high from diverging at once
-eval: {{freq: 9, metrics: [{metrics}]}}
-
-hpo:
-  scheduler: auto  # tries many candidates briefly and the better ones further, then refines
-  budget: 2500  # rounds of all trials together: 10 times what a candidate's 3 courses take
-  repeat: 3  # each candidate is scored by the mean of 3 courses
-  metric: val_avg_loss
-  working_folder: hpo
-  ss:  # the search space
-    train.optimizer.lr: {{type: float, lower: 1e-3, upper: 1.0, log: true}}
-    train.optimizer.weight_decay: {{type: float, lower: 1e-5, upper: 1e-1, log: true}}
-"""
+{recipe}"""
 
 
-def write_starter(data_file: str | None, output: Path) -> None:
-    """Write a config for the data, after loading the data with it, and print what was guessed."""
+def write_starter(data_file: str | None, output: Path, flags: Flags) -> None:
+    """Write a config for the data, and print what was guessed and what is left to correct."""
     for path in filter(None, [output, data_file]):
         require_path(path)
     if output.exists():
         raise ConfigError(f"{output} exists, and was left as it is. Name another file with -o.")
-    guesses = guess_data(data_file) if data_file else _DIGITS
+    if not data_file:
+        flags.require_none("no file is given")
+    guesses = guess_data(data_file, flags) if data_file else _DIGITS
+    data, fault = None, ""
     try:
-        data = load_data(load_config({"data": {guess.key: guess.value for guess in guesses}}))
-    except ValueError as error:
-        told = "; ".join(f"{guess.key} {guess.value}" for guess in guesses)
-        raise ConfigError(f"{error} No config was written. The guesses were: {told}.") from None
+        with _unless_it_names(f"data.{_SCALED.key}"):
+            data = load_data(load_config({"data": {guess.key: guess.value for guess in guesses}}))
+    except InputError as error:
+        if guesses[0].value != "csv":  # no key would mend those files
+            raise
+        fault = str(error)
+    if data and not data.classifies:
+        guesses = [*guesses, _SCALED]
     text = _STARTER.format(
         name=printable(shlex.quote(output.name)),
         data=_lines([_beside(guess, output) for guess in guesses]),
         federate=_lines(_federation(data, guesses)),
-        model=_model(data),
-        metrics=_metrics(data),
+        recipe=recipe(data, _in_a_round(data)),
     )
     try:
         output.write_text(text, encoding="utf-8")
     except OSError as error:
         raise ConfigError(f"{output} cannot be written: {error.strerror}.") from None
+    print_lines(_report(output, guesses, data, fault))
+
+
+@contextmanager
+def _unless_it_names(key: str) -> Iterator[None]:
+    """Hold back the advice to set a key that will be set."""
+
+    def is_other(record: logging.LogRecord) -> bool:
+        return key not in str(record.msg)
+
+    logger.addFilter(is_other)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_other)
+
+
+def _report(
+    output: Path, guesses: list[Guess], data: FederatedData | None, fault: str
+) -> list[str]:
     lines = [
         f"Wrote {output}. Guessed:",
         *(f"  data.{g.key}: {g.value} ({g.why})" for g in guesses),
     ]
-    lines += ["Understood:", *(f"  {line}" for line in data.describe())]
-    print_lines([*lines, f"Next: fedhpo tune {shlex.quote(str(output))}"])
+    if data:
+        lines += ["Understood:", *(f"  {line}" for line in data.describe())]
+    if doubts := [f"  {guess.to_check}" for guess in guesses if guess.to_check]:
+        lines += ["Please check:", *doubts]
+    name = shlex.quote(str(output))
+    if not fault:
+        return [*lines, f"Next: fedhpo tune {name}"]
+    again = "Then, for metrics that fit the label, delete the config and run init again."
+    return [*lines, "Left to correct:", f"  {fault}", f"  {again}", f"Next: fedhpo check {name}"]
 
 
 def _beside(guess: Guess, output: Path) -> Guess:
@@ -101,23 +120,16 @@ def _lines(guesses: list[Guess]) -> str:
     )
 
 
-def _federation(data: FederatedData, guesses: list[Guess]) -> list[Guess]:
-    count = len(data.names)
-    dealt = any(guess.key == "splitter" for guess in guesses)
-    why = "simulated clients" if dealt else f"as many as the data has: {count}"
-    lines = [Guess("client_num", count if dealt else 0, why)]
-    if count > 2 * SAMPLED:
+def _in_a_round(data: FederatedData | None) -> int:
+    count = len(data.names) if data else 0
+    return SAMPLED if count > 2 * SAMPLED else count
+
+
+def _federation(data: FederatedData | None, guesses: list[Guess]) -> list[Guess]:
+    count = len(data.names) if data else 0
+    if any(guess.key == "splitter" for guess in guesses):
+        return [Guess("client_num", count, "simulated clients" if count else "simulated; 0 is 10")]
+    lines = [Guess("client_num", 0, "as many as the data has" + f": {count}" * bool(count))]
+    if _in_a_round(data) < count:
         lines.append(Guess("sample_client_num", SAMPLED, "clients that train in a round"))
     return lines
-
-
-def _model(data: FederatedData) -> str:
-    if data.splits["train"].x.dtype == np.int64:
-        return "{type: lstm, hidden: 64, layer: 1}"
-    return "{type: mlp, hidden: 32, dropout: 0.0}  # or {type: lr}, a linear model"
-
-
-def _metrics(data: FederatedData) -> str:
-    if not data.classes:
-        return "rmse, mae"
-    return "acc, roc_auc" if len(data.classes) == 2 else "acc, f1"

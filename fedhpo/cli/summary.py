@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
 
+from fedhpo.analysis.assessment import span
 from fedhpo.analysis.certainty import overtraining, verdict
 from fedhpo.analysis.contributions import contributions
 from fedhpo.analysis.experiment import Experiment
@@ -19,7 +20,7 @@ from fedhpo.analysis.summary import (
     summarize,
     tally,
 )
-from fedhpo.analysis.wording import headline_scores, short_names, shown, written
+from fedhpo.analysis.wording import are_pooled, headline_scores, short_names, shown, written
 from fedhpo.cli.terminal import console, printable
 from fedhpo.store import layout
 
@@ -73,7 +74,8 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
         if overtrained := overtraining(experiment):
             lines.append(("", overtrained))
         if best["test"]:
-            lines.append(("Test", _test_scores(best)))
+            lines += _beside_constant(summary)
+        lines += [("Warning", text) for text in summary.get("warnings", ())]
     lines += contributions(experiment, "lines", summary, lambda own: [(a, b) for a, b in own])
     if "final" in summary and (final := experiment.ledger.final):
         # Without test data, what the fresh repeats tell is the score itself.
@@ -84,21 +86,38 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
     if first := next(raised, None):
         cause = str(first.error).strip().splitlines()[-1]
         lines.append(("Failed", f"{first.trial_id}: {cause} (see {first.trial_id}/error.txt)"))
-    folder = _near(experiment.path)
+    folder = near(experiment.path)
     files = [name for name in layout.OUTPUTS if (experiment.path / name).exists()]
+    files = [name for name in files if not name.endswith(".json")]  # the report shows those
     lines.append(("Folder", f"{folder}: {', '.join(files)}" if files else folder))
     if finished and layout.BEST_CONFIG in files:
         lines.append(("Retrain", f"fedhpo train {shlex.quote(f'{folder}/{layout.BEST_CONFIG}')}"))
+    if finished and layout.BEST_MODEL in files:
+        quoted = shlex.quote(folder)
+        lines.append(("Next", f"fedhpo predict {quoted} NEW_ROWS, or fedhpo explain {quoted}"))
     if summary["status"] == "interrupted":
         lines.append(("Resume", "run the same command again"))
     return lines
+
+
+def _beside_constant(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    best = summary["best"]
+    if "constant" not in summary:
+        return [("Test", _test_scores(best))]
+    scores, texts = scores_on_test(best), []
+    for name, short in headline_scores(best["test"]).items():
+        ends = span(summary["intervals"].get(name))
+        beside = [f"95% interval {ends}"] * bool(ends)
+        beside.append(f"a constant gets {shown(summary['constant'].get(name))}")
+        texts.append(f"{short} {scores[short]} ({'; '.join(beside)})")
+    return [("" if line else "Test", text) for line, text in enumerate(texts)]
 
 
 def _test_scores(scores: dict[str, Any]) -> str:
     return ", ".join(f"{name} {text}" for name, text in scores_on_test(scores).items())
 
 
-def _near(path: Path) -> str:
+def near(path: Path) -> str:
     """The path from the current folder, if it lies within that."""
     return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
 
@@ -110,7 +129,8 @@ def print_course(course: "Course") -> None:
         course.outcome.status, "ended"
     )
     out.print(f"The course {ending} in round {course.outcome.round}.", style="bold")
-    table = Table("metric", "mean over clients, weighted by rows", box=None, pad_edge=False)
+    kind = "all rows pooled" if are_pooled(evaluation) else "mean over clients, weighted by rows"
+    table = Table("metric", kind, box=None, pad_edge=False)
     for name, short in headline_scores(evaluation).items():
         table.add_row(printable(short), shown(evaluation[name], digits=6))
     out.print(table)

@@ -1,23 +1,56 @@
 """What clients keep goes into a file beside the model's, and comes back with `restore_from`."""
 
 import hashlib
+from dataclasses import replace
 
 import numpy as np
 import torch
 
-from fedhpo.course.chain.memory import ClientRows, Memory
+from fedhpo.course.chain.memory import ClientRows, Memory, slices
 from fedhpo.course.plan.segments import Segment
 from fedhpo.course.plan.shared import Shared
-from fedhpo.course.scores.own_models import client_weights, overlay_of
-from fedhpo.course.state import CourseState
+from fedhpo.course.scores.own_models import client_weights, fine_tuning, overlay_of
+from fedhpo.course.trained import Trained
+from fedhpo.engines.device import reproducible
+from fedhpo.engines.threads import one_torch_thread
 from fedhpo.models.client_files import ClientModels
 
+_MOST_TUNED = 1 << 26  # numbers in all fine-tuned models together, beyond which none is saved
 
-def client_models(
-    shared: Shared, segment: Segment, repeat: int, state: CourseState, model_file: bytes
-) -> ClientModels | None:
-    """The tensors with which clients are scored, before any fine-tuning; None if all are global."""
-    task, memory = shared.task, state.memory
+
+def client_models(trained: Trained, model_file: bytes) -> ClientModels | None:
+    """The tensors with which clients are scored; None if all are global."""
+    kept, tuned = _kept(trained), _tuned(trained)
+    if kept is None and tuned is None:
+        return None
+    digest = hashlib.sha256(model_file).hexdigest()
+    return replace(kept or ClientModels({}, {}), model=digest, tuned=tuned)
+
+
+@torch.no_grad()
+def _tuned(trained: Trained) -> ClientModels | None:
+    shared, task, segment, state = trained.plan.shared, trained.task, trained.segment, trained.state
+    tune = fine_tuning(shared, state.round, [segment], [trained.repeat])
+    clients = np.union1d(segment.pool.scored, segment.pool.unseen)
+    weights = {name: w[None] for name, w in task.completed(state.weights).items()}
+    if (
+        not tune
+        or len(clients) * sum(weights[name].numel() for name in task.changing) > _MOST_TUNED
+    ):
+        return None
+    overlay, parts = overlay_of(shared, segment, trained.repeat, state.memory), []
+    with reproducible(task.device), one_torch_thread(task.is_small):
+        for span in slices(len(clients), task.copies_at_once):
+            parts.append(tune(client_weights(weights, [overlay], clients[span]), clients[span]))
+    tensors = {name: torch.cat([part[name] for part in parts]) for name in task.changing}
+    return ClientModels(
+        {task.data.names[c]: row for row, c in enumerate(clients.tolist())}, tensors
+    )
+
+
+def _kept(trained: Trained) -> ClientModels | None:
+    shared, task, segment, state = trained.plan.shared, trained.task, trained.segment, trained.state
+    memory, repeat = state.memory, trained.repeat
     clients = np.union1d(memory.kept.clients, memory.personal.clients)
     if not len(clients):
         return None
@@ -31,7 +64,7 @@ def client_models(
     weights = {name: task.completed(state.weights)[name][None] for name in names}
     tensors = client_weights(weights, [overlay_of(shared, segment, repeat, memory)], clients)
     by_name = {task.data.names[client]: row for client, row in sorted(rows.items())}
-    return ClientModels(by_name, tensors, hashlib.sha256(model_file).hexdigest())
+    return ClientModels(by_name, tensors)
 
 
 def first_memory(shared: Shared, segment: Segment) -> Memory:

@@ -23,6 +23,7 @@ from fedhpo.course.plan.planner import Planner, Shape
 from fedhpo.course.plan.segments import Plan
 from fedhpo.course.policy import build_policy
 from fedhpo.course.state import CheckpointChecks, CourseState, load_course, save_course
+from fedhpo.course.trained import Trained
 from fedhpo.data.dataset import FederatedData
 from fedhpo.engines.interface import Weights
 from fedhpo.errors import FolderError, InputError, is_trials_fault
@@ -241,6 +242,11 @@ class FederatedRunner:
         weights = load_course(checkpoint, torch.device("cpu")).weights
         return self.plan(stages).shared.task.state_dict(weights)
 
+    def trained(self, stages: tuple[Stage, ...], repeat: int, checkpoint: Path) -> Trained:
+        """The models in a checkpoint."""
+        plan = self.plan(stages)
+        return Trained(plan, repeat, load_course(checkpoint, plan.shared.task.device))
+
     def data_of(self, stages: tuple[Stage, ...]) -> FederatedData:
         """A trial's own data, which a searched key may change."""
         return self.plan(stages).shared.task.data
@@ -249,12 +255,10 @@ class FederatedRunner:
         self, stages: tuple[Stage, ...], repeat: int, checkpoint: Path, path: Path
     ) -> None:
         """Write the global model in a checkpoint to `path`, and what its clients keep beside it."""
-        plan = self.plan(stages)
-        content = model_bytes(
-            self.weights(stages, checkpoint), self.data_of(stages).encoding(), path
-        )
-        state = load_course(checkpoint, plan.shared.task.device)
-        if own := client_models(plan.shared, plan.at(state.round), repeat, state, content):
+        trained = self.trained(stages, repeat, checkpoint)
+        about = trained.about(is_passed=self._given_model is not None)
+        content = model_bytes(self.weights(stages, checkpoint), about, path)
+        if own := client_models(trained, content):
             _update(clients_file(path), own.to_bytes())
         _update(path, content)
         if own is None and os.path.isfile(clients_file(path)):

@@ -14,7 +14,8 @@ from torch import nn
 from fedhpo.config import CN
 from fedhpo.course.cache import Cache, Notices
 from fedhpo.course.dropout_key import DropoutKey, read_dropout_key
-from fedhpo.data.dataset import FederatedData
+from fedhpo.course.objective import criterion_name, reading_for, weighted
+from fedhpo.data.dataset import FederatedData, listing
 from fedhpo.engines import Maker, candidates, cohort_limit, is_small
 from fedhpo.engines.average import frozen_names, unbounded_names
 from fedhpo.engines.calling import as_outputs, row_losses
@@ -31,11 +32,10 @@ from fedhpo.metrics.predictions import Reading
 from fedhpo.models.build import build_model, first_outputs, lazy_names, model_factory
 from fedhpo.models.client_files import ClientModels, read_client_models
 from fedhpo.models.copies import copy_model
-from fedhpo.models.criteria import binary_cross_entropy, cross_entropy
-from fedhpo.models.files import load_model
+from fedhpo.models.criteria import Weighted, of_log_probabilities, of_probabilities
+from fedhpo.models.files import load_weights
 from fedhpo.models.generators import all_seeded
 from fedhpo.models.lstm import lstm, vocabulary_size
-from fedhpo.models.readings import reading_of
 from fedhpo.models.state import ModelState, dense_state, tied_names
 from fedhpo.register import CRITERIA, MODELS
 from fedhpo.store.layout import clients_file
@@ -64,13 +64,13 @@ class Task:
         self.client_index = {name: index for index, name in enumerate(data.names)}
         self.device = pick_device(cfg.use_gpu, cfg.device, notices)
         self.splits = to_device(data, self.device)
-        self.criterion_name = CRITERIA.spelling(
-            cfg.criterion.type or ("CrossEntropyLoss" if data.classes else "MSELoss")
-        )
-        self.criterion = CRITERIA[self.criterion_name]
         self._factory = model_factory(model, cfg.model.type)
-        self._model_cfg = cfg.with_params({"model.out_channels": self._width(cfg)}).model
-        self.model = self._build(self._model_cfg, repeat=0)
+        self._is_built_in = self._factory is MODELS.original(cfg.model.type)
+        self.criterion_name = criterion_name(cfg.criterion.type, data, self._is_built_in, notices)
+        self._plain = CRITERIA[self.criterion_name]
+        self.criterion = weighted(self._plain, cfg.criterion.class_weight, data, self.device)
+        self.model_cfg = cfg.with_params({"model.out_channels": self._width(cfg)}).model
+        self.model = self._build(self.model_cfg, repeat=0)
         self.model_name = cfg.model.type if model is None else type(self.model).__name__
         self.parameters = tuple(
             name
@@ -80,7 +80,6 @@ class Task:
         if not self.parameters:
             raise ConfigError(f"The model '{self.model_name}' has no parameter to train.")
         self.tied = tied_names(self.model)
-        self._is_built_in = self._factory is MODELS.original(cfg.model.type)
         with reproducible(self.device):
             self.outputs, self.activations, self.reading = self._try_on_data()
             self.dropout = self._read_dropout(cfg)
@@ -111,15 +110,11 @@ class Task:
     def _width(self, cfg: CN) -> int:
         """The number of outputs that the model is asked for."""
         data = self.data
-        if self.criterion_name == "CrossEntropyLoss" and not data.classes:
-            raise ConfigError(
-                "criterion.type: CrossEntropyLoss needs classes, but the labels are regression "
-                "targets. Use MSELoss or L1Loss."
-            )
         if self._factory is lstm:
             inputs = [split.x for split in data.splits.values() if split.x.size]
             return vocabulary_size(inputs, len(data.classes or ()), cfg.model.out_channels)
-        one_logit = self.criterion_name == "BCEWithLogitsLoss" and len(data.classes or ()) == 2
+        is_binary = self.criterion_name == "BCEWithLogitsLoss" or self._plain is of_probabilities
+        one_logit = is_binary and len(data.classes or ()) == 2
         return cfg.model.out_channels or (1 if one_logit else data.outputs)
 
     def _build(self, model_cfg: CN, repeat: int) -> nn.Module:
@@ -130,7 +125,8 @@ class Task:
         if not path:
             return None
         restored = copy_model(self.model)
-        load_model(Path(path), restored)
+        way_out = "Use the model settings that it was trained with."
+        load_weights(Path(path), restored, f"federate.restore_from: {path}", way_out)
         return restored
 
     def _restore_clients(self, path: str, like: Weights, notices: Notices) -> ClientModels | None:
@@ -150,7 +146,7 @@ class Task:
 
     def _choose_engine(self, choice: str, given: Any) -> tuple[Maker, Habits]:
         model, train = self._template.to(self.device), self.splits["train"]
-        if self._is_built_in and self.criterion is CRITERIA.original(self.criterion_name):
+        if self._is_built_in and self._plain is CRITERIA.original(self.criterion_name):
             return next(candidates(choice, model, self.criterion, train, Habits())), Habits()
         # A copy may lack something of the module that was given, so that is the measure.
         is_alike = isinstance(given, nn.Module) and not lazy_names(given)
@@ -162,7 +158,7 @@ class Task:
             return DropoutKey(cfg.model.dropout)
 
         def build(rate: float) -> nn.Module:
-            params = {"model.out_channels": self._model_cfg.out_channels, "model.dropout": rate}
+            params = {"model.out_channels": self.model_cfg.out_channels, "model.dropout": rate}
             return self._build(cfg.with_params(params).model, repeat=0)
 
         x = sample_of(self.splits["train"]).x.cpu()
@@ -199,17 +195,17 @@ class Task:
             ) from error
         output = as_outputs(output, len(x))
         self._check_outputs(output.shape[1], place)
-        row_losses(self.criterion, output, y)
+        reading = reading_for(self._plain, data, output, place)
+        row_losses(self._plain, output, y)
         if dtype != x.dtype:
             self.splits = {n: replace(part, x=part.x.to(dtype)) for n, part in self.splits.items()}
-        reading: Reading = "logits"
-        if data.classes and self.criterion not in (cross_entropy, binary_cross_entropy):
-            with all_seeded(0, _CPU):
-                reading = reading_of(self.criterion, output)
         return output.shape[1], max(widths) // len(x), reading
 
     def _check_outputs(self, outputs: int, place: str) -> None:
         needed, way_out = self.data.outputs, "Set model.out_channels to that, or leave it out."
+        needs_each = (
+            self.criterion_name == "CrossEntropyLoss" or self._plain is of_log_probabilities
+        )
         if not self.data.classes:
             # A criterion of the user's may read further outputs, such as a variance.
             own = not self.criterion.__module__.startswith("fedhpo.")
@@ -217,7 +213,7 @@ class Task:
                 raise ConfigError(
                     f"{place} has {outputs} outputs, but the data has {needed} targets. {way_out}"
                 )
-        elif outputs < needed and not (needed == 2 and self.criterion_name != "CrossEntropyLoss"):
+        elif outputs < needed and (needed != 2 or needs_each):
             raise ConfigError(
                 f"{place} has {outputs} outputs, but the data has {needed} classes. {way_out}"
             )
@@ -228,7 +224,7 @@ class Task:
         repeat = repeat if self._restored is None else 0
 
         def build() -> Weights:
-            model = self._build(self._model_cfg, repeat) if repeat else self.model
+            model = self._build(self.model_cfg, repeat) if repeat else self.model
             state = (self._restored or dense_state(model)) | self._unsaved
             return {name: w.to(self.device, self.dtypes[name]) for name, w in state.items()}
 
@@ -250,8 +246,11 @@ class Task:
     def describe(self) -> list[str]:
         """Lines on the model, the criterion and the engine."""
         size = sum(parameter.numel() for parameter in self.model.parameters())
+        weights = self.criterion.weights if isinstance(self.criterion, Weighted) else []
+        shown = listing([f"{weight:.3g}" for weight in weights])
         return [
             f"Model: {self.model_name}, {size:,} parameters, {self.outputs} outputs",
-            f"Criterion: {self.criterion_name}",
+            f"Criterion: {self.criterion_name}"
+            + (f", with class weights {shown}" if shown else ""),
             f"Engine: {self.engine.name} on {self.device} ({self.engine.reason})",
         ]

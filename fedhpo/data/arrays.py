@@ -17,6 +17,8 @@ SPLIT_NAMES = {
 # 'NA' is not among these, as it names regions.
 _NO_NAME = ("", "?", "nan", "n/a", "null")
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]*)?")
+# Leading zeros, or more digits than a float holds, make a code.
+_PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,14})(\.[0-9]*)?")
 
 
 def rows_of(source: object) -> Place:
@@ -67,6 +69,14 @@ def model_inputs(x: np.ndarray, source: str, place: Place, *, tokens: bool) -> n
 def tidy(text: str) -> str:
     """The text without padding, and with one spelling for accents, which macOS stores apart."""
     return unicodedata.normalize("NFC", text.strip())
+
+
+def value_key(text: str) -> float | str:
+    """Equal for spellings that a reader takes for one value: 1 and 1.0, TRUE and True."""
+    text = tidy(text)
+    if _PLAIN_NUMBER.fullmatch(text):
+        return float(text)
+    return text.capitalize() if text.lower() in ("true", "false") else text
 
 
 def is_number(name: str) -> bool:

@@ -2,11 +2,13 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+from fedhpo.metrics.targets import AS_GIVEN, Targets
 
 SPLITS = ("train", "val", "test")
 
@@ -18,6 +20,7 @@ class Split:
     x: np.ndarray  # [rows, *input_shape]; float32, or int64 for tokens
     y: np.ndarray  # classes: int64 [rows]; else float32 [rows, outputs]
     offsets: np.ndarray  # int64 [clients + 1]; client c has the rows offsets[c]:offsets[c + 1]
+    groups: np.ndarray | None = None  # int64 [rows]: equal for rows that are not independent
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +34,19 @@ class FederatedData:
     columns: tuple[dict[str, Any], ...] = ()  # of a table: how each becomes inputs, as JSON data
     missing: tuple[str, ...] = ()  # the texts that stand for a missing cell in those columns
     characters: str = ""  # of a text: the one that each token and class stands for
+    targets: Targets = AS_GIVEN
+    preparation: dict[str, Any] = field(default_factory=dict)  # further fields of `encoding`
+    missing_shares: np.ndarray | None = None  # of a table: [clients], among the inputs' cells
 
     @property
     def number_columns(self) -> bool:
         """Whether it is a table with columns that can be standardised."""
         return any("scale" in column for column in self.columns)
+
+    @property
+    def classifies(self) -> bool:
+        """Whether the labels are classes: one for a row, or yes or no for each of several."""
+        return bool(self.classes or self.targets.pairs)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -44,16 +55,16 @@ class FederatedData:
 
     @property
     def outputs(self) -> int:
-        """The number of classes, or of regression targets."""
+        """The number of classes, or else of labels."""
         return len(self.classes) if self.classes else self.splits["train"].y.shape[1]
 
     def encoding(self) -> dict[str, Any]:
         """What it takes to apply a model to new rows. Model files hold it: see docs/folder.md."""
         classes = list(self.characters or self.classes or ()) or None
         table = {"columns": list(self.columns), "missing": list(self.missing)}
-        return {"input_shape": list(self.input_shape), "classes": classes} | (
-            table if self.columns else {}
-        )
+        labels = {"labels": stored} if (stored := self.targets.stored()) else {}
+        known = {"input_shape": list(self.input_shape), "classes": classes}
+        return known | (table if self.columns else {}) | labels | self.preparation
 
     def fingerprint(self) -> str:
         """A hash of the rows, the clients' names and the classes."""
@@ -62,6 +73,8 @@ class FederatedData:
     @cached_property
     def _fingerprint(self) -> str:
         digest = hashlib.sha256(repr((self.names, self.classes)).encode())
+        if self.targets.scale or self.targets.pairs:
+            digest.update(repr(replace(self.targets, names=())).encode())
         for split in (self.splits[name] for name in SPLITS):
             for array in (split.x, split.y, split.offsets):
                 digest.update(f"{array.dtype.str}{array.shape}".encode())
@@ -80,7 +93,7 @@ class FederatedData:
             f"input shape: {' x '.join(map(str, self.input_shape))}",
             f"classes: {len(self.classes):,} ({listing(self.classes)})"
             if self.classes
-            else f"regression targets: {self.outputs}",
+            else f"{'labels' if self.targets.pairs else 'regression targets'}: {self.outputs}",
             *self.understood,
         ]
 

@@ -1,6 +1,6 @@
 """Images as the models take them, and `data.transform`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,12 @@ def transform(x: np.ndarray, settings: DataSettings) -> None:
     if x.ndim != 4 or x.dtype != np.float32:
         settings.without_effect(["transform"], f"inputs of shape {x.shape[1:]} are not images")
         return
-    for step in settings.transform:
+    apply_steps(x, settings.transform)
+
+
+def apply_steps(x: np.ndarray, steps: Iterable[Any]) -> None:
+    """The steps of a `data.transform`, in place."""
+    for step in steps:
         name, *args = step if isinstance(step, list | tuple) and step else [step]
         if name == "Normalize":
             mean, std = _mean_and_std(args, x.shape[1])

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from fedhpo.data.arrays import generated_names
 from fedhpo.data.dataset import SPLITS, FederatedData, Split
-from fedhpo.data.labels import Labels
+from fedhpo.data.holdout import TRAIN, VAL, Ties, draw_splits
+from fedhpo.data.labels import Labels, scaled_labels
 from fedhpo.data.settings import DEFAULT_CLIENTS, DataSettings
 from fedhpo.errors import DataError, logger
 from fedhpo.register import SPLITTERS
 
-TRAIN, VAL, TEST = range(3)
+_UNTIED = Ties()
 Clients = tuple[tuple[str, ...], np.ndarray]  # names, and each row's index among them (-1: none)
 
 
@@ -25,29 +27,42 @@ class Partition:
     rows: dict[str, np.ndarray]
     offsets: dict[str, np.ndarray]
     understood: tuple[str, ...]
+    groups: np.ndarray | None = None
 
     def fill(
         self, inputs: Callable[[np.ndarray], np.ndarray], understood: Iterable[str] = ()
     ) -> FederatedData:
         """The data, given a function from row indices to those rows' inputs."""
+        labels, groups = self.labels, self.groups
         splits = {
-            name: Split(inputs(rows), self.labels.y[rows], self.offsets[name])
+            name: Split(
+                inputs(rows),
+                labels.y[rows],
+                self.offsets[name],
+                None if groups is None else groups[rows],
+            )
             for name, rows in self.rows.items()
         }
-        lines = (self.labels.understood, *self.understood, *understood)
-        classes, characters = self.labels.classes, self.labels.characters
-        return FederatedData(self.names, splits, classes, lines, characters=characters)
+        lines = (labels.understood, *self.understood, *understood)
+        meaning: dict[str, Any] = {"characters": labels.characters, "targets": labels.targets}
+        return FederatedData(self.names, splits, labels.classes, lines, **meaning)
 
 
 def partition(
-    labels: Labels, clients: Clients | None, splits: np.ndarray | None, settings: DataSettings
+    labels: Labels,
+    clients: Clients | None,
+    splits: np.ndarray | None,
+    settings: DataSettings,
+    ties: Ties = _UNTIED,
 ) -> Partition:
     """Deal out the rows, keeping any `clients` and `splits` (indices in `SPLITS`) they have."""
     understood = []
     if clients is None:
         settings.without_effect(["subsample"], "the data has no clients of its own")
         splitter = SPLITTERS.spelling(settings.splitter or "iid")
-        names, owners = _run_splitter(splitter, labels.y, settings)
+        firsts, unit_of = ties.units(np.arange(len(labels.y)))
+        names, owners = _run_splitter(splitter, labels.y[firsts], settings)
+        owners = owners[unit_of]
         understood.append(f"rows were dealt to the clients by the splitter {splitter}")
     else:
         settings.without_effect(["splitter", "splitter_args"], "the data has its own clients")
@@ -57,10 +72,12 @@ def partition(
     owners = owners[rows]
     train, val, test = settings.splits
     if splits is None:
-        splits = _draw_splits(rows, owners, labels, (train, val, test), settings)
+        splits = draw_splits(rows, owners, labels, (train, val, test), settings, ties)
         if val > 0 and not (splits == VAL).any():
+            count = f"{len(rows):,} rows"
+            count += "" if ties.groups is None else f" in {len(ties.units(rows)[0]):,} groups"
             raise DataError(
-                f"{len(rows):,} rows for {len(names):,} clients leave no client a row to validate "
+                f"{count} for {len(names):,} clients leave no client a row to validate "
                 "on. Use fewer clients (federate.client_num), or check data.client_column."
             )
     else:
@@ -69,11 +86,11 @@ def partition(
         if not training.any():
             raise DataError(f"None of the {len(rows):,} rows is for training. Mark some as train.")
         if (splits == VAL).any():
-            settings.without_effect(["splits"], "the data has its own splits")
+            settings.without_effect(["splits", "time_column"], "the data has its own splits")
         elif val > 0:
             shares = (train, val, 0.0)
-            splits[training] = _draw_splits(
-                rows[training], owners[training], labels, shares, settings
+            splits[training] = draw_splits(
+                rows[training], owners[training], labels, shares, settings, ties
             )
             understood.append(f"val rows are {val / (train + val):.0%} of the data's train rows")
 
@@ -84,7 +101,8 @@ def partition(
         for name, some in chosen.items()
     }
     indices = {name: rows[some] for name, some in chosen.items()}
-    return Partition(names, labels, indices, offsets, tuple(understood))
+    labels = scaled_labels(labels, indices["train"], settings)
+    return Partition(names, labels, indices, offsets, tuple(understood), ties.groups)
 
 
 def _run_splitter(name: str, y: np.ndarray, settings: DataSettings) -> Clients:
@@ -138,34 +156,3 @@ def _choose_clients(names: tuple[str, ...], owners: np.ndarray, settings: DataSe
     renumbered = np.full(len(names), -1)
     renumbered[kept] = np.arange(len(kept))
     return tuple(names[client] for client in kept.tolist()), renumbered[owners]
-
-
-def _draw_splits(
-    rows: np.ndarray,
-    owners: np.ndarray,
-    labels: Labels,
-    shares: tuple[float, float, float],
-    settings: DataSettings,
-) -> np.ndarray:
-    """Split each client's rows at random, with the same mix of classes in each part."""
-    rng = settings.rng("splits")
-    strata = owners * len(labels.classes) + labels.y[rows] if labels.classes else owners
-    order = rng.permutation(len(rows))
-    order = order[np.argsort(strata[order], kind="stable")]
-    starts = np.flatnonzero(np.diff(strata[order], prepend=-1))
-    counts = np.diff(starts, append=len(rows))
-    # Each stratum is spread evenly over [0, 1), so any stretch of a client's rows has its share.
-    steps = np.arange(len(rows)) + np.repeat(rng.random(len(starts)) - starts, counts)
-    order = order[np.lexsort((steps / np.repeat(counts, counts), owners[order]))]
-
-    sizes = np.bincount(owners)  # [clients]
-    parts = np.zeros((len(sizes), len(SPLITS)), np.int64)
-    # Of a small client's rows the first trains, the second validates and the third tests.
-    for split in (VAL, TEST):
-        if shares[split] > 0:
-            wanted = np.maximum(np.rint(sizes * shares[split] / sum(shares)), 1)
-            parts[:, split] = np.minimum(wanted, np.maximum(sizes - 1 - parts.sum(1), 0))
-    parts[:, TRAIN] = sizes - parts.sum(1)
-    splits = np.empty(len(rows), np.int8)
-    splits[order] = np.repeat(np.tile(np.arange(len(SPLITS)), len(sizes)), parts.ravel())
-    return splits

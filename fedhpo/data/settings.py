@@ -14,16 +14,21 @@ from fedhpo.config.defaults import frozen_defaults
 from fedhpo.errors import ConfigError, DataError, did_you_mean, logger
 from fedhpo.metrics.names import parse_metric
 from fedhpo.metrics.registry import needs_classes
+from fedhpo.register import CRITERIA
 
 DEFAULT_CLIENTS = 10
 DEFAULT_SPLITS = (0.8, 0.1, 0.1)
 
 # The keys that only some types of data read.
-_OPTIONAL = (
-    *("root", "file_path", "label_column", "client_column", "split_column", "drop_columns"),
-    *("standardize", "splits", "splitter", "splitter_args", "subsample", "transform"),
+TABLE_KEYS = (
+    *("label_column", "client_column", "split_column", "group_column", "time_column"),
+    *("drop_columns", "column_types", "missing", "missing_values", "rename", "recode"),
+    *("skip_unlabelled", "standardize"),
 )
-PARTITION_KEYS = ("splits", "splitter", "splitter_args", "subsample")
+PARTITION_KEYS = ("standardize_label", "splits", "splitter", "splitter_args", "subsample")
+_OPTIONAL = ("root", "file_path", "sheet", *TABLE_KEYS, *PARTITION_KEYS, "transform")
+_FOR_CLASSES = ("crossentropyloss", "bcewithlogitsloss", "nllloss", "bceloss")
+_FOR_NUMBERS = ("mseloss", "l1loss")
 
 
 @dataclass(frozen=True)
@@ -35,11 +40,21 @@ class DataSettings:
     client_num: int
     root: str
     file_path: str
-    label_column: str
+    sheet: str
+    label_column: str | tuple[str, ...]
     client_column: str
     split_column: str
+    group_column: str
+    time_column: str
     drop_columns: tuple[str, ...]
+    column_types: dict[str, str]
+    missing: str
+    missing_values: tuple[str, ...]
+    rename: dict[str, str]
+    recode: dict[str, dict[str, str]]
+    skip_unlabelled: bool
     standardize: bool
+    standardize_label: bool
     splits: tuple[float, ...]
     splitter: str
     splitter_args: dict[str, Any]
@@ -58,7 +73,7 @@ class DataSettings:
             seed=data.seed if data.seed >= 0 else cfg.seed,
             client_num=cfg.federate.client_num,
             **{key: _frozen(data[key]) for key in _OPTIONAL},
-            criterion=cfg.criterion.type,
+            criterion="" if CRITERIA.took_over(cfg.criterion.type) else cfg.criterion.type,
             model=cfg.model.type.lower(),
             out_channels=cfg.model.out_channels,
             metrics=(parse_metric(cfg.hpo.metric).metric, *cfg.eval.metrics),
@@ -71,8 +86,8 @@ class DataSettings:
     def wants_classes(self) -> tuple[bool | None, str]:
         """Whether the criterion or a metric asks for classes (True) or regression, and which."""
         criterion = self.criterion.lower()
-        if criterion in ("crossentropyloss", "bcewithlogitsloss", "mseloss", "l1loss"):
-            return criterion not in ("mseloss", "l1loss"), f"criterion.type {self.criterion}"
+        if criterion in (*_FOR_CLASSES, *_FOR_NUMBERS):
+            return criterion in _FOR_CLASSES, f"criterion.type {self.criterion}"
         for metric in self.metrics:
             if (classes := needs_classes(metric)) is not None:
                 return classes, f"the metric {metric}"

@@ -15,6 +15,13 @@ class BuiltIn:
     batched: Callable[[Predictions], np.ndarray]
     classification: bool | None  # the kind of labels that it needs; None: either
 
+    def of(self, p: Predictions) -> np.ndarray:
+        """With several labels for a row: their mean, but a row is right only if all of them are."""
+        if not (p.by_label and self.classification) or self.batched in (acc, correct):
+            return self.batched(p)
+        values = np.array([self.batched(own) for own in p.by_label])
+        return np.nansum(values, 0) / (~np.isnan(values)).sum(0)
+
     def __call__(self, y_true: np.ndarray, y_pred: np.ndarray, y_prob: np.ndarray) -> float:
         if len(y_true) == 0:
             return 0.0 if self.batched is total else float("nan")
@@ -57,8 +64,8 @@ def hits(p: Predictions, k: int) -> np.ndarray:
     return p.sum(ahead.sum(2) < k) / p.sizes
 
 
-def f1(p: Predictions) -> np.ndarray:
-    """The mean F1 of the classes that a client has or is predicted to have."""
+def _class_counts(p: Predictions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows that are right, predicted and there: each [trials, clients, classes]."""
     trials, clients = len(p.outputs), len(p.sizes)
     classes = max(p.outputs.shape[2], int(p.labels.max()) + 1)
     cells = clients * classes
@@ -66,8 +73,48 @@ def f1(p: Predictions) -> np.ndarray:
     shape = (trials, clients, classes)
     predicted = np.bincount(cell.ravel(), minlength=trials * cells).reshape(shape)
     right = np.bincount(cell[p.labels == p.y], minlength=trials * cells).reshape(shape)
-    both = predicted + np.bincount(p.owners * classes + p.y, minlength=cells).reshape(shape[1:])
-    return (2 * right / np.maximum(both, 1)).sum(2) / (both > 0).sum(2)
+    there = np.bincount(p.owners * classes + p.y, minlength=cells).reshape(shape[1:])
+    return right, predicted, np.broadcast_to(there, shape)
+
+
+def _mean_share(part: np.ndarray, whole: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """The mean of part / whole over the `counted` classes, with 0 for an empty whole."""
+    return (part / np.maximum(whole, 1)).sum(2) / counted.sum(2)
+
+
+def _found_classes(p: Predictions) -> list[np.ndarray]:
+    """The counts of the classes that are looked for: of two, only the second."""
+    return [each[..., 1:] if each.shape[2] == 2 else each for each in _class_counts(p)]
+
+
+def f1(p: Predictions) -> np.ndarray:
+    """The mean F1 of the classes that a client has or is predicted to have."""
+    right, predicted, there = _found_classes(p) if p.is_one_of_several else _class_counts(p)
+    return _mean_share(2 * right, predicted + there, predicted + there > 0)
+
+
+def recall(p: Predictions) -> np.ndarray:
+    right, _, there = _found_classes(p)
+    return _mean_share(right, there, there > 0)
+
+
+def precision(p: Predictions) -> np.ndarray:
+    right, predicted, there = _found_classes(p)
+    return _mean_share(right, predicted, predicted + there > 0)
+
+
+def balanced_acc(p: Predictions) -> np.ndarray:
+    right, _, there = _class_counts(p)
+    return _mean_share(right, there, there > 0)
+
+
+def r2(p: Predictions) -> np.ndarray:
+    """The mean over the targets; undefined where one does not vary."""
+    y = p.y.reshape(len(p.y), -1).T.astype(np.float64)  # [targets, rows]
+    y = y - y[:, p.offsets[p.owners]]  # so that equal values have no variation, to the bit
+    variation = p.sum(np.square(y - (p.sum(y) / p.sizes)[:, p.owners]))
+    unexplained = p.sum(np.square(p.errors).swapaxes(1, 2))  # [trials, targets, clients]
+    return 1 - (unexplained / np.where(variation > 0, variation, np.nan)).mean(1)
 
 
 def mse(p: Predictions) -> np.ndarray:

@@ -8,6 +8,7 @@ from fedhpo.errors import ConfigError
 from fedhpo.metrics.built_in import BuiltIn
 from fedhpo.metrics.predictions import Predictions, Reading
 from fedhpo.metrics.registry import lookup_metric
+from fedhpo.metrics.targets import AS_GIVEN, Targets
 
 
 def client_metrics(
@@ -17,6 +18,7 @@ def client_metrics(
     y: np.ndarray,  # int64 classes [rows], or float32 targets [rows, outputs]
     offsets: np.ndarray,  # [clients + 1], from 0 to rows
     reading: Reading = "logits",
+    targets: Targets = AS_GIVEN,
 ) -> dict[str, np.ndarray]:
     """Each metric as float64 [trials, clients], with NaN where it is undefined for a client.
 
@@ -26,13 +28,16 @@ def client_metrics(
     if len(y) == 0:
         return {name: np.full(shape, 0.0 if name == "total" else np.nan) for name in names}
     finite = np.isfinite(outputs).all(axis=(1, 2))  # [trials]
-    predictions = Predictions(outputs, losses, y, offsets, reading)
+    read = Predictions.of_several_labels if targets.pairs else Predictions
+    predictions = read(
+        targets.in_own_unit(outputs), losses, targets.in_own_unit(y), offsets, reading
+    )
     values = {}
     with np.errstate(all="ignore"):
         for name in names:
             fn, _ = lookup_metric(name)
             if isinstance(fn, BuiltIn):
-                values[name] = fn.batched(predictions)
+                values[name] = fn.of(predictions)
             else:
                 values[name] = _one_by_one(name, fn, predictions, np.flatnonzero(finite))
             if name != "total":
@@ -43,7 +48,13 @@ def client_metrics(
 def _one_by_one(
     name: str, fn: Callable[..., float], p: Predictions, trials: np.ndarray
 ) -> np.ndarray:
-    if p.classification:
+    if p.by_label:
+        y, predicted = (
+            p.y.astype(np.int64),
+            np.stack([own.labels for own in p.by_label], 2).astype(np.int64),
+        )
+        prob = np.exp(np.stack([own.log_probabilities[..., 1] for own in p.by_label], 2))
+    elif p.classification:
         y, predicted, prob = p.y, p.labels.astype(np.int64), np.exp(p.log_probabilities)
     else:
         y, predicted = (p.y[:, 0], p.outputs[..., 0]) if p.y.shape[1] == 1 else (p.y, p.outputs)

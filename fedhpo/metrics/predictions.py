@@ -42,6 +42,25 @@ class Predictions:
         self.y = y  # classes [rows], or targets [rows, outputs]
         self.offsets = offsets  # [clients + 1]
         self.sizes = np.diff(offsets)  # [clients]
+        self.by_label: list[Predictions] = []  # of a multi-label task: each as two classes
+        self.is_one_of_several = False
+
+    @classmethod
+    def of_several_labels(
+        cls,
+        outputs: np.ndarray,
+        losses: np.ndarray,
+        y: np.ndarray,
+        offsets: np.ndarray,
+        reading: Reading,
+    ) -> "Predictions":
+        """From an output and a 0 or 1 in `y` for each label."""
+        made = cls(outputs, losses, y, offsets)
+        for label, column in enumerate(y.T.astype(np.int64)):
+            own = cls(outputs[..., label : label + 1], losses, column, offsets, reading)
+            own.is_one_of_several = True
+            made.by_label.append(own)
+        return made
 
     @classmethod
     def of_client(
@@ -99,7 +118,7 @@ class Predictions:
     @cached_property
     def correct(self) -> np.ndarray:
         """The number of rows predicted right: [trials, clients]."""
-        return self.sum(self.labels == self.y)
+        return self.sum(np.all([p.labels == p.y for p in self.by_label or [self]], 0))
 
     @cached_property
     def log_probabilities(self) -> np.ndarray:

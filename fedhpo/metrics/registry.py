@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from fedhpo.errors import ConfigError, did_you_mean
+from fedhpo.errors import ConfigError, did_you_mean, logger
 from fedhpo.metrics import built_in, ranking
 from fedhpo.metrics.built_in import BuiltIn
 from fedhpo.register import same_definition
@@ -31,6 +31,14 @@ SUPPORT_METRICS: dict[str, Metric] = {
     "mae": (BuiltIn(built_in.mae, False), False),
     **{f"hits@{k}": _hits(k) for k in (1, 5, 10)},
 }
+# A plugin that is older than these may have one of their names, and takes it over.
+_LATER: dict[str, Metric] = {
+    "recall": (BuiltIn(built_in.recall, True), True),
+    "precision": (BuiltIn(built_in.precision, True), True),
+    "balanced_acc": (BuiltIn(built_in.balanced_acc, True), True),
+    "r2": (BuiltIn(built_in.r2, False), True),
+}
+SUPPORT_METRICS |= _LATER
 
 
 def register_metric(
@@ -47,7 +55,8 @@ def register_metric(
         fn: `fn(y_true, y_pred, y_prob)`, which sees one client's NumPy arrays and returns a float,
             or NaN where the metric is undefined. With classes, `y_true` and `y_pred` are class
             indices and `y_prob` is [rows, classes]. In regression, `y_pred` and `y_prob` are both
-            the model's outputs, shaped like `y_true`: [rows] for one target.
+            the model's outputs, shaped like `y_true`: [rows] for one target. With several yes-or-no
+            labels, all three are [rows, labels].
         larger_better: Whether a larger value is the better one.
         override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
 
@@ -71,7 +80,9 @@ def register_metric(
     if not callable(fn):
         raise ConfigError(f"The metric '{name}' must be callable, and {fn!r} is not.")
     taken = find_metric(name)
-    if taken and not override and not same_definition(taken[0], fn):
+    if taken and taken is _LATER.get(name):
+        logger.info("A plugin's metric '%s' takes the place of the built-in one.", name)
+    elif taken and not override and not same_definition(taken[0], fn):
         raise ConfigError(
             f"The metric '{name}' is already registered. "
             "Choose another name, or pass override=True."
@@ -99,21 +110,31 @@ def lookup_metric(name: str) -> Metric:
     return metric
 
 
+def is_built_in(name: str) -> bool:
+    """Whether the metric is computed for all trials and clients at once, unlike a plugin's."""
+    return isinstance(lookup_metric(name)[0], BuiltIn)
+
+
 def needs_classes(name: str) -> bool | None:
     """True for a metric of classes, False for one of regression, None if it does not tell."""
     fn, _ = lookup_metric(name)
     return fn.classification if isinstance(fn, BuiltIn) else None
 
 
-def check_metrics(names: Iterable[str], classification: bool) -> None:
+def check_metrics(names: Iterable[str], classification: bool, several: bool = False) -> None:
     """Refuse metrics that are unknown, or that do not fit the kind of labels."""
     for name in names:
+        if several and name.startswith("hits@") and needs_classes(name):
+            raise ConfigError(
+                f"The metric '{name}' needs one class for a row, but there are several labels. "
+                "Use acc, f1, ap or roc_auc instead."
+            )
         if needs_classes(name) in (None, classification):
             continue
         wanted, found, others = (
             ("regression", "classes", "acc, f1, roc_auc")
             if classification
-            else ("classes", "regression targets", "rmse, mse, mae")
+            else ("classes", "regression targets", "rmse, mae, r2")
         )
         raise ConfigError(
             f"The metric '{name}' is for {wanted}, but the labels are {found}. "

@@ -3,6 +3,8 @@
 Targets are classes, int64 [rows], or numbers, float32 [rows, outputs].
 """
 
+from collections.abc import Callable
+
 import torch
 from torch.nn import functional
 
@@ -35,3 +37,35 @@ def binary_cross_entropy(output: torch.Tensor, target: torch.Tensor) -> torch.Te
     """The logistic loss of each output as a logit, averaged over the outputs."""
     numbers = as_numbers(target, output.shape[1])
     return functional.binary_cross_entropy_with_logits(output, numbers, reduction="none").mean(1)
+
+
+def of_probabilities(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    """`BCELoss`: the logistic loss of each output as a probability, averaged over the outputs."""
+    # torch raises on NaN. Here that is a trial which diverges.
+    chances = output.nan_to_num(0.5).clamp(0, 1)
+    numbers = as_numbers(target, output.shape[1]).to(output.dtype)
+    return (functional.binary_cross_entropy(chances, numbers, reduction="none") + 0 * output).mean(
+        1
+    )
+
+
+def of_log_probabilities(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    """`NLLLoss`: the negated output of the target's class."""
+    return -output.gather(1, target[:, None])[:, 0]
+
+
+class Weighted:
+    """The criterion `plain`, with each row's loss times the weight of its class."""
+
+    def __init__(self, plain: Callable[..., torch.Tensor], weights: list[float]) -> None:
+        self.plain, self.weights = plain, weights
+        self._placed: dict[torch.device, torch.Tensor] = {}
+
+    def to(self, *devices: torch.device) -> "Weighted":
+        """Copy the weights now: a tensor that is made under vmap may not outlive it."""
+        for weights in (torch.tensor(self.weights, device=device) for device in devices):
+            self._placed[weights.device] = weights
+        return self
+
+    def __call__(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        return self.plain(output, target).reshape(-1) * self._placed[output.device][target]

@@ -14,7 +14,7 @@ from fedhpo.models.state import Weights, is_dense, tied_names
 
 _TORCH_SUFFIXES = (".pt", ".pth")
 # There is one key only, since safetensors writes several in an order that differs between runs.
-_METADATA_KEY = "fedhpo"
+METADATA_KEY = "fedhpo"
 
 
 def model_bytes(state_dict: dict[str, Any], encoding: dict[str, Any], path: Path) -> bytes:
@@ -27,7 +27,7 @@ def model_bytes(state_dict: dict[str, Any], encoding: dict[str, Any], path: Path
         buffer = io.BytesIO()
         torch.save(own, buffer)
         return buffer.getvalue()
-    return safetensors.torch.save(_dense_only(own), {_METADATA_KEY: json.dumps(encoding)})
+    return safetensors.torch.save(_dense_only(own), {METADATA_KEY: json.dumps(encoding)})
 
 
 def _own(tensor: torch.Tensor) -> torch.Tensor:
@@ -61,11 +61,10 @@ def _with_sparse(found: Mapping[str, Any], like: dict[str, Any]) -> dict[str, An
     return joined
 
 
-def load_model(path: Path, model: nn.Module) -> None:
+def load_weights(path: Path, model: nn.Module, place: str, way_out: str) -> None:
     """Load the `state_dict` in `path`, which must have the names and shapes of `model`'s."""
     import safetensors.torch
 
-    place = f"federate.restore_from: {path}"
     if not path.is_file():
         raise ConfigError(f"{place} is not a file. Name one that federate.save_to has written.")
     try:
@@ -99,10 +98,7 @@ def load_model(path: Path, model: nn.Module) -> None:
         if name in found and torch.is_tensor(tensor) and found[name].shape != tensor.shape
     ]
     if faults:
-        raise ConfigError(
-            f"{place} does not fit the model: {'; '.join(faults[:4])}. "
-            "Use the model settings that it was trained with."
-        )
+        raise ConfigError(f"{place} does not fit the model: {'; '.join(faults[:4])}. {way_out}")
     like.update(found)
     for name in tied.keys() - found.keys():
         del like[name]

@@ -10,19 +10,23 @@ Criterion = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
 @torch.no_grad()
-def reading_of(criterion: Criterion, outputs: torch.Tensor) -> Reading:
+def reading_of(
+    criterion: Criterion, outputs: torch.Tensor, several_labels: bool = False
+) -> Reading:
     """How metrics must read a model that gives `outputs` [rows, outputs] under `criterion`."""
 
     def loss(row: list[float], target: int) -> float:
         """NaN where the criterion refuses the outputs."""
+        given = outputs.new_tensor([row] * 2)
+        targets = torch.full_like(given, target) if several_labels else torch.tensor([target] * 2)
         try:
-            losses = criterion(outputs.new_tensor([row] * 2), torch.tensor([target] * 2))
+            losses = criterion(given, targets)
         except Exception:  # whatever the user's code raises outside its domain
             return torch.nan
         return float(losses.flatten()[0])
 
-    if outputs.shape[1] == 1:
-        return _of_one(lambda output, target: loss([output], target))
+    if outputs.shape[1] == 1 or several_labels:
+        return _of_one(lambda output, target: loss([output] * outputs.shape[1], target))
     return _of_several(loss, outputs)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def _simpler(value: Any) -> Any:
@@ -68,7 +68,7 @@ def csv_cell(value: Any) -> Any:
     """A value for a CSV cell; text that a spreadsheet would run as a formula gets a leading '."""
     if isinstance(value, list | dict):
         return to_json(value).decode()
-    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
+    if isinstance(value, str) and value.startswith(FORMULA_STARTS):
         return f"'{value}"
     return value
 

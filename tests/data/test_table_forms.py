@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedhpo import DataError
-from fedhpo.data.tables.table import outline
+from fedhpo.data.tables.outline import outline
 
 CLEAN = """client,split,dose,colour,label
 007,train,1.5,rosé,0
@@ -252,7 +252,10 @@ def test_real_files_need_only_their_path(
     data = load(type="csv", file_path=str(fixtures / "data" / file))
     assert (len(data.names), data.input_shape, len(data.classes)) == (clients, (features,), classes)
     assert sum(len(split.y) for split in data.splits.values()) == rows
-    assert "WARNING" not in caplog.text
+    # Switzerland writes 0 for an unknown cholesterol, and many donors have the same history.
+    known = "scale at site 'processed.switzerland'", "test rows repeat a training row"
+    warned = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert all(any(words in text for words in known) for text in warned)
 
 
 def test_a_nominal_attribute_without_any_value_gives_no_input(load, tmp_path):

@@ -8,7 +8,7 @@ from fedhpo.analysis.report.drawing import Picture
 
 @dataclass(frozen=True)
 class Remark:
-    """A paragraph. Its tone is 'plain', 'headline', 'good', 'caution' or 'command'."""
+    """A paragraph. Its tone is 'plain', 'headline', 'finding', 'good', 'caution' or 'command'."""
 
     text: str
     tone: str = "plain"

@@ -4,21 +4,20 @@ import re
 from typing import Any
 
 from fedhpo.analysis import certainty
+from fedhpo.analysis.assessment import Assessment
 from fedhpo.analysis.certainty import edges
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.report import figures
+from fedhpo.analysis.report import explained, figures, task
 from fedhpo.analysis.report.blocks import Page, Remark, Section, Table
 from fedhpo.analysis.summary import (
     lost_repeats,
     ranked_by,
     rounds_trained,
     score_of,
-    scores_on_test,
     summarize,
     tally,
 )
 from fedhpo.analysis.wording import is_number, short_names, shown, written
-from fedhpo.store import layout
 from fedhpo.trials.group import Group, mean_and_std
 
 LEADERS = 20
@@ -29,14 +28,15 @@ _FOLDERS = re.compile(r"(?<![\w.:/<])(?:/|[A-Za-z]:\\)(?:[^\s/\\'\"<>]+[/\\])+")
 
 def page(experiment: Experiment) -> Page:
     """All that the report says about one experiment."""
-    summary = summarize(experiment)
+    summary, assessment = summarize(experiment), Assessment.of(experiment)
     won = "What won" if experiment.status == "finished" else "What leads so far"
-    tested = "Test scores and retraining" if experiment.federated else "Test scores"
     params = [*figures.params(experiment), *figures.importances(experiment)]
     legend = [Remark(figures.PARAMS_LEGEND)] if params else []
     sections = [
+        Section("task", "The task", task.task(experiment, assessment)),
+        Section("test", "Test scores", task.scores(experiment, assessment, summary)),
+        *explained.sections(experiment),
         Section("winner", f"{won}, and how sure that is", _winner(experiment)),
-        Section("test", tested, _test(experiment, summary)),
         Section("leaderboard", "Leaderboard", _leaderboard(experiment) + _errors(experiment)),
         Section("progress", "Progress of the search", (), figures.progress(experiment)),
         Section("curves", "Progress of the trials", (), figures.curves(experiment)),
@@ -112,30 +112,6 @@ def _lead(experiment: Experiment) -> Remark:
             text += f" A larger {setting} would tell more."
     tone = "good" if lead and lead.verdict == "clear" else "caution"
     return Remark(text, tone, f"{words.capitalize()}.")
-
-
-def _test(experiment: Experiment, summary: dict[str, Any]) -> list[Remark | Table]:
-    if summary["best"] is None:
-        return []
-    blocks: list[Remark | Table] = []
-    if best := scores_on_test(summary["best"]):
-        columns = {"in the search": best}
-        if final := summary.get("final"):
-            columns[f"{final['repeats'] - final['failed']} fresh repeats"] = scores_on_test(final)
-        rows = [[name, *(column.get(name, "") for column in columns.values())] for name in best]
-        blocks.append(Table(["metric", *columns], rows))
-        note = "Means over clients, weighted by rows. " if experiment.federated else ""
-        note += "After ± comes the deviation over repeats. " if "±" in rows[0][1] else ""
-        if experiment.federated and not final:
-            note += "Set hpo.final_repeats for scores free of the luck that made this group win."
-        blocks.append(Remark(note))
-    elif experiment.federated:
-        blocks.append(Remark("The winner was not evaluated on test data."))
-    if experiment.federated and experiment.status == "finished":
-        command = f"fedhpo train {layout.BEST_CONFIG}"
-        blocks += [Remark("To retrain it, run this in the experiment's folder:")]
-        blocks += [Remark(command, "command")]
-    return blocks
 
 
 def _leaderboard(experiment: Experiment) -> list[Remark | Table]:

@@ -1,5 +1,6 @@
 """The keys of a course: the run as a whole, the server, the model and evaluation."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ from fedhpo.config.kinds import (
     Count,
     FilePath,
     Flag,
+    Kind,
     ListOf,
     Number,
     OneOf,
@@ -17,10 +19,12 @@ from fedhpo.config.kinds import (
     Text,
     Whole,
     refusal,
+    structure,
 )
 from fedhpo.config.node import CN
 from fedhpo.config.places import at
 from fedhpo.config.sections.changes import Clients
+from fedhpo.config.sections.data import ByName
 from fedhpo.errors import ConfigError
 
 NAMES = ListOf(Text())
@@ -53,6 +57,18 @@ class _Splits(ListOf):
         if not value:
             raise refusal(value, "at least one of train, val and test")
         return super().check(value)
+
+
+class _ClassWeights(Kind):
+    def convert(self, value: Any) -> Any:
+        found = structure(value)
+        if isinstance(found, Mapping):
+            return ByName(Number(0), "{yes: 5}").convert(found) or ""
+        if isinstance(found, list):
+            return ListOf(Number(0)).check(ListOf(Number(0)).convert(found)) or ""
+        if (word := Text().convert("" if found is None else found).lower()) in ("", "balanced"):
+            return word
+        raise refusal(value, "balanced, a list with a weight for each class, or a mapping")
 
 
 def extend_run(cfg: CN) -> None:
@@ -128,6 +144,8 @@ def extend_model(cfg: CN) -> None:
     losses = Registered("CRITERIA", optional=True)
     key = declarer(cfg, "criterion", affects="model")
     key("type", "", "A registered loss; '' is from the labels.", losses)
+    text = "balanced, or a weight for each class: as a list, or by the classes' names."
+    key("class_weight", "", text, _ClassWeights())
 
 
 def extend_eval(cfg: CN) -> None:

@@ -145,7 +145,7 @@ def read_shared(cfg: CN, task: Task, notices: Notices) -> Shared:
     """The settings that `cfg` asks for, if they fit the task."""
     target = parse_metric(cfg.hpo.metric)
     metrics = tuple(dict.fromkeys(["loss", "avg_loss", "total", *cfg.eval.metrics, target.metric]))
-    check_metrics(metrics, task.data.classes is not None)
+    check_metrics(metrics, task.data.classifies, bool(task.data.targets.pairs))
     splits = []
     for split in dict.fromkeys([*cfg.eval.split, target.split]):
         if len(task.splits[split].y):

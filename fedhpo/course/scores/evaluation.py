@@ -97,14 +97,14 @@ def _summaries(
     unseen: bool,
 ) -> list[Evaluation]:
     names: list[str] = []
-    columns, reading = [], shared.task.reading
+    columns, meaning = [], (shared.task.reading, shared.task.data.targets)
     by_client: dict[str, np.ndarray] = {}
     for rows, pair in zip(parts, scored, strict=True):
         outputs, losses = (tensor.numpy(force=True) for tensor in pair)
         y = shared.task.data.splits[rows.split].y
         y = y if rows.index is None else y[rows.index]
         sizes = np.diff(rows.offsets)
-        values = client_metrics(shared.metrics, outputs, losses, y, rows.offsets, reading)
+        values = client_metrics(shared.metrics, outputs, losses, y, rows.offsets, *meaning)
         sound = np.isfinite(values["loss"][:, sizes > 0]).all(1)  # [trials]
         if rows.split == shared.target.split:
             finite = sound
@@ -115,7 +115,7 @@ def _summaries(
         columns.append(summary)
         if shared.pooled and not unseen:
             pooled = client_metrics(
-                shared.metrics, outputs, losses, y, rows.offsets[[0, -1]], reading
+                shared.metrics, outputs, losses, y, rows.offsets[[0, -1]], *meaning
             )
             names += [MetricName(GLOBAL, rows.split, metric).full for metric in pooled]
             columns += pooled.values()

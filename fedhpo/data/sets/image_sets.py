@@ -9,8 +9,9 @@ import numpy as np
 
 from fedhpo.data import images
 from fedhpo.data.dataset import FederatedData, listing
+from fedhpo.data.holdout import TEST, TRAIN
 from fedhpo.data.labels import Labels
-from fedhpo.data.partition import TEST, TRAIN, partition
+from fedhpo.data.partition import partition
 from fedhpo.data.sets.image_files import damaged, read_cifar_binary, read_cifar_python, read_idx
 from fedhpo.data.settings import PARTITION_KEYS, DataSettings
 from fedhpo.errors import DataError

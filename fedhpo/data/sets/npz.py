@@ -23,7 +23,7 @@ def npz(cfg: Any) -> FederatedData:
     settings = DataSettings.read(cfg)
     settings.reads_only("file_path", "transform", *PARTITION_KEYS)
     path = settings.file()
-    arrays = _read(path)
+    arrays = read_archive(path, needed=("x", "y"))
     place = rows_of(path)
     x = arrays.pop("x")
     understood = []
@@ -38,7 +38,8 @@ def npz(cfg: Any) -> FederatedData:
     return partition(labels, clients, splits, settings).fill(x.__getitem__, understood)
 
 
-def _read(path: Path) -> dict[str, np.ndarray]:
+def read_archive(path: Path, needed: tuple[str, ...]) -> dict[str, np.ndarray]:
+    """Those of the four arrays that it has."""
     if not zipfile.is_zipfile(path):
         raise DataError(f"{path} is not an npz archive. Write it with numpy.savez(path, x=x, y=y).")
     try:
@@ -50,10 +51,10 @@ def _read(path: Path) -> dict[str, np.ndarray]:
             f"{path} cannot be read: {error}. Save it again with numpy.savez, with arrays of "
             "numbers or of text (array.astype(str)), not of objects."
         ) from None
-    if "x" not in arrays or "y" not in arrays:
+    if any(name not in arrays for name in needed):
         raise DataError(
             f"{path} has the arrays {listing(found) or '(none)'}. "
-            "It needs 'x' and 'y', and may have 'client' and 'split'."
+            f"It needs {' and '.join(map(repr, needed))}, and may have 'client' and 'split'."
         )
     if others := [name for name in found if name not in arrays]:
         logger.info("%s: the arrays %s are not used.", path, listing(others))

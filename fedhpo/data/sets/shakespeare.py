@@ -11,8 +11,9 @@ import numpy as np
 from fedhpo import limits
 from fedhpo.data.arrays import sorted_codes, split_codes
 from fedhpo.data.dataset import SPLITS, FederatedData, listing
+from fedhpo.data.holdout import TEST, TRAIN, VAL
 from fedhpo.data.labels import character_labels
-from fedhpo.data.partition import TEST, TRAIN, VAL, partition
+from fedhpo.data.partition import partition
 from fedhpo.data.settings import DEFAULT_SPLITS, PARTITION_KEYS, DataSettings, count_arg
 from fedhpo.errors import DataError
 

@@ -1,9 +1,10 @@
 """A table's cells by column, in whatever format they were saved."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pandas as pd
 
 from fedhpo.data.arrays import Place, tidy
@@ -29,6 +30,45 @@ class Cells:
     # Why a column cannot be used; an error only if it is not dropped.
     faults: dict[str, str] = field(default_factory=dict)
     files: pd.Series | None = None  # with one file a client: each row's client
+    part: str = "file"  # what such a client is
+    renamed: frozenset[str] = frozenset()  # the entries of data.rename that found a column
+    # Each row as the line of plain CSV that it was in the file, if all were such.
+    lines: Callable[[], list[str] | None] | None = None
+
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def only(self, rows: np.ndarray) -> "Cells":
+        """The table of these rows."""
+
+        def cut(values: pd.Series) -> pd.Series:
+            return values.iloc[rows].reset_index(drop=True)
+
+        return replace(
+            self,
+            columns={name: cut(values) for name, values in self.columns.items()},
+            place=lambda row: self.place(int(rows[row])),
+            files=None if self.files is None else cut(self.files),
+            lines=None,
+        )
+
+
+def cell_text(cell: object) -> str:
+    """A cell as text. A whole number has no decimals, whatever type it was read as."""
+    return tidy(str(int(cell) if isinstance(cell, float) and cell % 1 == 0 else cell))
+
+
+def folded(name: str) -> str:
+    """Equal for names that mean one column."""
+    return " ".join(tidy(name).split()).casefold()
+
+
+def is_index(cells: Cells, name: str) -> bool:
+    """Whether the column is an unnamed index, or unnamed and empty."""
+    return is_unnamed(name) and (
+        name in (next(iter(cells.columns)), "Unnamed: 0") or cells.columns[name].isna().all()
+    )
 
 
 def is_unnamed(name: str) -> bool:
@@ -52,7 +92,7 @@ def column_names(source: str, header: Iterable[str]) -> list[str]:
 
 def find_column(names: Sequence[str], key: str) -> str | None:
     """The column called `key`; failing that, the one at that position (0: first, -1: last)."""
-    key = " ".join(tidy(key).split()).casefold()
+    key = folded(key)
     for name in names:
         if name.casefold() == key:
             return name

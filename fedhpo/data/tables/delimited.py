@@ -5,7 +5,8 @@ import io
 import warnings
 from collections.abc import Callable, Collection, Container, Iterator
 from contextlib import AbstractContextManager, suppress
-from itertools import islice
+from functools import partial
+from itertools import islice, repeat
 from typing import IO
 
 import numpy as np
@@ -57,7 +58,8 @@ def read_delimited(
             columns = _parse(file, layout.separator, layout, text)
     if columns is None:
         columns = _parse(_evened(source, rows, layout), ",", layout, text)
-    kept = np.flatnonzero(~_blank_rows(source, rows, layout, columns))
+    blank = _blank_rows(source, rows, layout, columns)
+    count, kept = len(blank), np.flatnonzero(~blank)
     if not len(kept):
         raise DataError(f"{source} has no rows under its header line. Add some.")
 
@@ -75,7 +77,29 @@ def read_delimited(
 
             values, faults[name] = respell(values, layout.decimal, cell)
         columns[name] = values
-    return Cells(source, columns, place, not layout.has_header, faults)
+    lines = (
+        partial(_plain_lines, open_text, layout, count, kept) if layout.separator == "," else None
+    )
+    return Cells(source, columns, place, not layout.has_header, faults, lines=lines)
+
+
+def _plain_lines(
+    open_text: OpenText, layout: Layout, count: int, kept: np.ndarray
+) -> list[str] | None:
+    """The lines of the `kept` ones among `count` rows; None if some cell spans several lines."""
+    with open_text() as file:
+        lines = file.read().removesuffix("\n").split("\n")[layout.skipped :]
+    if len(lines) != count:
+        return None
+    lines = lines if len(kept) == count else [lines[row] for row in kept.tolist()]
+    width = len(layout.names)
+    commas = np.fromiter(map(str.count, lines, repeat(",")), np.int64, len(lines))
+    for row in np.flatnonzero(commas != width - 1).tolist():  # quoted or trailing ones
+        written = io.StringIO()
+        cells = next(csv.reader([lines[row]], skipinitialspace=True))
+        csv.writer(written, lineterminator="").writerow(cells[:width])
+        lines[row] = written.getvalue()
+    return lines
 
 
 class _GrowingColumn:

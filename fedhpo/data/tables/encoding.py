@@ -1,6 +1,10 @@
-"""Typed columns become model inputs, by statistics of the training rows alone."""
+"""Typed columns become model inputs, by statistics of the training rows alone.
 
-from collections.abc import Sequence
+A column's statistics are JSON data, as a model file holds them: see docs/folder.md. Training rows
+and new rows get their inputs from that data by the same code.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,8 +14,12 @@ from fedhpo.data.dataset import FederatedData, listing
 from fedhpo.data.partition import Partition
 from fedhpo.errors import DataError
 
+Stored = dict[str, Any]
+_Writer = Callable[[np.ndarray, np.ndarray], None]  # of some rows, into [inputs, rows]
+
 # Inputs are made for this many rows at a time, so that each column's pass stays in the cache.
 _BLOCK_ROWS = 5000
+_CYCLES = (7.0, 365.2425)  # days
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,85 +29,101 @@ class Column:
     name: str
     values: np.ndarray  # [rows]: numbers, NaN if missing; or indices of categories, -1 if missing
     categories: tuple[str, ...] | None = None
+    is_log: bool = False
+    date_format: str = ""  # of a column of dates, whose numbers are days since 1970
 
     @property
     def missing(self) -> np.ndarray:
         return np.isnan(self.values) if self.categories is None else self.values < 0
 
 
-class _Numbers:
-    width = 1
-
-    def __init__(self, column: Column, train: np.ndarray, standardize: bool) -> None:
-        self.column = column
-        known = column.values[train].astype(np.float64, copy=False)
-        self.has_missing = bool(column.missing.any())
-        if self.has_missing:
-            known = known[~np.isnan(known)]
-        self.mean = known.mean() if len(known) else 0.0
-        self.shift, self.scale = (self.mean if standardize else 0.0), 1.0
-        if standardize and len(known) and known.min() < known.max():
-            self.scale = np.sqrt(np.square(known - self.mean).sum() / len(train))
-
-    def write(self, rows: np.ndarray, out: np.ndarray) -> None:
-        values = self.column.values[rows].astype(np.float64, copy=False)
-        if self.has_missing:
-            values[np.isnan(values)] = self.mean
-        out[0] = (values - self.shift) / self.scale
-
-    def stored(self) -> dict[str, Any]:
-        numbers = {"fill": self.mean, "shift": self.shift, "scale": self.scale}
-        return {"name": self.column.name} | {key: float(value) for key, value in numbers.items()}
+def _logarithm(values: np.ndarray, unit: float) -> np.ndarray:
+    return np.sign(values) * np.log1p(np.abs(values) / unit)
 
 
-class _OneHot:
-    def __init__(self, column: Column, train: np.ndarray) -> None:
-        self.column = column
-        codes = column.values[train]
-        counts = np.bincount(codes[codes >= 0], minlength=max(len(column.categories or ()), 1))
-        self.width = int((counts > 0).sum())
-        # A category that training never saw has no place; the last entry is for missing cells.
-        places = np.where(counts > 0, (counts > 0).cumsum() - 1, -1)
-        self.places = np.append(places, places[counts.argmax()])
-
-    def write(self, rows: np.ndarray, out: np.ndarray) -> None:
-        out[:] = self.places[self.column.values[rows]] == np.arange(self.width)[:, None]
-
-    def stored(self) -> dict[str, Any]:
-        texts = self.column.categories or ()
-        seen = [text for text, place in zip(texts, self.places, strict=False) if place >= 0]
-        fill = seen[self.places[-1]] if seen else ""
-        return {"name": self.column.name, "fill": fill, "categories": seen}
+def _number_statistics(column: Column, train: np.ndarray, standardize: bool, marks: bool) -> Stored:
+    known = column.values[train].astype(np.float64, copy=False)
+    if column.missing.any():
+        known = known[~np.isnan(known)]
+    further: Stored = {"marks_missing": True} if marks and len(known) < len(train) else {}
+    if column.is_log:
+        sizes = np.abs(known[known != 0])
+        further["log_unit"] = float(np.quantile(sizes, 0.1)) if len(sizes) else 1.0
+        known = _logarithm(known, further["log_unit"])
+    if column.date_format:
+        further["date_format"], standardize = column.date_format, True
+    mean = float(known.mean()) if len(known) else 0.0
+    shift, scale = (mean if standardize else 0.0), 1.0
+    if standardize and len(known) and known.min() < known.max():
+        scale = float(np.sqrt(np.square(known - mean).sum() / len(train)))
+    return {"name": column.name, "fill": mean, "shift": shift, "scale": scale} | further
 
 
-def encode(
-    columns: Sequence[Column], dealt: Partition, standardize: bool, understood: Sequence[str] = ()
-) -> FederatedData:
-    """Standardise numbers and one-hot encode text; missing cells get the mean or the commonest."""
-    train = dealt.rows["train"]
-    encoders: list[_Numbers | _OneHot] = [
-        _Numbers(column, train, standardize)
-        if column.categories is None
-        else _OneHot(column, train)
-        for column in columns
+def _text_statistics(column: Column, train: np.ndarray, marks: bool) -> Stored:
+    texts, codes = column.categories or (), column.values[train]
+    counts = np.bincount(codes[codes >= 0], minlength=len(texts))
+    seen = [text for text, count in zip(texts, counts, strict=True) if count]
+    if marks and (codes < 0).any():
+        return {"name": column.name, "fill": "", "categories": [*seen, ""]}
+    return {"name": column.name, "fill": texts[counts.argmax()] if seen else "", "categories": seen}
+
+
+def _width(stored: Stored) -> int:
+    if "categories" in stored:
+        return len(stored["categories"])
+    return 1 + 2 * len(_CYCLES) * ("date_format" in stored) + ("marks_missing" in stored)
+
+
+def _number_writer(column: Column, stored: Stored) -> _Writer:
+    def write(rows: np.ndarray, out: np.ndarray) -> None:
+        values = column.values[rows].astype(np.float64, copy=False)
+        missing = np.isnan(values)
+        if "date_format" in stored:
+            angles = 2 * np.pi * values / np.array(_CYCLES)[:, None]
+            out[1 : 1 + 2 * len(_CYCLES)] = np.nan_to_num([*np.sin(angles), *np.cos(angles)])
+        if "marks_missing" in stored:
+            out[-1] = missing
+        if "log_unit" in stored:
+            values = _logarithm(values, stored["log_unit"])
+        values[missing] = stored["fill"]
+        out[0] = (values - stored["shift"]) / stored["scale"]
+
+    return write
+
+
+def _text_writer(column: Column, stored: Stored) -> _Writer:
+    known = {text: place for place, text in enumerate(stored["categories"])}
+    # A category that training never saw has no place; the last entry is for missing cells.
+    texts = (*(column.categories or ()), stored["fill"])
+    places = np.array([known.get(text, -1) for text in texts])
+
+    def write(rows: np.ndarray, out: np.ndarray) -> None:
+        out[:] = places[column.values[rows]] == np.arange(len(known))[:, None]
+
+    return write
+
+
+def inputs_of(
+    columns: Sequence[Column], statistics: Sequence[Stored]
+) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from indices of rows to their inputs, float32 [rows, inputs]."""
+    edges = np.cumsum([0, *map(_width, statistics)])
+    writers = [
+        (_text_writer if "categories" in stored else _number_writer)(column, stored)
+        for column, stored in zip(columns, statistics, strict=True)
     ]
-    edges = np.cumsum([0, *(encoder.width for encoder in encoders)])
-    if edges[-1] == 0:
-        raise DataError(
-            f"The columns to predict from ({listing([column.name for column in columns])}) are "
-            "empty in every training row. Fill them in, or check data.split_column."
-        )
 
     def block(rows: np.ndarray) -> np.ndarray:
         x = np.empty((edges[-1], len(rows)), np.float32)  # [inputs, rows]
-        for encoder, start, stop in zip(encoders, edges[:-1], edges[1:], strict=True):
-            with np.errstate(over="ignore"):
-                encoder.write(rows, x[start:stop])
-            if not np.isfinite(x[start:stop]).all():
-                raise DataError(
-                    f"The column '{encoder.column.name}' has numbers too far apart for 32 bits. "
-                    "Rescale it, or list it in data.drop_columns."
-                )
+        with np.errstate(over="ignore"):
+            for write, start, stop in zip(writers, edges[:-1], edges[1:], strict=True):
+                write(rows, x[start:stop])
+        if not (finite := np.isfinite(x).all(1)).all():
+            column = columns[int(np.searchsorted(edges, finite.argmin(), "right")) - 1]
+            raise DataError(
+                f"The column '{column.name}' has numbers too far apart for 32 bits. "
+                "Rescale it, or list it in data.drop_columns."
+            )
         return x.T
 
     def inputs(rows: np.ndarray) -> np.ndarray:
@@ -108,17 +132,47 @@ def encode(
             x[start : start + _BLOCK_ROWS] = block(rows[start : start + _BLOCK_ROWS])
         return x
 
+    return inputs
+
+
+def encode(
+    columns: Sequence[Column],
+    dealt: Partition,
+    standardize: bool,
+    understood: Sequence[str] = (),
+    marks: bool = False,
+) -> FederatedData:
+    """Standardise numbers and one-hot encode text. With `marks`, inputs tell of missing cells."""
+    train = dealt.rows["train"]
+    statistics = tuple(
+        _number_statistics(column, train, standardize, marks)
+        if column.categories is None
+        else _text_statistics(column, train, marks)
+        for column in columns
+    )
+    if not any(map(_width, statistics)):
+        raise DataError(
+            f"The columns to predict from ({listing([column.name for column in columns])}) are "
+            "empty in every training row. Fill them in, or check data.split_column."
+        )
     kinds = {
         f"number columns{', standardised' if standardize else ''}": [
-            e.column.name for e in encoders if isinstance(e, _Numbers)
+            c.name + " (log)" * c.is_log
+            for c in columns
+            if c.categories is None and not c.date_format
+        ],
+        "date columns, as time and place in the week and year": [
+            column.name for column in columns if column.date_format
         ],
         "text columns, one-hot": [
-            f"{e.column.name} ({e.width})" for e in encoders if isinstance(e, _OneHot)
+            f"{stored['name']} ({_width(stored)})"
+            for stored in statistics
+            if "categories" in stored
         ],
-        "missing cells, imputed": [
+        f"missing cells, {'marked' if marks else 'imputed'}": [
             f"{column.name} ({count:,})" for column in columns if (count := column.missing.sum())
         ],
     }
     lines = [f"{kind}: {listing(names, 30)}" for kind, names in kinds.items() if names]
-    stored = tuple(encoder.stored() for encoder in encoders)
-    return replace(dealt.fill(inputs, [*understood, *lines]), columns=stored)
+    data = dealt.fill(inputs_of(columns, statistics), [*understood, *lines])
+    return replace(data, columns=statistics)

@@ -1,6 +1,7 @@
-"""Columns that a model should not learn from: identifiers, and copies of the label."""
+"""Columns that a model should not take as they are: identifiers, copies of the label, tails."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,40 @@ from fedhpo.data.tables.encoding import Column
 _LEAST_IDENTIFIERS = 50
 _LEAST_ROWS = 20
 _JUDGED_ROWS = 5000
+_SKEW = 3
+_LONGEST_CYCLE = 60  # hours, weeks and minutes count up too
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key|no|nr|number)\.?$|^id[\W_])|[a-z]I[dD]$")
+_THING_NAME = re.compile(
+    r"(?i:(^|[\W_])id$|^id[\W_]|^(mrn|(patient|subject|person|participant|customer|member|household)"
+    r"[\W_]?(id|no|nr|number|code|key)?)\.?$)|[a-z]I[dD]$"
+)
+
+
+def has_id_name(name: str) -> bool:
+    """Whether a column of that name tells which patient, customer or the like a row is of."""
+    return _THING_NAME.search(name) is not None
+
+
+def names_recurring_things(column: Column) -> bool:
+    """Whether it is such a column, with too many values for a category, of which some recur."""
+    if not has_id_name(column.name):
+        return False
+    known = column.values[~column.missing]
+    return max(_LEAST_ROWS, len(known) / 100) <= len(np.unique(known)) < len(known)
+
+
+def is_tick_box(column: Column) -> bool:
+    """Whether it has blanks and just one other value."""
+    missing = column.missing
+    return bool(missing.any() and not missing.all() and np.ptp(column.values[~missing]) == 0)
+
+
+def has_long_tail(column: Column) -> bool:
+    """Whether a few large numbers would squeeze all others together once it is standardised."""
+    known = column.values[~column.missing].astype(np.float64)
+    if column.categories is not None or len(np.unique(known)) < _LEAST_ROWS or known.min() < 0:
+        return False
+    return bool(np.mean(((known - known.mean()) / known.std()) ** 3) > _SKEW)
 
 
 def is_unique_text(column: Column) -> bool:
@@ -29,7 +63,12 @@ def looks_like_id(column: Column) -> bool:
     if column.categories is not None:
         return distinct == len(values)
     steps = np.diff(values.astype(np.float64))
-    if distinct >= _LEAST_ROWS / 2 and max((steps == 1).mean(), (steps == -1).mean()) > 0.9:
+    is_cycle = distinct <= min(_LONGEST_CYCLE, len(values) / 2) and not _ID_NAME.search(column.name)
+    if (
+        not is_cycle
+        and distinct >= _LEAST_ROWS / 2
+        and max((steps == 1).mean(), (steps == -1).mean()) > 0.9
+    ):
         return True
     if _ID_NAME.search(column.name):
         return distinct > 0.9 * len(values)
@@ -39,6 +78,8 @@ def looks_like_id(column: Column) -> bool:
 
 def leaks_label(column: Column, labels: Labels) -> bool:
     """Whether the column alone gives every label, judged on rows from all over the table."""
+    if labels.y.shape[1:] > (1,):
+        return any(leaks_label(column, replace(labels, y=y)) for y in labels.y.T)
     count = len(column.values)
     rows = np.linspace(0, count - 1, min(count, _JUDGED_ROWS)).astype(np.int64)
     sample = Column(column.name, column.values[rows], column.categories)

@@ -1,190 +1,246 @@
-"""A table: which of its columns are the label, the client, the split and the inputs."""
+"""From a table's cells to the clients' inputs and labels."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fedhpo import limits
-from fedhpo.data.arrays import SPLIT_NAMES, Place, sorted_codes, split_codes
+from fedhpo.data.arrays import Place, sorted_codes, split_codes
 from fedhpo.data.dataset import FederatedData, listing
-from fedhpo.data.labels import Labels, column_labels
+from fedhpo.data.holdout import Ties
+from fedhpo.data.labels import Labels, column_labels, several_labels
 from fedhpo.data.partition import Clients, partition
-from fedhpo.data.settings import PARTITION_KEYS, DataSettings
-from fedhpo.data.tables.cells import LABEL_NAMES, MISSING, Cells, find_column, is_unnamed
-from fedhpo.data.tables.columns import type_column
+from fedhpo.data.settings import PARTITION_KEYS, TABLE_KEYS, DataSettings
+from fedhpo.data.tables.aligning import Alignment
+from fedhpo.data.tables.cells import MISSING, Cells, cell_text, is_index, is_unnamed
+from fedhpo.data.tables.columns import CORRECT_OR_DROP, type_column
+from fedhpo.data.tables.dates import looks_dated
 from fedhpo.data.tables.encoding import Column, encode
 from fedhpo.data.tables.files import read_cells
-from fedhpo.data.tables.suspects import is_unique_text, leaks_label, looks_like_id
-from fedhpo.errors import DataError, did_you_mean, logger
+from fedhpo.data.tables.roles import find_roles, label_keys, require_column
+from fedhpo.data.tables.sites import Sites
+from fedhpo.data.tables.suspects import (
+    has_id_name,
+    is_tick_box,
+    is_unique_text,
+    leaks_label,
+    looks_like_id,
+    names_recurring_things,
+)
+from fedhpo.errors import DataError, logger
 
-_KEYS = ("file_path", "label_column", "client_column", "split_column", "drop_columns")
-_EXAMPLES = 20
-_CORRECT_OR_DROP = "Correct it, or list the column in data.drop_columns."
+_NO_LABEL = "Fill it in, remove the row, or set data.skip_unlabelled."
+_DROP = "If it is not meant as an input, list it in data.drop_columns."
 
 
 def table(cfg: Any) -> FederatedData:
     """The data of `data.type: csv`."""
     settings = DataSettings.read(cfg)
-    settings.reads_only(*_KEYS, "standardize", *PARTITION_KEYS)
-    verbatim = [settings.client_column or "client", settings.split_column or "split"]
-    named = filter(None, [settings.label_column, *settings.drop_columns])
-    cells = read_cells(settings.path(), verbatim, list(named))
-    dropped = [_find(cells, name, "drop_columns") for name in settings.drop_columns]
-    roles = _roles(cells, dropped, settings)
-    understood = [f"{role} column: {name}" for role, name in roles.items()]
-    taken = {*roles.values(), *dropped}
-    labels = _labels(cells, roles["label"], settings)
-    clients = splits = None
-    if cells.files is not None and not settings.client_column:
-        clients = _clients(cells.files, cells.place)
-        understood.append("each file is a client")
-        if ignored := roles.pop("client", None):
-            understood.remove(f"client column: {ignored}")
-            logger.warning(
-                "%s: each file is a client, so the column '%s' is left out. "
-                "Name it in data.client_column to use it instead.",
-                cells.source,
-                ignored,
-            )
-    elif "client" in roles:
-        clients = _clients(_usable(cells, roles["client"]), _cell(cells, roles["client"]))
-        _warn_of_letter_case(cells, roles["client"], clients[0])
-    if "split" in roles:
-        words, place, codes = _words(_usable(cells, roles["split"]), _cell(cells, roles["split"]))
-        splits = split_codes(words, place)[codes]
-    columns = _inputs(cells, taken, labels)
-    used = {*roles.values(), *(column.name for column in columns)}
-    if left_out := [name for name in cells.columns if name not in used]:
-        shown = ["(unnamed)" if is_unnamed(name) else name for name in left_out]
-        understood.append(f"columns left out: {listing(shown, 30)}")
-    dealt = partition(labels, clients, splits, settings)
-    return replace(encode(columns, dealt, settings.standardize, understood), missing=MISSING)
+    settings.reads_only("file_path", "sheet", *TABLE_KEYS, *PARTITION_KEYS)
+    return table_of(settings.path(), settings)
 
 
-@dataclass(frozen=True)
-class ColumnOutline:
-    """What one column holds."""
-
-    name: str
-    numeric: bool
-    distinct: int
-    missing: int
-    rows: int
-    examples: tuple[str, ...]  # the first 20 distinct values, by size or alphabet
-    id_like: bool
+def table_of(source: Any, settings: DataSettings) -> FederatedData:
+    """The data in a path, a DataFrame or a mapping of sites to DataFrames."""
+    alignment = Alignment(settings.sheet, settings.rename, settings.recode, settings.missing_values)
+    as_text = [name for name, kind in settings.column_types.items() if kind in ("category", "date")]
+    verbatim = [settings.client_column or "client", settings.split_column or "split", *as_text]
+    verbatim += filter(None, [settings.group_column])
+    named = [*label_keys(settings), *settings.drop_columns, *settings.column_types]
+    return _Table(read_cells(source, verbatim, named, alignment), alignment, settings).data()
 
 
-def outline(path: str | Path) -> list[ColumnOutline]:
-    """The columns of a table, whichever is the label. One that loading would refuse is text."""
-    cells = read_cells(Path(path), ["client", "split"])
-    outlines = []
-    for name in (name for name in cells.columns if not _is_index(cells, name)):
-        try:
-            if name.casefold() == "client":
-                names, codes = _clients(_usable(cells, name), cells.place)
-                column = Column(name, codes, names)
-            else:
-                column = _typed(cells, name, _CORRECT_OR_DROP)
-        except DataError as error:
-            logger.warning("%s", error)
-            texts = cells.columns[name].map(str, na_action="ignore").astype("category")
-            column = type_column(name, texts, cells.place, _CORRECT_OR_DROP)
-        distinct = np.unique(column.values[~column.missing])
-        words = column.categories
-        outlines.append(
-            ColumnOutline(
-                name=name,
-                numeric=words is None,
-                distinct=len(distinct),
-                missing=int(column.missing.sum()),
-                rows=len(column.values),
-                examples=tuple(words[v] if words else f"{v:.15g}" for v in distinct[:_EXAMPLES]),
-                id_like=looks_like_id(column),
-            )
+class _Table:
+    def __init__(self, cells: Cells, alignment: Alignment, settings: DataSettings) -> None:
+        self.cells, self.alignment, self.settings = cells, alignment, settings
+        self.dropped = [require_column(cells, key, "drop_columns") for key in settings.drop_columns]
+        self.roles = find_roles(cells, self.dropped, settings)
+        self.types = {
+            require_column(cells, key, "column_types"): kind
+            for key, kind in settings.column_types.items()
+        }
+        recode = {require_column(cells, key, "recode"): own for key, own in settings.recode.items()}
+        self.alignment = replace(alignment, recode=recode)
+        if absent := [f"'{old}'" for old in settings.rename if old not in cells.renamed]:
+            logger.warning("data.rename: %s has no column %s.", cells.source, listing(absent))
+        self.notes: list[str] = []
+
+    def data(self) -> FederatedData:
+        settings, roles = self.settings, self.roles
+        label_columns = self._label_columns()
+        labels, clients = self._labels(label_columns), self._clients()
+        splits = groups = None
+        if "split" in roles:
+            words, place, codes = _words(*self._of_role("split"))
+            splits = split_codes(words, place)[codes]
+        if "group" in roles:
+            _, groups = _named(*self._of_role("group"), "group")
+        inputs = self._inputs(labels)
+        dealt = partition(labels, clients, splits, settings, Ties(groups, self._times()))
+        sites = Sites(self.cells.source, dealt, are_real=clients is not None)
+        sites.warn(label_columns, inputs, self._ids())
+        marks = settings.missing == "mark"
+        data = encode(inputs, dealt, settings.standardize, self._understood(inputs), marks)
+        client = {"client_column": roles["client"][0]} if "client" in roles else {}
+        return replace(
+            data,
+            missing=MISSING,
+            targets=replace(data.targets, names=tuple(roles["label"])),
+            preparation=self.alignment.stored() | client,
+            missing_shares=sites.missing_shares(inputs) + np.zeros(len(data.names)),
         )
-    return outlines
 
+    def _understood(self, inputs: list[Column]) -> list[str]:
+        lines = [f"{role} column: {listing(names)}" for role, names in self.roles.items()]
+        used = {column.name for column in inputs}.union(*self.roles.values())
+        if left_out := [name for name in self.cells.columns if name not in used]:
+            shown = ["(unnamed)" if is_unnamed(name) else name for name in left_out]
+            return [*lines, *self.notes, f"columns left out: {listing(shown, 30)}"]
+        return lines + self.notes
 
-def _find(cells: Cells, key: str, setting: str) -> str:
-    names = list(cells.columns)
-    if name := find_column(names, key):
-        return name
-    raise DataError(
-        f"{cells.source} has no column '{key}' (data.{setting}).{did_you_mean(key, names)} "
-        f"Its columns, at the positions 0 to {len(names) - 1}: {listing(names, 30)}."
-    )
+    def _place(self, name: str) -> Place:
+        return lambda row: f"{self.cells.place(row)}, column '{name}'"
 
+    def _of_role(self, role: str) -> tuple[pd.Series, Place]:
+        (name,) = self.roles[role]
+        return self.alignment.cells_of(self.cells, name, blanks=False), self._place(name)
 
-def _roles(cells: Cells, dropped: list[str], settings: DataSettings) -> dict[str, str]:
-    """The columns that the config names; failing that, those with the customary names."""
-    roles: dict[str, str] = {}
-    for role in ("label", "client", "split"):
-        if given := getattr(settings, f"{role}_column"):
-            name = _find(cells, given, f"{role}_column")
-            if name in roles.values() or (role == "label" and name in dropped):
+    def _typed(self, name: str, way_out: str, kind: str = "") -> Column:
+        values = self.alignment.cells_of(self.cells, name)
+        return type_column(
+            name, values, self.cells.place, way_out, kind or self.types.get(name, "")
+        )
+
+    def _spelled(self, name: str, way_out: str) -> Column:
+        column = self._typed(name, way_out)
+        if column.categories and not is_unique_text(column):
+            _warn_of_letter_case(self.cells, name, column.categories)
+        return column
+
+    def _label_columns(self) -> list[Column]:
+        """With `data.skip_unlabelled`, this takes the rows without a label out of the table."""
+        for name in self.roles["label"]:
+            if self.types.get(name) in ("date", "log"):
                 raise DataError(
-                    f"{cells.source}: the column '{name}' is named in data.{role}_column and in "
-                    "another data key. Give it one role."
+                    f"data.column_types: '{name}' is the label, which is a number or a category."
                 )
-            roles[role] = name
-    for name, values in cells.columns.items():
-        role = name.casefold()
-        if role in roles or name in dropped or name in roles.values():
-            continue
-        if role == "client" and settings.splitter and cells.files is None:
-            logger.warning(
-                "%s: the column '%s' is used as an input, since data.splitter is set. "
-                "List it in data.drop_columns, or name it in data.client_column.",
-                cells.source,
-                name,
+        columns = [
+            self._spelled(name, "Correct it, or remove the row.") for name in self.roles["label"]
+        ]
+        missing = np.any([column.missing for column in columns], 0)
+        if not (count := missing.sum()):
+            return columns
+        if not self.settings.skip_unlabelled or missing.all():
+            row = int(missing.argmax())
+            name = next(column.name for column in columns if column.missing[row])
+            others = f" ({count:,} rows have none)" if count > 1 else ""
+            way_out = "Check data.label_column." if missing.all() else _NO_LABEL
+            raise DataError(f"{self._place(name)(row)}: the row has no label{others}. {way_out}")
+        self.notes.append(f"rows without a label, passed over: {count:,}")
+        logger.info("%s: %s.", self.cells.source, self.notes[-1])
+        self.cells = self.cells.only(np.flatnonzero(~missing))
+        return [replace(column, values=column.values[~missing]) for column in columns]
+
+    def _labels(self, columns: list[Column]) -> Labels:
+        values = {
+            c.name: c.values if c.categories is None else np.array(c.categories)[c.values]
+            for c in columns
+        }
+        source, name, settings = self.cells.source, columns[0].name, self.settings
+        if len(columns) > 1:
+            return several_labels(values, source, self.cells.place, settings)
+        if self.types.get(name) == "number" and not settings.criterion:
+            settings = replace(settings, criterion="MSELoss")
+        return column_labels(
+            values[name], f"{source}, column '{name}'", self._place(name), settings
+        )
+
+    def _clients(self) -> Clients | None:
+        cells = self.cells
+        if cells.files is not None and not self.settings.client_column:
+            self.notes.append(f"each {cells.part} is a client")
+            if ignored := self.roles.pop("client", None):
+                self.dropped += ignored
+                logger.warning(
+                    "%s: each %s is a client, so the column '%s' is left out. "
+                    "Name it in data.client_column to use it instead.",
+                    *(cells.source, cells.part, ignored[0]),
+                )
+            return _named(cells.files, cells.place, "client")
+        if "client" not in self.roles:
+            return None
+        clients = _named(*self._of_role("client"), "client")
+        _warn_of_letter_case(cells, self.roles["client"][0], clients[0])
+        return clients
+
+    def _times(self) -> np.ndarray | None:
+        if "time" not in self.roles:
+            return None
+        (name,) = self.roles["time"]
+        column = None
+        with suppress(DataError):
+            column = self._typed(name, "", "date" if self.types.get(name) == "date" else "number")
+        column = column or self._typed(name, "", "date")
+        if column.missing.any():
+            place = self._place(name)(int(column.missing.argmax()))
+            raise DataError(f"{place}: the row has no time. Fill it in, or remove the row.")
+        return column.values
+
+    def _inputs(self, labels: Labels) -> list[Column]:
+        # The time is an input too if it is given a type.
+        typed_time = self.types.keys() & self.roles.get("time", ())
+        taken = set(self.dropped).union(*self.roles.values()) - typed_time
+        columns = []
+        for name in self.cells.columns:
+            if name in taken or is_index(self.cells, name):
+                continue
+            column = self._spelled(name, CORRECT_OR_DROP)
+            is_kept = name in self.types or not is_unique_text(column)
+            columns += [column] * is_kept
+            if concern := self._concern(column, labels, is_kept):
+                logger.warning("%s: the column '%s' %s", self.cells.source, name, concern)
+        if not columns:
+            raise DataError(
+                f"{self.cells.source} has no column left to predict from. Check data.drop_columns."
             )
-        elif role in ("label", "client") or (
-            role == "split" and any(str(v).strip().lower() in SPLIT_NAMES for v in values.unique())
+        _check_one_hot_width(self.cells.source, columns)
+        return columns
+
+    def _concern(self, column: Column, labels: Labels, is_kept: bool) -> str:
+        if (
+            column.categories
+            and looks_dated(pd.Series(column.categories))
+            and column.name not in self.types
         ):
-            roles[role] = name
-    if "label" not in roles:
-        roles = {"label": _customary_label(cells, {*roles.values(), *dropped}), **roles}
-    return roles
-
-
-def _customary_label(cells: Cells, taken: set[str]) -> str:
-    free = [name for name in cells.columns if name not in taken]
-    # Where the label comes last by custom, a column y elsewhere is more likely a coordinate.
-    keys = ("target", "class", "-1") if cells.label_last else LABEL_NAMES
-    for key in keys:
-        if name := find_column(free, key):
-            logger.info(
-                "%s: the %scolumn '%s' is taken as the label. Set data.label_column for another.",
-                cells.source,
-                "last " if key == "-1" else "",
-                name,
+            fate = "has an input for each" if is_kept else "is left out"
+            return f"holds dates, and {fate}. To use it as a date, say so in data.column_types."
+        if not is_kept:
+            return (
+                f"is left out: it looks like an id, as most rows have a text of their own. {_DROP}"
             )
-            return name
-    raise DataError(
-        f"{cells.source}: name the column to predict in data.label_column. "
-        f"Its columns: {listing(list(cells.columns), 30)}."
-    )
+        if column.name not in self.types and looks_like_id(column):
+            return f"looks like an id or a running number, and is used as an input. {_DROP}"
+        if leaks_label(column, labels):
+            return f"may leak the label, which it predicts perfectly on its own. {_DROP}"
+        if self.settings.missing != "mark" and is_tick_box(column):
+            return (
+                "has one value beside its blanks, and is a constant once those are filled in. "
+                "Set data.missing to mark."
+            )
+        return ""
 
-
-def _usable(cells: Cells, name: str) -> pd.Series:
-    if fault := cells.faults.get(name):
-        raise DataError(fault)
-    return cells.columns[name]
-
-
-def _cell(cells: Cells, name: str) -> Place:
-    return lambda row: f"{cells.place(row)}, column '{name}'"
-
-
-def _typed(cells: Cells, name: str, way_out: str) -> Column:
-    column = type_column(name, _usable(cells, name), cells.place, way_out)
-    if column.categories and not is_unique_text(column):
-        _warn_of_letter_case(cells, name, column.categories)
-    return column
+    def _ids(self) -> list[Column]:
+        """Columns without a role that name patients or the like, be they inputs or not."""
+        taken, ids = set[str]().union(*self.roles.values()), []
+        for name in self.cells.columns:
+            if name not in taken and has_id_name(name):
+                codes, _ = pd.factorize(self.cells.columns[name])
+                ids.append(Column(name, np.where(codes < 0, np.nan, codes)))
+        return list(filter(names_recurring_things, ids))
 
 
 def _warn_of_letter_case(cells: Cells, name: str, words: Iterable[str]) -> None:
@@ -193,7 +249,7 @@ def _warn_of_letter_case(cells: Cells, name: str, words: Iterable[str]) -> None:
         if seen.setdefault(word.casefold(), word) != word:
             logger.warning(
                 "%s, column '%s': '%s' and '%s' count as different values. "
-                "If they mean the same, spell them alike.",
+                "If they mean the same, spell them alike, or use data.recode.",
                 *(cells.source, name, seen[word.casefold()], word),
             )
             return
@@ -202,70 +258,14 @@ def _warn_of_letter_case(cells: Cells, name: str, words: Iterable[str]) -> None:
 def _words(values: pd.Series, place: Place) -> tuple[np.ndarray, Place, np.ndarray]:
     """The distinct cells as text, the place of the first of each, and each row's index in them."""
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
-    words = [
-        ""
-        if pd.isna(word)
-        else str(int(word) if isinstance(word, float) and word % 1 == 0 else word)
-        for word in distinct
-    ]
+    words = ["" if pd.isna(word) else cell_text(word) for word in distinct]
     return np.array(words), lambda index: place(int((codes == index).argmax())), codes
 
 
-def _clients(values: pd.Series, place: Place) -> Clients:
+def _named(values: pd.Series, place: Place, what: str) -> Clients:
     words, first_place, codes = _words(values, place)
-    names, indices = sorted_codes(words, first_place, "client")
+    names, indices = sorted_codes(words, first_place, what)
     return names, indices[codes]
-
-
-def _labels(cells: Cells, name: str, settings: DataSettings) -> Labels:
-    place = _cell(cells, name)
-    column = _typed(cells, name, "Correct it, or remove the row.")
-    if count := column.missing.sum():
-        others = f" ({count:,} rows have none)" if count > 1 else ""
-        raise DataError(
-            f"{place(int(column.missing.argmax()))}: the row has no label{others}. "
-            "Fill it in, or remove the row."
-        )
-    values = column.values
-    if column.categories is not None:
-        values = np.array(column.categories)[values]
-    return column_labels(values, f"{cells.source}, column '{name}'", place, settings)
-
-
-def _is_index(cells: Cells, name: str) -> bool:
-    """Whether the column is an unnamed index, or unnamed and empty."""
-    return is_unnamed(name) and (
-        name in (next(iter(cells.columns)), "Unnamed: 0") or cells.columns[name].isna().all()
-    )
-
-
-def _inputs(cells: Cells, taken: set[str], labels: Labels) -> list[Column]:
-    columns = []
-    for name in cells.columns:
-        if name in taken or _is_index(cells, name):
-            continue
-        column = _typed(cells, name, _CORRECT_OR_DROP)
-        concern = ""
-        if is_unique_text(column):
-            concern = "is left out: it looks like an id, as most rows have a text of their own"
-        else:
-            columns.append(column)
-            if looks_like_id(column):
-                concern = "looks like an id or a running number, and is used as an input"
-            elif leaks_label(column, labels):
-                concern = "may leak the label, which it predicts perfectly on its own"
-        if concern:
-            logger.warning(
-                "%s: the column '%s' %s. If it is not meant as an input, list it in "
-                "data.drop_columns.",
-                *(cells.source, name, concern),
-            )
-    if not columns:
-        raise DataError(
-            f"{cells.source} has no column left to predict from. Check data.drop_columns."
-        )
-    _check_one_hot_width(cells.source, columns)
-    return columns
 
 
 def _check_one_hot_width(source: str, columns: list[Column]) -> None:

@@ -5,10 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Collection, Container, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 
-from fedhpo.data.tables.cells import LABEL_NAMES, MISSING, MISSING_NUMBER, column_names
+from fedhpo.data.tables.cells import LABEL_NAMES, MISSING, MISSING_NUMBER, column_names, folded
 from fedhpo.data.tables.number_forms import decimal_mark, is_ambiguous, is_numeral
 from fedhpo.errors import DataError, logger
 
@@ -82,7 +82,9 @@ def find_layout(source: str, head: list[str], named: Collection[str], separator:
     skipped = 0
     if head and (declared := re.fullmatch(r'"?sep=(.)"?[;,\t ]*\n?', head[0], re.IGNORECASE)):
         separator, skipped = declared[1], 1
-    separator = separator or _separator(source, head)
+    # The rows to predict for a model of one input need no separator.
+    is_single = bool(head) and folded(head[0].strip().strip('"')) in map(folded, named)
+    separator = separator or ("," if is_single else _separator(source, head))
     rows = _filled_rows(source, head[skipped:], separator, skipped)
     titles = _title_count(rows)
     if titles:
@@ -93,8 +95,11 @@ def find_layout(source: str, head: list[str], named: Collection[str], separator:
     first, *below = rows
     # Separators that trail every row make no column.
     used = max(max(i for i, cell in enumerate(row.cells, 1) if cell) for row in rows)
+    if _has_row_names(first, below, used):
+        logger.info("%s: the header is a cell short, so the first column names the rows.", source)
+        first = replace(first, cells=["", *first.cells])
     width = min(len(first.cells), used)
-    if width < 2:
+    if width < 2 and not is_single:
         raise DataError(
             f"{source}, row {first.line}: no commas, semicolons or tabs part "
             f"{first.cells[0][:60]!r} into columns. {SAVE_AS}"
@@ -115,6 +120,13 @@ def find_layout(source: str, head: list[str], named: Collection[str], separator:
     )
     skipped = first.last_line if has_header else first.line - 1
     return Layout(separator, skipped, names, has_header, decimal, doubtful)
+
+
+def _has_row_names(first: Record, below: list[Record], used: int) -> bool:
+    """As R's write.table saves them: all different, and without a cell in the header."""
+    are_longer = {len(row.cells) for row in below} == {used} and used == len(first.cells) + 1
+    names = {row.cells[0] for row in below}
+    return are_longer and len(names) == len(below) > 2 and not any(map(is_numeral, first.cells))
 
 
 def _filled_rows(source: str, head: list[str], separator: str, skipped: int = 0) -> list[Record]:

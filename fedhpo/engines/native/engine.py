@@ -26,7 +26,7 @@ from fedhpo.engines.native.arguments import (
     split_of,
 )
 from fedhpo.engines.native.library import Library
-from fedhpo.engines.native.program import LOSSES, Program
+from fedhpo.engines.native.program import Program, loss_of
 from fedhpo.engines.native.recording import NotRecordable, record
 from fedhpo.engines.threads import kernel_threads
 from fedhpo.errors import logger
@@ -39,8 +39,7 @@ def compiled(model: nn.Module, criterion: Criterion, train: DeviceSplit) -> Prog
     """The kernel's program for `model`. `NotRecordable` says why there is none."""
     if not train.x.is_cpu:
         raise NotRecordable("the kernel runs on the CPU")
-    if not any(criterion is known for known in LOSSES):
-        raise NotRecordable("the kernel has only the built-in criteria")
+    loss_of(criterion)
     if train.x.dtype is not torch.float32:
         raise NotRecordable("its inputs are not float32")
     steps = record(model, train.x, int(train.sizes.max(initial=1)))

@@ -54,7 +54,7 @@ def _as_field(value: Any) -> Any:
 
 
 class Network(Struct):
-    _fields_ = _each(_POINTER, "operations layers units") + _each(
+    _fields_ = _each(_POINTER, "operations layers units class_weights") + _each(
         _INDEX, "operation_count layer_count buffer_count output loss"
     )
 

@@ -10,7 +10,7 @@ from fedhpo.engines.native.jobs import Flow, Kind, Loss
 from fedhpo.engines.native.recording import NotRecordable, Step
 from fedhpo.models import criteria
 
-LOSSES: dict[Criterion, Loss] = {
+_LOSSES: dict[Criterion, Loss] = {
     criteria.cross_entropy: Loss.CROSS_ENTROPY,
     criteria.squared_error: Loss.SQUARED_ERROR,
     criteria.absolute_error: Loss.ABSOLUTE_ERROR,
@@ -18,12 +18,27 @@ LOSSES: dict[Criterion, Loss] = {
 }
 
 
+def loss_of(criterion: Criterion) -> Loss:
+    """The kernel's loss for `criterion`, apart from any class weights."""
+    plain = criterion.plain if isinstance(criterion, criteria.Weighted) else criterion
+    for known, loss in _LOSSES.items():
+        if plain is known:
+            return loss
+    raise NotRecordable("the kernel has only the built-in criteria for logits and numbers")
+
+
 class Program:
     """`tensors` has the name and shape of each layer's weight and bias; None for no bias."""
 
     def __init__(self, steps: list[Step], inputs: int, criterion: Criterion) -> None:
         buffers, units = _buffers(steps, inputs)
-        self.inputs, self.outputs, self.loss = inputs, steps[-1].units, LOSSES[criterion]
+        self.inputs, self.outputs, self.loss = inputs, steps[-1].units, loss_of(criterion)
+        class_weights = None
+        if isinstance(criterion, criteria.Weighted):
+            class_weights = np.zeros(max(self.outputs, 2), np.float32)
+            if len(criterion.weights) > len(class_weights):
+                raise NotRecordable("the kernel cannot take a weighted class without an output")
+            class_weights[: len(criterion.weights)] = criterion.weights
         self.tensors: list[tuple[str, tuple[int, ...]] | None] = []
         operations, layers, calls = [], [], Counter[Kind]()
         for value, (step, flows) in enumerate(zip(steps, _flows(steps), strict=True), 1):
@@ -43,6 +58,7 @@ class Program:
             operations=np.array(operations, jobs.OPERATION),
             layers=np.array(layers, jobs.LAYER),
             units=np.array(units, np.int64),
+            class_weights=class_weights,
             operation_count=len(operations),
             layer_count=len(layers),
             buffer_count=len(units),

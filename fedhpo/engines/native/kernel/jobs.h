@@ -28,6 +28,7 @@ typedef struct {
     const Operation *operations;
     const Layer *layers;
     const Index *units; /* of each buffer */
+    const float *class_weights; /* or null; one for each output, and two for a single output */
     Index operation_count, layer_count, buffer_count, output, loss;
 } Network;
 

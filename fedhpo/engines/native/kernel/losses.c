@@ -32,6 +32,16 @@ INLINE Floats slope_of(Index loss, Floats output, Floats target) {
     return where(gap > 0, splat(1), where(gap < 0, splat(-1), gap));
 }
 
+/* Each row's weight, from its one-hot targets or from its single 0 or 1. */
+INLINE Floats row_weights(const Network *network, const Floats *targets, Index units) {
+    const float *weights = network->class_weights;
+    if (!weights) return splat(1);
+    if (units == 1) return where(targets[0] > 0, splat(weights[1]), splat(weights[0]));
+    Floats sum = splat(0);
+    for (Index unit = 0; unit < units; unit++) sum += targets[unit] * weights[unit];
+    return sum;
+}
+
 void set_errors(Workspace *space, const Pass *pass, float factor) {
     const Network *network = space->network;
     const Index units = network->units[network->output];
@@ -41,11 +51,12 @@ void set_errors(Workspace *space, const Pass *pass, float factor) {
         Floats *errors = space->errors[network->output] + strip * padded(units);
         /* The lanes past the last row repeat it, so they are finite if it is. */
         const Ints is_row = lane_numbers() < (int32_t)(pass->count - strip * LANES);
+        const Floats weights = only_where(is_row, row_weights(network, targets, units));
         if (network->loss == CROSS_ENTROPY) {
-            softmax_errors(outputs, targets, errors, units, only_where(is_row, splat(factor)));
+            softmax_errors(outputs, targets, errors, units, weights * factor);
             continue;
         }
-        const Floats factors = only_where(is_row, splat(factor / units));
+        const Floats factors = weights * (factor / units);
         for (Index unit = 0; unit < units; unit++)
             errors[unit] = slope_of(network->loss, outputs[unit], targets[unit]) * factors;
     }
@@ -82,7 +93,9 @@ double summed_loss(const Workspace *space, const Pass *pass) {
     double sum = 0;
     for (Index strip = 0; strip < vectors_for(pass->count); strip++) {
         const Floats *outputs = space->values[network->output] + strip * padded(units);
-        const Floats losses = row_losses(network->loss, outputs, pass->targets + strip * units, units);
+        const Floats *targets = pass->targets + strip * units;
+        const Floats losses =
+            row_losses(network->loss, outputs, targets, units) * row_weights(network, targets, units);
         for (int lane = 0; lane < smaller(LANES, pass->count - strip * LANES); lane++) sum += losses[lane];
     }
     return sum;

@@ -1,0 +1,140 @@
+"""The report's opening: what was learnt from what, and how well, for all sites and for each."""
+
+from pathlib import PurePath
+from typing import Any
+
+from fedhpo.analysis.assessment import Assessment, cautions
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.explanation import metric_word
+from fedhpo.analysis.report.blocks import Remark, Table
+from fedhpo.analysis.summary import scores_on_test
+from fedhpo.analysis.wording import are_pooled, headline_scores, meaning_of, shown
+from fedhpo.metrics.registry import find_metric
+from fedhpo.store import layout
+from fedhpo.trials.group import as_score, mean_and_std
+
+MOST_SITES = 30
+
+
+def task(experiment: Experiment, assessment: Assessment) -> list[Remark | Table]:
+    """The data, the label, the sites and the model."""
+    if not experiment.federated:
+        return []
+    known, config = assessment.task, experiment.config
+    if not known:  # the search has not ended, or is of 0.1.0
+        data = PurePath(config["data"]["file_path"]).name or config["data"]["type"]
+        rows = [
+            ["data", data],
+            ["label", config["data"]["label_column"]],
+            ["model", config["model"]["type"]],
+        ]
+        return [Table([], [row for row in rows if row[1]])]
+    kind = "yes or no for each" if known["multi_label"] else "a number"
+    if known["classes"]:
+        kind = f"{known['classes']:,} classes: {_listed(known['class_names'], known['classes'])}"
+    counts = known["rows"]
+    inputs = (
+        f"{known['columns']:,} columns"
+        if known["columns"]
+        else " x ".join(map(str, known["input_shape"]))
+    )
+    rows = [
+        ["data", known["data"]],
+        ["to predict", f"{', '.join(known['labels'])} ({kind})" if known["labels"] else kind],
+        ["from", inputs],
+        ["sites", f"{known['clients']:,}: {_listed(known['client_names'], known['clients'])}"],
+        [
+            "rows",
+            f"{sum(counts.values()):,}: {counts['train']:,} to train on, {counts['val']:,} to "
+            f"choose the settings by, and {counts['test']:,} kept for the test",
+        ],
+        ["model", f"{known['model']}, {known['parameters']:,} parameters"],
+    ]
+    return [Table([], rows)]
+
+
+def _listed(names: list[str], count: int) -> str:
+    return ", ".join(names[:12]) + (f" and {count - 12:,} more" if count > 12 else "")
+
+
+def scores(
+    experiment: Experiment, assessment: Assessment, summary: dict[str, Any]
+) -> list[Remark | Table]:
+    """The winner's test scores beside a constant's, each site's, and how to retrain it."""
+    best, winner = summary["best"], experiment.winner
+    if best is None or winner is None:
+        return []
+    blocks: list[Remark | Table] = [Remark(t, "caution") for t in cautions(experiment, assessment)]
+    if texts := scores_on_test(best):
+        names, final = headline_scores(best["test"]), summary.get("final")
+        columns = {"metric": list(texts), "winner": list(texts.values())}
+        if assessment.constant:
+            columns["95% interval"] = [assessment.interval(name) for name in names]
+            columns["a constant"] = [shown(assessment.constant.get(name)) for name in names]
+        if experiment.federated and len(winner.sound()) > 1:
+            saved = winner.sound()[0].last_result
+            columns["the saved repeat"] = [shown(saved.get(name)) for name in names]
+        if final:
+            fresh = scores_on_test(final)
+            columns[f"{final['repeats'] - final['failed']} fresh repeats"] = [
+                fresh.get(s, "") for s in texts
+            ]
+        if experiment.federated:
+            known = [(metric_word(name), find_metric(metric_word(name))) for name in names]
+            columns["what it is"] = [meaning_of(word, own[1]) if own else "" for word, own in known]
+        blocks.append(Table(list(columns), list(zip(*columns.values(), strict=True))))
+        blocks.append(Remark(_how_to_read(experiment, assessment, summary)))
+        blocks += _by_site(experiment)
+    elif experiment.federated:
+        blocks.append(Remark("The winner was not evaluated on test data."))
+    if experiment.federated and experiment.status == "finished":
+        text = "To predict new rows, to see who gains by joining, or to retrain, run these in the "
+        blocks.append(Remark(f"{text}experiment's folder:"))
+        commands = "predict . NEW_ROWS -o scored.csv", "explain .", f"train {layout.BEST_CONFIG}"
+        blocks += [Remark(f"fedhpo {command}", "command") for command in commands]
+    return blocks
+
+
+def _how_to_read(experiment: Experiment, assessment: Assessment, summary: dict[str, Any]) -> str:
+    best, notes = summary["best"], []
+    if experiment.federated:
+        is_pooled = are_pooled(best["test"])
+        notes.append(
+            "All sites' rows together." if is_pooled else "Means over clients, weighted by rows."
+        )
+    if assessment.constant:
+        notes.append(
+            "The interval says how much the score might differ on other rows of the same kind. A "
+            "constant gives every row the same answer, so a useful model must beat it."
+        )
+    if best["repeats"] - best["failed"] > 1:
+        notes.append("After ± comes the deviation over repeats.")
+    if experiment.federated and "final" not in summary:
+        notes.append("Set hpo.final_repeats for scores free of the luck that made this group win.")
+    return " ".join(notes)
+
+
+def _by_site(experiment: Experiment) -> list[Remark | Table]:
+    """Each client's test scores, as the mean over the winner's repeats that scored it."""
+    winner = experiment.winner
+    tables = (
+        [experiment.client_table(t) for t in winner.sound()]
+        if winner and experiment.federated
+        else []
+    )
+    if not tables or "test_total" not in tables[0]:
+        return []
+    hidden = ("test_loss", "test_correct", "test_total")
+    names = [name for name in tables[0] if name.startswith("test_") and name not in hidden]
+    places = [{site: row for row, site in enumerate(table.get("client", ()))} for table in tables]
+    rows = []
+    for site in tables[0]["client"][:MOST_SITES]:
+        found = [
+            (table, own[site]) for table, own in zip(tables, places, strict=True) if site in own
+        ]
+        means = [mean_and_std(table[name][row] for table, row in found)[0] for name in names]
+        count = as_score(found[0][0]["test_total"][found[0][1]])
+        rows.append([site, f"{count:,.0f}", *(shown(mean) for mean in means)])
+    more = len(tables[0]["client"]) - len(rows)
+    note = f"The other {more:,} sites are in the clients.json of each trial." if more else ""
+    return [Table(["site", "test rows", *names], rows), Remark(note)]

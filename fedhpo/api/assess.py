@@ -1,0 +1,120 @@
+"""What a winner is worth: beside a constant, and within the noise of its test rows."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedhpo.analysis.assessment import stamp
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.wording import headline_scores
+from fedhpo.course.runner import FederatedRunner
+from fedhpo.course.trained import Trained
+from fedhpo.errors import is_trials_fault, logger
+from fedhpo.metrics.held_out import HeldOut, Outputs, interval, joined, margins
+from fedhpo.metrics.names import GLOBAL, UNSEEN, WEIGHTED_AVG, MetricName, parse_metric
+from fedhpo.metrics.registry import is_built_in
+from fedhpo.metrics.summaries import summarize
+from fedhpo.trials.group import Group
+
+_MOST_REPEATS = 5  # whose outputs are resampled
+_MOST_OUTPUTS = 1 << 20  # in all resamples together
+_LISTED = 30  # classes and clients
+
+
+def assess(experiment: Experiment, winner: Group, runner: FederatedRunner) -> dict[str, Any] | None:
+    """The content of `assessment.json`. A user's metric that raises must not cost the results."""
+    paths = [(t.repeat, experiment.root / t.checkpoints.get(t.round, "")) for t in winner.sound()]
+    usable = [pair for pair in paths[:_MOST_REPEATS] if runner.usable(pair[1])]
+    try:
+        repeats = [runner.trained(winner.stages, *pair) for pair in usable]
+        task = _task(repeats[0], experiment, runner.passed[0] is not None)
+        return {"winner": stamp(winner), "task": task} | _scores(repeats, winner.metrics)
+    except BaseException as error:
+        if not is_trials_fault(error):
+            raise
+        logger.warning("The winner could not be set beside a constant: %r.", error)
+        return None
+
+
+def _task(trained: Trained, experiment: Experiment, is_passed: bool) -> dict[str, Any]:
+    task, data, source = trained.task, trained.task.data, experiment.config["data"]
+    return {
+        "data": "passed from Python"
+        if is_passed
+        else Path(source["file_path"]).name or source["type"],
+        "labels": data.targets.names,
+        "classes": len(data.classes or ()),
+        "class_names": (data.classes or ())[:_LISTED],
+        "multi_label": bool(data.targets.pairs),
+        "clients": len(data.names),
+        "client_names": data.names[:_LISTED],
+        "rows": {name: len(split.y) for name, split in data.splits.items()},
+        "columns": len(data.columns),
+        "input_shape": data.input_shape,
+        "model": task.model_name,
+        "parameters": sum(parameter.numel() for parameter in task.model.parameters()),
+    }
+
+
+def _scores(repeats: list[Trained], reported: dict[str, float]) -> dict[str, Any]:
+    first, shared = repeats[0], repeats[0].plan.shared
+    judged = "test" if "test" in shared.splits else shared.target.split
+    found: dict[str, Any] = {"split": judged}
+    found |= {name: {} for name in ("constant", "intervals", "gains", "never_predicted")}
+    for clients, unseen in ((first.scored_clients, False), (first.segment.pool.unseen, True)):
+        for split in shared.splits:
+            if not len((held := first.held_out(split, clients)).y):
+                continue
+            constant = first.constant(held)
+            found["constant"] |= _results(held, constant, split, shared.metrics, unseen, reported)
+            if split != judged:
+                continue
+            scored = joined([*(trained.outputs(split, clients) for trained in repeats), constant])
+            every = map(parse_metric, headline_scores(reported))
+            names = [n for n in every if n.split == split and (n.summary == UNSEEN) == unseen]
+            names = [name for name in names if is_built_in(name.metric)]
+            for name, noise in zip(names, held.noise(names, scored, _MOST_OUTPUTS), strict=True):
+                score, own = reported[name.full], noise[:, :-1, 0].mean(1)
+                gain = score - found["constant"][name.full] + margins(own - noise[:, -1, 0])
+                found["intervals"][name.full] = interval(
+                    name.metric, score, margins(own), len(held.y)
+                )
+                found["gains"][name.full] = np.sort(gain if name.larger_better else -gain).tolist()
+            if not unseen and first.task.data.classifies:
+                found["never_predicted"] = _never_predicted(first, held, held.predicted(scored))
+    return found
+
+
+def _results(
+    held: HeldOut,
+    scored: Outputs,
+    split: str,
+    metrics: tuple[str, ...],
+    unseen: bool,
+    reported: dict[str, float],
+) -> dict[str, float]:
+    """One model's evaluation, under the names that the winner's has."""
+    names, values = summarize(split, held.by_client(metrics, scored), np.diff(held.offsets))
+    results = dict(zip(names, values[0].tolist(), strict=True))
+    if unseen:
+        weighted = {
+            n.removeprefix(WEIGHTED_AVG): v for n, v in results.items() if WEIGHTED_AVG in n
+        }
+        return {UNSEEN + name: value for name, value in weighted.items()}
+    if MetricName(GLOBAL, split, "loss").full in reported:
+        pooled = held.by_client(metrics, scored, pooled=True)
+        results |= {MetricName(GLOBAL, split, m).full: value.item() for m, value in pooled.items()}
+    return results
+
+
+def _never_predicted(trained: Trained, held: HeldOut, predicted: np.ndarray) -> dict[str, int]:
+    """The classes or labels that have rows and no prediction, with the number of those rows."""
+    data = trained.task.data
+    if data.classes:
+        names = data.classes
+        there, said = (np.bincount(each, minlength=len(names)) for each in (held.y, predicted))
+    else:
+        names = data.targets.names or tuple(map(str, range(data.outputs)))
+        there, said = held.y.sum(0), predicted.sum(0)
+    return {name: int(there[k]) for k, name in enumerate(names) if there[k] and not said[k]}

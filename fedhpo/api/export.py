@@ -1,0 +1,46 @@
+"""A trained network as an ONNX file."""
+
+import json
+import logging
+import warnings
+from importlib.util import find_spec
+
+import torch
+
+from fedhpo.api.predict import InUse
+from fedhpo.errors import ConfigError, RunError
+from fedhpo.models.build import first_outputs
+from fedhpo.models.files import METADATA_KEY
+
+
+def onnx_bytes(model: InUse, client: str | None) -> bytes:
+    """The network from encoded `inputs` to raw `outputs`, with the model file's metadata."""
+    if not (find_spec("onnx") and find_spec("onnxscript")):
+        raise ConfigError("Export needs onnx and onnxscript. pip install 'fedhpo[onnx]'")
+    module, example = model.module_of(client), model.saved.example()
+    with torch.no_grad():
+        example = example.to(first_outputs(module, example)[1])
+    exporter = logging.getLogger("torch.onnx")
+    level = exporter.level
+    exporter.setLevel(logging.ERROR)  # it tells of every library that is not installed
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            program = torch.onnx.export(
+                module,
+                (example,),
+                input_names=["inputs"],
+                output_names=["outputs"],
+                dynamic_shapes=({0: torch.export.Dim("rows")},),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise RunError(f"torch.onnx cannot export this model: {error.__cause__ or error}") from None
+    finally:
+        exporter.setLevel(level)
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    program.model.metadata_props[METADATA_KEY] = json.dumps(model.about)
+    return bytes(program.model_proto.SerializeToString())

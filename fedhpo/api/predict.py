@@ -1,0 +1,249 @@
+"""`load_model`: a trained model that takes rows as they were before training."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from fedhpo.api.saved_model import Saved, open_model
+from fedhpo.config.paths import require_path
+from fedhpo.data.dataset import listing
+from fedhpo.data.new_arrays import array_inputs, read_arrays
+from fedhpo.data.parts import as_array, is_table
+from fedhpo.data.tables.new_rows import NewRows, same_texts
+from fedhpo.engines.calling import outputs_of
+from fedhpo.engines.threads import one_torch_thread
+from fedhpo.errors import ConfigError, DataError, did_you_mean, logger
+from fedhpo.metrics.predictions import Predictions
+from fedhpo.metrics.targets import Targets
+from fedhpo.models.build import first_outputs
+from fedhpo.models.copies import copy_model
+
+_FLAT_CELLS, _DEEP_ROWS = 1 << 17, 256  # of the inputs in one forward pass
+_SMALL = 1 << 14  # parameters, up to which torch's threads do not pay
+
+
+def load_model(path: str | os.PathLike[str], model: Any = None) -> "TrainedModel":
+    """Load the winner of a search, or the model of a course, to predict with.
+
+    It needs no training data and runs no pickle. If the model's type is not registered, the
+    `plugins` of the folder's config are imported.
+
+    Args:
+        path: An experiment folder, a folder of `train`, or a safetensors file that either wrote.
+        model: As for `tune`, if the model was passed to that.
+
+    Example:
+        >>> import pandas as pd
+        >>> rows = pd.DataFrame({"age": range(20, 80), "label": ["young"] * 30 + ["old"] * 30})
+        >>> hpo = {"scheduler": "grid", "ss": {"train.optimizer.lr": [0.1, 1.0]}}
+        >>> _ = fedhpo.tune({"federate.client_num": 2, "hpo": hpo}, data=rows)
+        >>> fedhpo.load_model("hpo").predict(pd.DataFrame({"age": [25, 75]})).tolist()
+        ['young', 'old']
+    """
+    return TrainedModel(open_model(path, model))
+
+
+class TrainedModel:
+    """A model with the encoding of its training rows. `load_model` makes one.
+
+    Attributes:
+        module: The global `torch.nn.Module`, on the CPU and in evaluation mode. It takes what
+            `encode` gives, and its outputs are those of training.
+        classes_: The classes, in the order of `predict_proba`: whole numbers or truth values if
+            all are written so, else texts. With several labels, their names. None for regression.
+    """
+
+    def __init__(self, saved: Saved) -> None:
+        self._use = InUse(saved)
+        self.module: nn.Module = saved.module
+        self.classes_: np.ndarray | None = self._use.classes
+
+    def predict(self, rows: Any, client: Any = None) -> np.ndarray:
+        """Each row's label as it was written, or its value in the label's own unit.
+
+        With several label columns, the result is [rows, labels].
+
+        Args:
+            rows: A table's path, a DataFrame, or an array for a model that was trained on arrays.
+                Columns go by name, and others are ignored.
+            client: Whose model to use, where clients have their own: a name, or one for each row.
+                By default the table's client column says.
+        """
+        return self._use.apply(rows, client).predictions()
+
+    def predict_proba(self, rows: Any, client: Any = None) -> np.ndarray:
+        """[rows, classes]: the probability of each of `classes_`.
+
+        `rows` and `client` are as for `predict`.
+        """
+        if self.classes_ is None:
+            raise ConfigError(
+                "This model predicts numbers, which have no probability. Use predict."
+            )
+        return self._use.apply(rows, client).probabilities()
+
+    def encode(self, rows: Any) -> torch.Tensor:
+        """The inputs of `module` for `rows`, which are as for `predict`."""
+        return torch.from_numpy(self._use.read(rows)[0])
+
+
+def _typed(texts: list[str]) -> np.ndarray:
+    """As pandas would read a column of them."""
+    if set(texts) <= {"False", "True"}:
+        return np.array([text == "True" for text in texts])
+    are_whole = all(
+        t.removeprefix("-").isdecimal() and len(t) < 19 and str(int(t)) == t for t in texts
+    )
+    return np.array([*map(int, texts)]) if are_whole else np.array(texts, object)
+
+
+class InUse:
+    """Reads rows, picks each one's model and runs it."""
+
+    def __init__(self, saved: Saved) -> None:
+        self.saved, self.about = saved, saved.about
+        self.targets = Targets(**self.about.get("labels", {}))
+        self.classes = _typed(self.about["classes"]) if self.about["classes"] else None
+        if self.targets.pairs:
+            self.classes = np.array(self.targets.names or range(len(self.targets.pairs)))
+
+    def read(self, rows: Any) -> tuple[np.ndarray, NewRows | None, Any]:
+        """The inputs, the table that they are of, and any clients that the rows name."""
+        stored = self.about.get("columns")
+        if isinstance(rows, str | os.PathLike):
+            require_path(rows, DataError)
+            rows = Path(os.path.expanduser(rows))
+            if not stored:
+                x, clients = read_arrays(rows, self.about)
+                return x, None, clients
+        elif not stored:
+            return array_inputs(rows, "rows", self.about), None, None
+        elif not is_table(rows):
+            cells, names = as_array(rows, "rows"), [column["name"] for column in stored]
+            if cells.shape[1:] != (len(names),):
+                raise DataError(
+                    f"rows has the shape {cells.shape}, but the model was trained on a table with "
+                    f"the columns {listing(names, 30)}. Give a DataFrame or a path."
+                )
+            rows = pd.DataFrame(cells, columns=names)
+        table = NewRows(rows, self.about)
+        return table.inputs(), table, table.clients() if self.saved.clients else None
+
+    def apply(self, rows: Any, client: Any) -> "Applied":
+        x, table, named = self.read(rows)
+        if client is not None and not self.saved.clients:
+            logger.info("client has no effect: all clients have the same model.")
+        outputs: np.ndarray | None = None
+        for module, index in self._modules(len(x), named, client):
+            own = _forward(module, x[index])
+            outputs = np.empty((len(x), own.shape[1]), own.dtype) if outputs is None else outputs
+            outputs[index] = own
+        assert outputs is not None
+        return Applied(self, outputs, table)
+
+    def module_of(self, client: str | None) -> nn.Module:
+        """The model of one client."""
+        return next(self._modules(1, None, client))[0]
+
+    def _modules(self, count: int, named: Any, client: Any) -> Iterator[tuple[nn.Module, Any]]:
+        saved, own = self.saved, self.saved.clients
+        if own is None or (client is None and named is None):
+            if own is not None:
+                self._lacks_client(own.names)
+            yield saved.module, slice(None)
+            return
+        given = named if client is None else [client] if np.ndim(client) == 0 else client
+        codes, distinct = pd.factorize(pd.Series(given), use_na_sentinel=False)
+        if np.ndim(client) and len(codes) != count:
+            raise DataError(
+                f"client has {len(codes):,} names for {count:,} rows. Give one for each."
+            )
+        codes, names = np.broadcast_to(codes, count), same_texts(distinct, own.names)
+        known, counts = set(own.names), np.bincount(codes)
+        if unknown := [code for code, name in enumerate(names) if name not in known]:
+            shown = listing([f"'{names[code]}'" for code in unknown], 5)
+            if client is not None and np.ndim(client) == 0:
+                raise DataError(
+                    f"The client {shown} has no model of its own.{did_you_mean(names[0], known)} "
+                    f"These have: {listing(own.names)}."
+                )
+            partial = ", whose local parts were never trained" * self.about["model"]["partial"]
+            logger.warning(
+                "%s rows are of clients without a model of their own (%s). They get the global "
+                "model%s.",
+                *(f"{counts[unknown].sum():,}", shown, partial),
+            )
+        module, shared = copy_model(saved.module).eval(), saved.module.state_dict()
+        for name, rows in zip(
+            names, np.split(np.argsort(codes, kind="stable"), counts.cumsum()), strict=False
+        ):
+            module.load_state_dict(shared | own.of(name), strict=False)
+            yield module, rows
+
+    def _lacks_client(self, names: list[str]) -> None:
+        column = self.about.get("client_column")
+        way_out = f"Add the column '{column}', or name" if column else "Name"
+        way_out += f" the client with --client or client=: {listing(names)}."
+        if self.about["model"]["partial"]:
+            raise DataError(f"Each client keeps parts of this model, and none is named. {way_out}")
+        logger.warning(
+            "No client is named, so the global model predicts, and not the clients' own that "
+            "were scored. %s",
+            way_out,
+        )
+
+
+@torch.no_grad()
+def _forward(module: nn.Module, x: np.ndarray) -> np.ndarray:
+    is_flat = x.ndim == 2 and x.dtype.kind == "f"
+    step = max(_FLAT_CELLS // x.shape[1], _DEEP_ROWS) if is_flat else _DEEP_ROWS
+    rows = torch.from_numpy(x)
+    with one_torch_thread(sum(p.numel() for p in module.parameters()) <= _SMALL):
+        _, dtype = first_outputs(module, rows[[0, 0]])
+        chunks = (chunk.to(dtype, copy=True) for chunk in rows.split(step))
+        return torch.cat([outputs_of(module, chunk) for chunk in chunks]).numpy()
+
+
+@dataclass(frozen=True, eq=False)
+class Applied:
+    """The outputs for some rows."""
+
+    model: InUse
+    outputs: np.ndarray  # [rows, outputs]
+    table: NewRows | None
+
+    def _read(self) -> list[Predictions]:
+        """One for the classes, or one for each of several labels."""
+        about, rows = self.model.about, len(self.outputs)
+        columns = np.ascontiguousarray(self.outputs.T)
+        count = len(self.model.targets.pairs)
+        parts = np.split(columns[:count], count) if count else [columns[: len(about["classes"])]]
+        nothing, offsets = np.zeros(rows, np.int64), np.array([0, rows])
+        reading = about["model"]["outputs"]
+        return [Predictions(part.T[None], nothing, nothing, offsets, reading) for part in parts]
+
+    def choices(self) -> list[tuple[list[str], np.ndarray]]:
+        """For each label column: the texts that it can have, and each row's index among them."""
+        texts = self.model.targets.pairs or [self.model.about["classes"]]
+        return [(list(own), p.labels[0]) for own, p in zip(texts, self._read(), strict=True)]
+
+    def predictions(self) -> np.ndarray:
+        targets = self.model.targets
+        if self.model.classes is None:
+            count = self.model.about["model"].get("targets", self.outputs.shape[1])
+            values = targets.in_own_unit(self.outputs[:, :count].astype(np.float64))
+        else:
+            columns = [_typed(texts)[index] for texts, index in self.choices()]
+            values = np.stack(columns, 1)
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def probabilities(self) -> np.ndarray:
+        each = [np.exp(p.log_probabilities[0]) for p in self._read()]
+        return np.stack([own[:, 1] for own in each], 1) if self.model.targets.pairs else each[0]

@@ -1,0 +1,96 @@
+"""The model, the metrics and the search that `init` writes for some data."""
+
+import numpy as np
+
+from fedhpo.data.dataset import FederatedData
+
+_RARE = 0.1  # of the rows: what all classes but the commonest have together
+_WORK, _FEWEST_ROUNDS, _MOST_ROUNDS = 1.3e6, 700, 2700
+_ARRAYS = """\
+  total_round_num: 81
+
+model: {model}
+dataloader: {{batch_size: 16}}
+train: {{local_update_steps: 5}}
+grad: {{grad_clip: 10.0}}  # keeps a rate that is too high from diverging at once
+eval: {{freq: 9, metrics: [{metrics}]}}
+
+hpo:
+  scheduler: auto  # tries many candidates briefly and the better ones further, then refines
+  budget: 2500  # rounds of all trials together: 10 times what a candidate's 3 courses take
+  repeat: 3  # each candidate is scored by the mean of 3 courses
+  metric: val_avg_loss
+  working_folder: hpo
+  ss:  # the search space
+    train.optimizer.lr: {{type: float, lower: 1e-3, upper: 1.0, log: true}}
+    train.optimizer.weight_decay: {{type: float, lower: 1e-5, upper: 1e-1, log: true}}
+"""
+_TABLE = """\
+  make_global_eval: true  # also score all clients' rows together
+  total_round_num: 36
+
+model: {{type: mlp, hidden: 32, dropout: 0.0}}  # or {{type: lr}}, a linear model
+{criterion}dataloader: {{batch_size: 16}}
+train: {{local_update_steps: 20, lr_decay: 0.95}}
+grad: {{grad_clip: 10.0}}  # keeps a rate that is too high from diverging at once
+fedopt: {{use: true, optimizer: {{type: SGD, lr: 1.0}}}}  # the server; without momentum, FedAvg
+eval: {{freq: 9, metrics: [{metrics}]}}
+
+hpo:
+  scheduler: auto  # tries many candidates briefly, and the better ones further
+  searcher: sobol  # spreads them evenly; a model of few validation rows would chase their noise
+  budget: {budget}  # rounds of all trials together, for some seconds of training
+  repeat: 1  # courses for each candidate; with more, the lead over the runner-up gets an interval
+  metric: {metric}
+  working_folder: hpo
+  ss:  # the search space
+    train.optimizer.lr: {{type: float, lower: 5e-4, upper: 5.0, log: true}}
+    train.local_update_steps: {{type: int, lower: 1, upper: 128}}
+    train.optimizer.weight_decay: [0.0, 1e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3]
+    model.hidden: [32, 128]
+    model.dropout: {{type: float, lower: 0.0, upper: 0.95}}
+    fedopt.optimizer.momentum: {{type: float, lower: 0.0, upper: 0.98}}
+"""
+_BALANCED = "criterion: {class_weight: balanced}  # or the model could ignore the rare rows\n"
+
+
+def recipe(data: FederatedData | None, sampled: int) -> str:
+    """The config from the end of its `federate` section on, for `sampled` clients in a round.
+
+    None is a table that is yet to be corrected.
+    """
+    if data and not data.columns:
+        is_text = data.splits["train"].x.dtype == np.int64
+        mlp = "{type: mlp, hidden: 32, dropout: 0.0}  # or {type: lr}, a linear model"
+        model = "{type: lstm, hidden: 64, layer: 1}" if is_text else mlp
+        return _ARRAYS.format(model=model, metrics=_metrics(data, False))
+    is_rare = bool(data and data.classes and _has_rare_classes(data))
+    return _TABLE.format(
+        criterion=_BALANCED * is_rare,
+        metrics=_metrics(data, is_rare) if data else "",
+        metric="server_global_eval.val_avg_loss" if is_rare else "val_avg_loss",
+        budget=_budget(data, sampled) if data else _FEWEST_ROUNDS,
+    )
+
+
+def _budget(data: FederatedData, sampled: int) -> int:
+    """Fewer rounds where each costs more: by its clients, the rows to score and a row's width."""
+    scored = len(data.splits["val"].y) + len(data.splits["test"].y)
+    cost = (sampled + scored / 15_000) * (data.input_shape[0] + data.outputs + 20)
+    return min(max(int(round(_WORK / cost, -2)), _FEWEST_ROUNDS), _MOST_ROUNDS)
+
+
+def _has_rare_classes(data: FederatedData) -> bool:
+    y = data.splits["train"].y
+    return bool(np.bincount(y).max() > (1 - _RARE) * len(y))
+
+
+def _metrics(data: FederatedData, is_rare: bool) -> str:
+    """The most telling one comes first."""
+    if not data.classifies:
+        return "rmse, mae, r2"
+    if is_rare:
+        return "roc_auc, balanced_acc, recall, precision"
+    if not data.classes:
+        return "roc_auc, f1, acc"
+    return "roc_auc, acc" if len(data.classes) == 2 else "acc, f1"

@@ -1,0 +1,120 @@
+"""A trial's model at a checkpoint: its outputs, its files, and the constant that it must beat."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from fedhpo.course.plan.segments import Plan, Segment
+from fedhpo.course.plan.shared import draw
+from fedhpo.course.scores.own_models import fine_tuning, has_own_models, overlay_of, score_own
+from fedhpo.course.scores.scoring import losses_of, rows_of, score
+from fedhpo.course.state import CourseState
+from fedhpo.course.task import Task
+from fedhpo.engines.device import reproducible
+from fedhpo.engines.streams import Purpose
+from fedhpo.engines.threads import one_torch_thread
+from fedhpo.metrics.held_out import HeldOut, Outputs
+from fedhpo.models.criteria import Weighted, absolute_error
+from fedhpo.store.encoding import loosely_stored
+
+_RAREST = 1e-6  # the chance that the constant gives a class without training rows
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """`clients` are sorted indices throughout."""
+
+    plan: Plan
+    repeat: int
+    state: CourseState
+
+    @property
+    def task(self) -> Task:
+        return self.plan.shared.task
+
+    @property
+    def segment(self) -> Segment:
+        return self.plan.at(self.state.round)
+
+    @property
+    def scored_clients(self) -> np.ndarray:
+        """Those of its last evaluation."""
+        pool, count = self.segment.pool, self.plan.shared.scored_clients
+        if count <= 0:
+            return pool.scored
+        keys = self.task.seed, self.repeat, Purpose.EVALUATION, self.state.round
+        return draw(pool.scorable, count, *keys)
+
+    def held_out(self, split: str, clients: np.ndarray) -> HeldOut:
+        """The labels of the clients' rows."""
+        data, rows = self.task.data, rows_of(self.task, split, clients)
+        part, index = data.splits[split], slice(None) if rows.index is None else rows.index
+        names = tuple(data.names[client] for client in clients.tolist())
+        groups = None if part.groups is None else part.groups[index]
+        return HeldOut(names, part.y[index], rows.offsets, groups, self.task.reading, data.targets)
+
+    def outputs(self, split: str, clients: np.ndarray) -> Outputs:
+        """On those rows, with the models that the clients are scored with."""
+        shared, task, segment, state = self.plan.shared, self.task, self.segment, self.state
+        weights = {name: w[None] for name, w in task.completed(state.weights).items()}
+        with reproducible(task.device), one_torch_thread(task.is_small):
+            if has_own_models(shared, segment, state.memory):
+                overlay = overlay_of(shared, segment, self.repeat, state.memory)
+                tuned = fine_tuning(shared, state.round, [segment], [self.repeat])
+                (scored,) = score_own(shared, weights, [overlay], clients, [split], tuned)
+            else:
+                scored = score(task, weights, rows_of(task, split, clients))
+        return scored[0].numpy(force=True), scored[1].numpy(force=True)
+
+    @torch.no_grad()
+    def constant(self, held: HeldOut) -> Outputs:
+        """The same for a model that knows only the labels of the training rows."""
+        task = self.task
+        index = rows_of(task, "train", self.segment.pool.trainable).index
+        y = task.data.splits["train"].y[slice(None) if index is None else index]
+
+        def for_all_rows(row: np.ndarray) -> np.ndarray:
+            return np.tile(row.astype(np.float32), (1, len(held.y), 1))
+
+        outputs, for_loss = (for_all_rows(_constant_row(task, y, best)) for best in (False, True))
+        given = (torch.from_numpy(each).to(task.device) for each in (for_loss, held.y))
+        return outputs, losses_of(task, *given).numpy(force=True)
+
+    def about(self, is_passed: bool) -> dict[str, Any]:
+        """What a model file says beside the weights, so that it can be used on its own."""
+        task, shared = self.task, self.plan.shared
+        model = {
+            "config": loosely_stored(task.model_cfg.to_dict()),
+            "passed": is_passed,
+            "tokens": task.data.splits["train"].x.dtype.kind == "i",
+            "outputs": task.reading,
+            "targets": task.data.outputs,
+            "personal": has_own_models(shared, self.segment, self.state.memory),
+            "partial": bool(shared.local),
+            "finetuned": self.segment.finetune is not None,
+        }
+        return task.data.encoding() | {"model": model}
+
+
+def _constant_row(task: Task, y: np.ndarray, for_loss: bool) -> np.ndarray:
+    """The outputs for the mean or the classes' shares; `for_loss`, as the criterion weighs them."""
+    data, criterion = task.data, task.criterion
+    if not data.classifies:
+        row = np.median(y, 0) if for_loss and criterion is absolute_error else y.mean(0, np.float64)
+        return np.pad(row, (0, task.outputs - len(row)))
+    if data.classes:
+        counts = np.bincount(y, minlength=max(task.outputs, 2)).astype(np.float64)
+        if for_loss and isinstance(criterion, Weighted):
+            counts[: len(criterion.weights)] *= criterion.weights
+        shares = counts / max(counts.sum(), _RAREST)
+        shares = shares[1:] if task.outputs == 1 else shares
+    else:
+        shares = y.mean(0, np.float64)[: task.outputs]
+    shares = shares.clip(_RAREST, 1 - _RAREST)
+    if task.reading == "probabilities":
+        return shares
+    is_softmax = (data.classes and task.outputs > 1) or task.reading == "log-probabilities"
+    logits = np.log(shares if is_softmax else shares / (1 - shares))
+    return -logits if task.reading == "negated logits" else logits

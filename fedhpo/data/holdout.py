@@ -1,0 +1,75 @@
+"""Which of each client's rows train, validate and test."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedhpo.data.dataset import SPLITS
+from fedhpo.data.labels import Labels
+from fedhpo.data.settings import DataSettings
+
+TRAIN, VAL, TEST = range(3)
+Shares = tuple[float, float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Ties:
+    """What keeps rows from being dealt at random. Each array has an entry for every row."""
+
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+
+    def units(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where in `rows` each group begins, and the index of each row's group among those."""
+        if self.groups is None:
+            return np.arange(len(rows)), np.arange(len(rows))
+        _, firsts, unit_of = np.unique(self.groups[rows], return_index=True, return_inverse=True)
+        return firsts, unit_of
+
+
+def draw_splits(
+    rows: np.ndarray,
+    owners: np.ndarray,
+    labels: Labels,
+    shares: Shares,
+    settings: DataSettings,
+    ties: Ties,
+) -> np.ndarray:
+    """The split of each of `rows`. A group goes with the client and the class of its first row."""
+    firsts, unit_of = ties.units(rows)
+    if ties.times is None:
+        order = _mixed_order(rows[firsts], owners[firsts], labels, settings)
+    else:
+        starts = np.full(len(firsts), np.inf)
+        np.minimum.at(starts, unit_of, ties.times[rows])
+        order = np.lexsort((starts, owners[firsts]))
+    return _cut(order, owners[firsts], shares)[unit_of]
+
+
+def _mixed_order(
+    rows: np.ndarray, owners: np.ndarray, labels: Labels, settings: DataSettings
+) -> np.ndarray:
+    """A random order within each client, with the same mix of classes all along it."""
+    rng = settings.rng("splits")
+    strata = owners * len(labels.classes) + labels.y[rows] if labels.classes else owners
+    order = rng.permutation(len(rows))
+    order = order[np.argsort(strata[order], kind="stable")]
+    starts = np.flatnonzero(np.diff(strata[order], prepend=-1))
+    counts = np.diff(starts, append=len(rows))
+    # Each stratum is spread evenly over [0, 1), so any stretch of a client's rows has its share.
+    steps = np.arange(len(rows)) + np.repeat(rng.random(len(starts)) - starts, counts)
+    return order[np.lexsort((steps / np.repeat(counts, counts), owners[order]))]
+
+
+def _cut(order: np.ndarray, owners: np.ndarray, shares: Shares) -> np.ndarray:
+    sizes = np.bincount(owners)  # [clients]
+    parts = np.zeros((len(sizes), len(SPLITS)), np.int64)
+    # Of a small client's rows the first trains, the second validates and the third tests.
+    for split in (VAL, TEST):
+        if shares[split] > 0:
+            wanted = np.maximum(np.rint(sizes * shares[split] / sum(shares)), 1)
+            parts[:, split] = np.minimum(wanted, np.maximum(sizes - 1 - parts.sum(1), 0))
+    parts[:, TRAIN] = sizes - parts.sum(1)
+    splits = np.empty(len(order), np.int8)
+    splits[order] = np.repeat(np.tile(np.arange(len(SPLITS)), len(sizes)), parts.ravel())
+    return splits

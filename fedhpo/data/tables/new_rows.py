@@ -1,0 +1,107 @@
+"""A table's rows as the inputs of a trained model, by the encoding that its file holds."""
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedhpo.data.arrays import value_key
+from fedhpo.data.dataset import listing
+from fedhpo.data.tables.aligning import Alignment
+from fedhpo.data.tables.cells import Cells, cell_text, folded
+from fedhpo.data.tables.columns import type_column
+from fedhpo.data.tables.encoding import Column, Stored, inputs_of
+from fedhpo.data.tables.files import read_cells
+from fedhpo.data.tables.number_forms import is_numeral
+from fedhpo.data.tables.sheets import is_workbook
+from fedhpo.errors import DataError, did_you_mean, logger
+
+_WAY_OUT = "Correct it, or leave the cell empty."
+
+
+class NewRows:
+    """The table in `source`: a path, a DataFrame, or a mapping of sites to DataFrames."""
+
+    def __init__(self, source: Any, encoding: dict[str, Any]) -> None:
+        self.source, self._encoding = source, encoding
+        given = {f.name: encoding[f.name] for f in fields(Alignment) if f.name in encoding}
+        if "sheet" in given and not (hasattr(source, "is_file") and is_workbook(source)):
+            del given["sheet"]
+        self.alignment = Alignment(**given)
+        stored = encoding["columns"]
+        self._client_column = encoding.get("client_column", "")
+        as_text = [each["name"] for each in stored if "categories" in each or "date_format" in each]
+        self.named = [
+            *(each["name"] for each in stored),
+            *encoding.get("labels", {}).get("names", ()),
+        ]
+        verbatim = [*as_text, *filter(None, [self._client_column])]
+        self.cells: Cells = read_cells(source, verbatim, self.named, self.alignment)
+        self._names = {folded(name): name for name in self.cells.columns}
+
+    def inputs(self) -> np.ndarray:
+        """float32 [rows, inputs]."""
+        stored, cells = self._encoding["columns"], self.cells
+        if lacking := [each["name"] for each in stored if folded(each["name"]) not in self._names]:
+            raise DataError(
+                f"{cells.source} has no column {listing([repr(name) for name in lacking])}, which "
+                f"the model needs.{did_you_mean(lacking[0], cells.columns)} Its columns: "
+                f"{listing(list(cells.columns), 30)}."
+            )
+        return inputs_of([self._column(each) for each in stored], stored)(np.arange(cells.rows))
+
+    def clients(self) -> pd.Series | None:
+        """Each row's client, if the table says."""
+        if name := self._names.get(folded(self._client_column)):
+            return self.alignment.cells_of(self.cells, name, blanks=False)
+        if self.cells.files is None and (name := self._names.get("client")):
+            return self.cells.columns[name]
+        return self.cells.files
+
+    def _column(self, stored: Stored) -> Column:
+        name = self._names[folded(stored["name"])]
+        values = self.alignment.cells_of(self.cells, name)
+        if "categories" in stored:
+            return self._categories(name, values, stored["categories"])
+        kind = "date" if "date_format" in stored else "number"
+        return type_column(
+            name, values, self.cells.place, _WAY_OUT, kind, stored.get("date_format", "")
+        )
+
+    def _categories(self, name: str, values: pd.Series, known: list[str]) -> Column:
+        codes, distinct = pd.factorize(values)
+        texts = same_texts(distinct, known)
+        is_known = np.isin(np.array(texts, object), known)
+        is_missing = ~is_known & np.isin(np.array(texts, object), self._encoding.get("missing", []))
+        counts = np.bincount(codes[codes >= 0], minlength=len(texts))
+        if len(unseen := np.flatnonzero(~is_known & ~is_missing)):
+            logger.warning(
+                "%s, column '%s': %s rows have a category that training never saw, which counts "
+                "as none of the known ones: %s.",
+                *(self.cells.source, name, f"{counts[unseen].sum():,}"),
+                listing([f"'{texts[code]}' ({counts[code]:,})" for code in unseen], 5),
+            )
+        return Column(name, np.where(np.append(is_missing, True)[codes], -1, codes), tuple(texts))
+
+
+def same_texts(cells: Any, known: list[str]) -> list[str]:
+    """Each cell as the one of `known` that it spells, or else as it is.
+
+    Reading may have made 1 of 1.0, True of TRUE or a time of a date, in training or now.
+    """
+
+    def key(text: str) -> float | str:
+        return value_key(
+            text.replace(",", ".") if is_numeral(text) else text.removesuffix(" 00:00:00")
+        )
+
+    exact, by_key = set(known), {key(text): text for text in known}
+    # pandas makes 7 of the code 007.
+    by_number = {float(text): text for text in known if text.isascii() and text.isdecimal()}
+    texts = []
+    for cell in cells:
+        text = cell_text(cell)
+        near = by_key.get(key(text), text if isinstance(cell, str) else by_number.get(cell, text))
+        texts.append(text if text in exact else near)
+    return texts
