@@ -20,6 +20,7 @@ COMMANDS = {
     "algorithms": ("algorithms", "the time and memory of algorithms against FedAvg's"),
     "declared-key": ("declared_key", "searching a plugin's key against the learning rate"),
     "load-csv": ("load_csv", "loading a large CSV file against pandas"),
+    "predict": ("predict", "predicting a million rows against reading them with pandas"),
     "open-folder": ("open_folder", "opening the folder of a large search"),
     "limits": ("limits", "refusals just past each limit, and growth at ten times a usual size"),
     "trajectories": ("trajectory_scale", "appending and sampling transitions"),

@@ -47,7 +47,7 @@ def load_model(path: str | os.PathLike[str], model: Any = None) -> "TrainedModel
         >>> fedhpo.load_model("hpo").predict(pd.DataFrame({"age": [25, 75]})).tolist()
         ['young', 'old']
     """
-    return TrainedModel(open_model(path, model))
+    return _Loaded(open_model(path, model))
 
 
 class TrainedModel:
@@ -60,10 +60,9 @@ class TrainedModel:
             all are written so, else texts. With several labels, their names. None for regression.
     """
 
-    def __init__(self, saved: Saved) -> None:
-        self._use = InUse(saved)
-        self.module: nn.Module = saved.module
-        self.classes_: np.ndarray | None = self._use.classes
+    module: nn.Module
+    classes_: np.ndarray | None
+    _use: "InUse"
 
     def predict(self, rows: Any, client: Any = None) -> np.ndarray:
         """Each row's label as it was written, or its value in the label's own unit.
@@ -92,6 +91,12 @@ class TrainedModel:
     def encode(self, rows: Any) -> torch.Tensor:
         """The inputs of `module` for `rows`, which are as for `predict`."""
         return torch.from_numpy(self._use.read(rows)[0])
+
+
+class _Loaded(TrainedModel):
+    def __init__(self, saved: Saved) -> None:
+        self._use = InUse(saved)
+        self.module, self.classes_ = saved.module, self._use.classes
 
 
 def _typed(texts: list[str]) -> np.ndarray:

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedhpo import limits
 from fedhpo.data.arrays import SPLIT_NAMES
 from fedhpo.data.dataset import listing
+from fedhpo.data.settings import DEFAULT_CLIENTS
 from fedhpo.data.tables.cells import find_column
 from fedhpo.data.tables.outline import ColumnOutline, outline
 from fedhpo.data.tables.sheets import EACH, is_workbook, sheets_as_csv
@@ -22,7 +24,7 @@ _CLIENTS = (
 )
 _SIMULATED = "no column names the clients, so rows are dealt out; else set client_column instead"
 _MOST_STRAY_WORDS, _MOST_STRAY_SHARE = 10, 0.5
-_MOST_CATEGORIES = 1000
+_LEAST_ROWS = 5  # of a simulated client
 _FEW_CATEGORIES, _ROWS_A_CATEGORY = 50, 10
 
 
@@ -34,6 +36,7 @@ class Guess:
     value: Any
     why: str
     to_check: str = ""  # what the user should look at
+    section: str = "data"
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ SHARES = Guess("splits", [0.6, 0.2, 0.2], "each client's shares of train, valida
 
 
 def guess_data(name: str, flags: Flags) -> list[Guess]:
-    """The keys under `data` for a file, a folder or a glob."""
+    """The keys that say what the data is, for a file, a folder or a glob."""
     path = Path(name).expanduser()
     where = Guess("file_path", str(path), "looked up beside this file")
     if path.suffix.lower() == ".npz":
@@ -129,7 +132,9 @@ class _Table:
         if client := _named([c for c in self.free if 1 < c.distinct <= c.rows / 3], _CLIENTS):
             why = f"by its name; {client.distinct} clients"
             return [Guess("client_column", self._take(client).name, why)]
-        return [Guess("splitter", "iid", _SIMULATED)]
+        count = min(max(self._columns[0].rows // _LEAST_ROWS, 1), DEFAULT_CLIENTS)
+        simulated = Guess("client_num", count, "simulated clients", section="federate")
+        return [Guess("splitter", "iid", _SIMULATED), simulated]
 
     def _label(self) -> list[Guess]:
         why, doubt = "as given", ""
@@ -216,7 +221,7 @@ class _Table:
 
 
 def _is_too_varied(column: ColumnOutline) -> bool:
-    most = min(max(_FEW_CATEGORIES, column.rows / _ROWS_A_CATEGORY), _MOST_CATEGORIES)
+    most = min(max(_FEW_CATEGORIES, column.rows / _ROWS_A_CATEGORY), limits.CATEGORIES.most)
     return not (column.numeric or column.fault or column.is_date) and column.distinct > most
 
 

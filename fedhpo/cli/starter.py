@@ -50,7 +50,7 @@ def write_starter(data_file: str | None, output: Path, flags: Flags) -> None:
     data, fault = None, ""
     try:
         with _unless_it_names(f"data.{_SCALED.key}"):
-            data = load_data(load_config({"data": {guess.key: guess.value for guess in guesses}}))
+            data = load_data(load_config({f"{g.section}.{g.key}": g.value for g in guesses}))
     except InputError as error:
         if guesses[0].value != "csv":  # no key would mend those files
             raise
@@ -59,7 +59,7 @@ def write_starter(data_file: str | None, output: Path, flags: Flags) -> None:
         guesses = [*guesses, _SCALED]
     text = _STARTER.format(
         name=printable(shlex.quote(output.name)),
-        data=_lines([_beside(guess, output) for guess in guesses]),
+        data=_lines([_beside(guess, output) for guess in guesses if guess.section == "data"]),
         federate=_lines(_federation(data, guesses)),
         recipe=recipe(data, _in_a_round(data)),
     )
@@ -89,7 +89,7 @@ def _report(
 ) -> list[str]:
     lines = [
         f"Wrote {output}. Guessed:",
-        *(f"  data.{g.key}: {g.value} ({g.why})" for g in guesses),
+        *(f"  {g.section}.{g.key}: {g.value} ({g.why})" for g in guesses),
     ]
     if data:
         lines += ["Understood:", *(f"  {line}" for line in data.describe())]
@@ -128,7 +128,8 @@ def _in_a_round(data: FederatedData | None) -> int:
 def _federation(data: FederatedData | None, guesses: list[Guess]) -> list[Guess]:
     count = len(data.names) if data else 0
     if any(guess.key == "splitter" for guess in guesses):
-        return [Guess("client_num", count, "simulated clients" if count else "simulated; 0 is 10")]
+        own = [guess for guess in guesses if guess.section == "federate"]
+        return own or [Guess("client_num", count, "simulated clients")]
     lines = [Guess("client_num", 0, "as many as the data has" + f": {count}" * bool(count))]
     if _in_a_round(data) < count:
         lines.append(Guess("sample_client_num", SAMPLED, "clients that train in a round"))

@@ -30,12 +30,13 @@ def page(experiment: Experiment) -> Page:
     """All that the report says about one experiment."""
     summary, assessment = summarize(experiment), Assessment.of(experiment)
     won = "What won" if experiment.status == "finished" else "What leads so far"
-    params = [*figures.params(experiment), *figures.importances(experiment)]
+    measured = explained.sections(experiment)  # which replaces the estimated importances
+    params = [*figures.params(experiment), *([] if measured else figures.importances(experiment))]
     legend = [Remark(figures.PARAMS_LEGEND)] if params else []
     sections = [
         Section("task", "The task", task.task(experiment, assessment)),
         Section("test", "Test scores", task.scores(experiment, assessment, summary)),
-        *explained.sections(experiment),
+        *measured,
         Section("winner", f"{won}, and how sure that is", _winner(experiment)),
         Section("leaderboard", "Leaderboard", _leaderboard(experiment) + _errors(experiment)),
         Section("progress", "Progress of the search", (), figures.progress(experiment)),

@@ -143,6 +143,10 @@ class Sites:
             )
             if high > low and (is_apart or 0 < 10 * narrow < wide):
                 far[site] = own_low, own_high
+        # Where many sites differ by degrees, the column describes them.
+        near = [own[1] for site, own in quartiles.items() if site not in far]
+        gaps = {site: np.abs(np.subtract(near, quartiles[site][1])).min() for site in far}
+        far = {site: own for site, own in far.items() if gaps[site] >= np.ptp(near)}
         if far and len(np.unique(column.values[self._rows[:_JUDGED_ROWS]])) > _FEW_VALUES:
             site, (own_low, own_high) = next(iter(far.items()))
             others = f" It is also far off at {_named(list(far)[1:])}." if len(far) > 1 else ""
