@@ -132,8 +132,8 @@ def main():
             )
     linear, boosting, edge = map(sum, zip(*counts, strict=True))
     print(
-        f"\nOf {len(counts)}: {linear} over {BEHIND_LINEAR} behind the linear model, {boosting} over "
-        f"{BEHIND_BOOSTING} behind boosting, {edge} at an edge."
+        f"\nOf {len(counts)}: {linear} over {BEHIND_LINEAR} behind the linear model, "
+        f"{boosting} over {BEHIND_BOOSTING} behind boosting, {edge} at an edge."
     )
 
 

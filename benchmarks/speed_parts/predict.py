@@ -58,7 +58,9 @@ def main(rows, repeats):
         ways = {
             "pandas.read_csv": lambda: pd.read_csv("new.csv"),
             "load_model and predict": lambda: fedhpo.load_model(model).predict("new.csv"),
-            "the same, and writing the CSV": lambda: write_predictions(model, "new.csv", "o.csv", None),
+            "the same, and writing the CSV": lambda: write_predictions(
+                model, "new.csv", "o.csv", None
+            ),
             "a process that reads with pandas": lambda: process(
                 "-c", "import pandas; pandas.read_csv('new.csv')"
             ),

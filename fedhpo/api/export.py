@@ -40,6 +40,12 @@ def onnx_bytes(model: InUse, client: str | None) -> bytes:
     finally:
         exporter.setLevel(level)
     assert program is not None
+    shape = program.model.graph.inputs[0].shape
+    if shape is not None and isinstance(shape[0], int):
+        raise RunError(
+            "torch.onnx can export this model only for a fixed number of rows. In its forward "
+            "pass, write x.shape[0] for len(x), and do not branch on that number."
+        )
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
     program.model.metadata_props[METADATA_KEY] = json.dumps(model.about)

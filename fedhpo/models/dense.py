@@ -13,7 +13,7 @@ from fedhpo.models.size import TooLarge
 
 def as_features(x: torch.Tensor) -> torch.Tensor:
     """Rows of any shape and type as floats: [rows, features]."""
-    flat = x.reshape(len(x), math.prod(x.shape[1:]))
+    flat = x.reshape(x.shape[0], math.prod(x.shape[1:]))  # an export takes len(x) for a constant
     return flat if flat.is_floating_point() else flat.float()
 
 

@@ -75,7 +75,7 @@ def assert_drawn(tab, path, count):
 def test_a_browser_draws_the_demos_report_offline_with_its_questions_in_order(tab):
     cli("demo")
     assert_drawn(tab, "runs/digits_sha/report.html", count=7)
-    order = ["winner", "test", "leaderboard", "progress", "curves", "params", "clients"]
+    order = ["task", "test", "winner", "leaderboard", "progress", "curves", "params", "clients"]
     assert tab.evaluate("[...document.querySelectorAll('section')].map(s => s.id)") == order
 
 

@@ -15,10 +15,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import fedhpo
+from fedhpo.data import load_data
 from fedhpo.register import SCHEDULERS
 from fedhpo.store import layout
 from fedhpo.store.journal import Journal
@@ -102,6 +104,7 @@ FEATURES = {
     "faults": (0.1, {"faults.kind": ("noise", "negate", "scale", "labels"), "faults.share": 0.3}),
     "stragglers": (0.15, {"stragglers.share": 0.4, "stragglers.work": ("partial", "drop")}),
     "unseen": (0.1, {"federate.client_num": CLIENTS + 1, "federate.unseen_clients_rate": 0.3}),
+    "class weights": (0.2, {"criterion.class_weight": ("balanced", [1.0, 2.0, 0.5])}),
     "budget": (0.35, {"hpo.budget": lambda keys, rng: drawn_budget(keys, rng)}),
 }
 # Ctrl-C at a write of the journal, of an output or of another file, or a power cut.
@@ -371,6 +374,20 @@ def check_one_winner(drawn, folder, summary):
     assert headline.groups() == (f"{score:.4g}", winner)
 
 
+def check_predictions(drawn, folder, analysis):
+    """The saved models give each client the loss that was reported for it."""
+    if "criterion.class_weight" in drawn.keys:
+        return
+    data, model = load_data(fedhpo.load_config(drawn.keys)), fedhpo.load_model(folder)
+    shift, scale = (np.array([c[name] for c in data.columns]) for name in ("shift", "scale"))
+    val, reported = data.splits["val"], analysis.client_dataframe().reset_index()
+    for client, loss in zip(reported["client"], reported["val_avg_loss"], strict=True):
+        rows = slice(*val.offsets[data.names.index(client) :][:2])
+        chances = model.predict_proba(val.x[rows] * scale + shift, client)
+        found = -np.log(np.take_along_axis(chances, val.y[rows, None], 1)).mean()
+        assert found == pytest.approx(loss, **ROUNDING)
+
+
 @pytest.mark.parametrize("number", numbers())
 def test_a_drawn_combination_keeps_the_invariants(number, monkeypatch):
     fedhpo.register_model("gated", Gated)
@@ -389,3 +406,4 @@ def test_a_drawn_combination_keeps_the_invariants(number, monkeypatch):
         assert (summary["status"], summary["failed"]) == ("finished", 0)
         check_budget(drawn, "broken", summary)
         check_one_winner(drawn, "broken", summary)
+        check_predictions(drawn, "broken", analysis)

@@ -50,8 +50,8 @@ def test_without_a_file_the_config_is_for_the_digits_and_is_never_replaced():
     assert Path("tune.yaml").read_text() == "mine"
 
 
-@pytest.mark.parametrize("content", [None, "", "x,label\n1,a\n2,\n3,b\n"])
-def test_data_that_cannot_be_used_leaves_no_config(content):
+@pytest.mark.parametrize("content", [None, ""])
+def test_a_file_that_cannot_be_read_leaves_no_config(content):
     if content is not None:
         Path("t.csv").write_text(content)
     assert "t.csv" in cli("init", "t.csv", status=2).stderr

@@ -16,6 +16,7 @@ SETTINGS = {
     "local": {"personalization.local_param": ["linears.1"], "federate.use_diff": True},
     "finetuned": {"finetune.before_eval": True, "federate.make_global_eval": True},
     "fedex": FEDEX,
+    "weighted": {"criterion.class_weight": [1.0, 2.0, 0.5]},
     "secret": {"federate.use_ss": True},
     **{name: {"federate.method": name} for name in ("SCAFFOLD", "FedNova", "FedDyn", "qFedAvg")},
     **{name: {"federate.method": name} for name in ("Ditto", "pFedMe", "local", "global")},

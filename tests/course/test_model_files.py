@@ -1,6 +1,5 @@
-"""A model file's encoding, applied by the manual's own code."""
+"""A model file's encoding, applied as the folder format describes it."""
 
-import ast
 import io
 import json
 from pathlib import Path
@@ -16,7 +15,6 @@ from safetensors.torch import load_file
 
 import fedhpo
 from fedhpo.data import load_data
-from tests.manual import steps, text_of
 
 TABLE = {"type": "csv", "file_path": "rows.csv"}
 AWKWARD = """\
@@ -31,15 +29,19 @@ id, age ,flat,late,town,doors,flag,gone,client,split,label
 """
 
 
-@pytest.fixture(scope="module")
-def encode():
-    (block,) = [b for b in steps(text_of("docs/getting-started.md")) if "def encode" in b.code]
-    functions = [node for node in ast.parse(block.code).body if isinstance(node, ast.FunctionDef)]
-    names = {"pd": pd, "torch": torch}
-    exec(ast.unparse(ast.Module(functions, [])), names)
-    return lambda text, encoding: names["encode"](
-        pd.read_csv(io.StringIO(text), dtype=str, na_filter=False), encoding
-    )
+def encode(text, encoding):
+    rows, inputs = pd.read_csv(io.StringIO(text), dtype=str, na_filter=False), []
+    for column in encoding["columns"]:
+        texts = column.get("categories", [])
+        cells = rows.rename(columns=str.strip)[column["name"]].str.strip()
+        cells = cells.mask(cells.isin(set(encoding["missing"]) - set(texts)), str(column["fill"]))
+        if "scale" in column:
+            inputs.append((cells.astype(float) - column["shift"]) / column["scale"])
+        elif set(texts) <= {"True", "False"}:  # also written TRUE or true
+            inputs += [cells.str.capitalize() == text for text in texts]
+        else:
+            inputs += [cells == text for text in texts]
+    return torch.tensor(pd.concat(inputs, axis=1).to_numpy("float32"))
 
 
 def encoding_in(path):
@@ -60,11 +62,13 @@ def all_inputs(data):
 
 
 @pytest.mark.parametrize("standardize", [True, False])
-def test_an_awkward_table_is_encoded_as_in_training(encode, standardize):
+def test_an_awkward_table_is_encoded_as_in_training(standardize):
     Path("rows.csv").write_text(AWKWARD, encoding="utf-8")
     keys = TABLE | {"drop_columns": ["id"], "standardize": standardize}
     encoding, data = trained(keys, **{"criterion.type": "CrossEntropyLoss"})
     np.testing.assert_array_equal(encode(AWKWARD, encoding), all_inputs(data))
+    model = fedhpo.load_model("exp/train_1")
+    np.testing.assert_array_equal(model.encode("rows.csv"), all_inputs(data))
     # The train rows' ages are 30, 45, 45 and 60 once they are filled.
     shift, scale = (45, pytest.approx(112.5**0.5)) if standardize else (0, 1)
     assert encoding["columns"][0] == {"name": "age", "fill": 45, "shift": shift, "scale": scale}
@@ -80,7 +84,7 @@ CELLS = st.tuples(
 
 
 @given(st.lists(CELLS, min_size=8, max_size=20))
-def test_rows_that_were_split_at_random_are_encoded_as_in_training(encode, cells):
+def test_rows_that_were_split_at_random_are_encoded_as_in_training(cells):
     lines = [f"{row},{size},{colour},{'ab'[row % 2]}" for row, (size, colour) in enumerate(cells)]
     text = "\n".join(["row,size,colour,label", *lines])
     Path("rows.csv").write_text(text, encoding="utf-8")
@@ -90,14 +94,14 @@ def test_rows_that_were_split_at_random_are_encoded_as_in_training(encode, cells
     np.testing.assert_allclose(found, inputs[inputs[:, 0].argsort()], rtol=1e-6, atol=1e-6)
 
 
-def test_a_declared_category_is_not_taken_for_a_missing_cell(encode):
+def test_a_declared_category_is_not_taken_for_a_missing_cell():
     header = "@relation r\n@attribute area {EU,NA}\n@attribute class {a,b}\n@data\n"
     Path("rows.arff").write_text(header + "EU,a\nEU,b\nEU,a\nNA,b\n" * 10)
     encoding, _ = trained({"type": "table", "file_path": "rows.arff"})
     assert encode("area\nNA\n?\nAsia", encoding).tolist() == [[0, 1], [1, 0], [0, 0]]
 
 
-def test_the_winners_file_has_the_encoding_of_its_own_data_keys(encode):
+def test_the_winners_file_has_the_encoding_of_its_own_data_keys():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"x": rng.normal(5, 2, 40).round(2), "split": ["train", "val"] * 20})
     table["label"] = table.x / 3
@@ -125,6 +129,7 @@ def test_the_winners_file_has_the_encoding_of_its_own_data_keys(encode):
 def test_arrays_have_their_shape_and_classes_and_no_columns():
     part = np.zeros((4, 2, 3), np.float32), np.array(["dog", "cat", "dog", "cat"])
     encoding, _ = trained({}, {"a": {"train": part, "val": part}})
+    assert encoding.pop("model")["config"]["type"] == "lr"
     assert encoding == {"input_shape": [2, 3], "classes": ["cat", "dog"]}
 
 

@@ -175,7 +175,8 @@ def importances(experiment: Experiment) -> list[Picture]:
     note = (
         "Each param's share of the differences in rank that the params explain, estimated from "
         f"{len(experiment.ledger.ranked()):,} groups. It holds for these ranges only."
-        + " `fedhpo explain` measures each key's effect instead." * experiment.federated
+        + " `fedhpo explain` measures each key's effect instead."
+        * experiment.federated
     )
     drawn = figure([bars], x, y | {"showgrid": False}, 70 + 32 * len(shares))
     return [Picture("Importances", drawn, note)]

@@ -25,6 +25,11 @@ from fedhpo.trials.work import Job, Params, Stage
 CANDIDATES = 16  # of a small search with one repeat; half as many with more
 FOLDS, MOST_LEFT_OUT_SINGLY = 5, 8  # clients
 OWN_CHOICE_ROWS = 30  # for validation, from which a client picks its own settings
+# The learning rate as a multiple of the winner's, and the epochs.
+_FINE_TUNINGS = (
+    *((0.001, 1), (0.01, 1), *product([0.1, 0.3, 1.0], [1, 4])),
+    *((3.0, 4), (0.3, 16), (3.0, 16)),
+)
 _RATE = "train.optimizer.lr"
 _LOCAL_KEYS = (
     *("train.optimizer.", "train.local_update_steps", "train.batch_or_epoch", "train.lr_decay"),
@@ -32,7 +37,7 @@ _LOCAL_KEYS = (
 )
 _OF_THE_TASK = ("seed", "data.", "criterion.", "federate.client_num", "federate.only_clients")
 _OF_ALL = ("federate.sample_client_num", "federate.sample_client_rate", "finetune.before_eval")
-_OF_THE_WINNER = ("train.schedule", "clients", "early_stop.patience")
+_OF_THE_WINNER = ("train.schedule", "clients", "early_stop.patience", "federate.use_diff")
 
 
 def _defaults(keys: Iterable[str]) -> Params:
@@ -94,7 +99,7 @@ class Rivals:
                 {"finetune.optimizer.lr": local.lr * factor, "finetune.local_update_steps": epochs},
                 self._best,
             )
-            for factor, epochs in product([0.001, 0.01, 0.1, 0.3, 1.0], [1, 4])
+            for factor, epochs in _FINE_TUNINGS
         ]
         # One repeat at a time, as early stopping may have ended them in different rounds.
         runs = (train_candidates(runner, candidates, [job], [job.round]) for job in self._winner)
