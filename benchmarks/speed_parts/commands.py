@@ -1,4 +1,4 @@
-"""Whole commands on the config that `init` writes, as multiples of importing torch.
+"""Whole commands, as multiples of importing torch, on the config of `init` and on that of 0.1.0.
 
     python benchmarks/speed.py commands [TABLE]
 
@@ -14,11 +14,29 @@ import sys
 import tempfile
 from pathlib import Path
 
+import yaml
+
 TURNS = 7
+FIRST_RELEASE = {
+    "federate.total_round_num": 81,
+    "model": {"type": "mlp", "hidden": 32, "dropout": 0.0},
+    "dataloader.batch_size": 16,
+    "train.local_update_steps": 5,
+    "grad.grad_clip": 10.0,
+    "eval": {"freq": 9, "metrics": ["acc", "f1"]},
+    "hpo": {"scheduler": "auto", "budget": 2500, "repeat": 3, "metric": "val_avg_loss"},
+    "hpo.ss": {
+        "train.optimizer.lr": {"type": "float", "lower": 1e-3, "upper": 1.0, "log": True},
+        "train.optimizer.weight_decay": {"type": "float", "lower": 1e-5, "upper": 0.1, "log": True},
+    },
+}
 COMMANDS = {
     "import torch": ["-c", "import torch"],
-    "fedhpo check": ["-m", "fedhpo", "check", "tune.yaml"],
-    "fedhpo tune": ["-m", "fedhpo", "tune", "tune.yaml", "--overwrite"],
+    **{
+        f"fedhpo {command} {name}": ["-m", "fedhpo", command, name, *flags]
+        for name in ("first.yaml", "tune.yaml")
+        for command, *flags in (["check"], ["tune", "--overwrite"])
+    },
 }
 
 
@@ -39,6 +57,9 @@ def add_arguments(parser):
 def main(table):
     with tempfile.TemporaryDirectory() as folder:
         cpu_seconds(["-m", "fedhpo", "init", str(table.resolve())], folder)
+        data = yaml.safe_load(Path(folder, "tune.yaml").read_text())["data"]
+        data = {key: value for key, value in data.items() if key not in ("missing", "column_types")}
+        Path(folder, "first.yaml").write_text(yaml.safe_dump(FIRST_RELEASE | {"data": data}))
         turns = [[cpu_seconds(words, folder) for words in COMMANDS.values()] for _ in range(TURNS)]
     seconds = [statistics.median(column) for column in zip(*turns, strict=True)]
     print("| command | CPU seconds | multiple |\n|---|---|---|")

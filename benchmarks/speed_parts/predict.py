@@ -3,10 +3,11 @@
     python benchmarks/speed.py predict [--rows N] [--repeats N]
 
 The table has an id, a site, 8 columns of numbers and 2 of text; the model is an MLP of width 128.
-Each figure is the median of wall times over turns. The exit status is 1 if `predict` on the path
-takes over three times as long as pandas.
+Figures are medians over turns. pandas may read with several threads, so CPU and wall time are both
+given. The exit status is 1 if `predict` on the path takes over three times the CPU time of pandas.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -33,9 +34,12 @@ def table(rows):
 
 
 def seconds(work):
-    start = time.perf_counter()
+    def clocks():
+        return np.array([sum(os.times()[:4]), time.perf_counter()])
+
+    start = clocks()
     work()
-    return time.perf_counter() - start
+    return clocks() - start
 
 
 def process(*words):
@@ -71,5 +75,6 @@ def main(rows, repeats):
         times = np.median([[seconds(work) for work in ways.values()] for _ in range(repeats)], 0)
         assert len(Path("o.csv").read_bytes().splitlines()) == rows + 1
     for place, (name, own) in enumerate(zip(ways, times, strict=True)):
-        print(f"{name}: {own:.2f} s, {own / times[0 if place < 3 else 3]:.2f} times pandas")
-    return int(times[1] > 3 * times[0])
+        cpu, wall = own / times[0 if place < 3 else 3]
+        print(f"{name}: CPU {own[0]:.2f} s, {cpu:.1f}x pandas; wall {own[1]:.2f} s, {wall:.1f}x")
+    return int(times[1, 0] > 3 * times[0, 0])

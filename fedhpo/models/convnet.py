@@ -30,7 +30,7 @@ class ConvNet2(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """[rows, *input_shape] to [rows, outputs]."""
-        x = x.reshape(len(x), *self.image)
+        x = x.reshape(x.shape[0], *self.image)
         x = x if x.is_floating_point() else x.float()
         # ReLU commutes with pooling, and after it has a quarter of the work.
         x = torch.relu(functional.max_pool2d(self.bn1(self.conv1(x)), 2))

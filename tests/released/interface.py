@@ -38,9 +38,10 @@ PUBLIC_MODULES = ("fedhpo", "fedhpo.kinds", "fedhpo.testing", "fedhpo.trajectori
 SPECIAL = {
     f"__{name}__" for name in ["call", "contains", "eq", "fspath", "getitem", "iter", "len", "str"]
 }
-MADE_BY_FEDHPO = {"Trial", "Study", "TrialGroup", "Round"}
+MADE_BY_FEDHPO = {"Trial", "Study", "TrialGroup", "Round", "TrainedModel"}
 # Fields of `show --json` whose keys are the user's: params, metrics or clients.
 OPEN = {"params", "test", "test_std", "per_client", "clients", "local_scores", "borrowed_steps"}
+OPEN |= {"constant", "intervals"}
 RATES = {"train.optimizer.lr": [0.01, 0.1]}
 FTS = {"local_bo_max_iter": 1, "fed_bo_max_iter": 1, "local_bo_epochs": 1, "dp": {"use": True}}
 # Between them, these searches have every field of `show --json`.

@@ -105,7 +105,7 @@ def test_explain_says_who_gains_and_who_loses():
     page = Path("hpo/report.html").read_text(encoding="utf-8")
     for claim in ("tiny gains", "contrary loses", "The search paid off"):
         assert claim in words and claim in page
-    tried = analysis.groups_df.set_index(LR)["mean"].to_dict()
+    tried = analysis.groups_df.set_index(f"config/{LR}")["mean"].to_dict()
     assert dict(found["sensitivity"][LR]) == approx(tried, rel=1e-4)
     after = files_in("hpo")
     assert {n for n in after if after[n] != before.get(n)} == {"explanation.json", "report.html"}

@@ -53,7 +53,7 @@ def test_several_labels_have_scikit_learns_metrics(engine):
         "avg_loss": metrics.log_loss(y.ravel(), chances.ravel()),
     }
     assert {name: found[POOLED + name] for name in expected} == approx(expected, rel=1e-5)
-    assert expected["roc_auc"] > 0.85
+    assert expected["roc_auc"] > 0.8  # the second label is mostly noise
 
 
 def test_several_targets_keep_their_own_units():

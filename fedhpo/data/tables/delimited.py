@@ -88,11 +88,18 @@ def _plain_lines(
 ) -> list[str] | None:
     """The lines of the `kept` ones among `count` rows; None if some cell spans several lines."""
     with open_text() as file:
-        lines = file.read().removesuffix("\n").split("\n")[layout.skipped :]
+        lines, total = [], 0
+        for _ in range(layout.skipped):
+            file.readline()
+        while block := file.read(_HEAD_CHARACTERS) + file.readline():
+            lines += block.removesuffix("\n").split("\n")
+            total += block.count(",")
     if len(lines) != count:
         return None
-    lines = lines if len(kept) == count else [lines[row] for row in kept.tolist()]
     width = len(layout.names)
+    if len(kept) == count and total == count * (width - 1):  # no row has fewer, so none has more
+        return lines
+    lines = [lines[row] for row in kept.tolist()]
     commas = np.fromiter(map(str.count, lines, repeat(",")), np.int64, len(lines))
     for row in np.flatnonzero(commas != width - 1).tolist():  # quoted or trailing ones
         written = io.StringIO()
@@ -174,10 +181,12 @@ def _blank_rows(
 ) -> np.ndarray:
     """Which rows are empty. Short rows, which pandas pads as if cells were missing, are refused."""
     last = columns[layout.names[-1]]
-    suspect = last.isna().to_numpy()
     if last.dtype.kind == "O":
-        spaces = [word for word in last.unique() if isinstance(word, str) and word.isspace()]
-        suspect = suspect | last.isin(spaces).to_numpy()
+        words = pd.Series(last.unique(), dtype=object)
+        empty = words[words.isna() | words.map(str).str.isspace()]
+        suspect = last.isin(empty).to_numpy() if len(empty) else np.zeros(len(last), bool)
+    else:
+        suspect = last.isna().to_numpy()
     blank = np.zeros(len(last), bool)
     if suspect.any():
         for row in rows(set(np.flatnonzero(suspect).tolist())):
