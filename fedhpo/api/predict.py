@@ -26,7 +26,7 @@ from fedhpo.models.build import first_outputs
 from fedhpo.models.copies import copy_model
 
 _FLAT_CELLS, _DEEP_ROWS = 1 << 17, 256  # of the inputs in one forward pass
-_SMALL = 1 << 14  # parameters, up to which torch's threads do not pay
+_SMALL = 1 << 28  # parameters times rows, up to which torch's threads do not pay
 
 
 def load_model(path: str | os.PathLike[str], model: Any = None) -> "TrainedModel":
@@ -210,7 +210,7 @@ def _forward(module: nn.Module, x: np.ndarray) -> np.ndarray:
     is_flat = x.ndim == 2 and x.dtype.kind == "f"
     step = max(_FLAT_CELLS // x.shape[1], _DEEP_ROWS) if is_flat else _DEEP_ROWS
     rows = torch.from_numpy(x)
-    with one_torch_thread(sum(p.numel() for p in module.parameters()) <= _SMALL):
+    with one_torch_thread(sum(p.numel() for p in module.parameters()) * len(x) <= _SMALL):
         _, dtype = first_outputs(module, rows[[0, 0]])
         chunks = (chunk.to(dtype, copy=True) for chunk in rows.split(step))
         return torch.cat([outputs_of(module, chunk) for chunk in chunks]).numpy()

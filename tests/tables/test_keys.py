@@ -219,3 +219,13 @@ def test_check_has_a_row_for_each_site():
         assert sum(map(int, line.split()[1:4])) == len(rows)
         assert f"yes {(rows.label == 'yes').mean():.0%}" in line
         assert float(line.split()[4][:-1]) == pytest.approx(50 * rows.age.isna().mean(), abs=0.05)
+
+
+def test_a_large_file_gives_what_its_packed_copy_gives():
+    table = patients(9000).assign(note=["n" * 1000] * 9000, code=["07", "8"] * 4500)
+    table["marker"] = table.marker.mask(table.age > 80)
+    keys = {"type": "csv", "drop_columns": ["note"], "column_types": {"code": "category"}}
+    for name in ("t.csv", "t.csv.gz"):
+        table.to_csv(name, index=False, sep=";", decimal=",", lineterminator="\r\n")
+    assert Path("t.csv").stat().st_size > 2**23
+    assert_same(loaded(None, file_path="t.csv", **keys), loaded(None, file_path="t.csv.gz", **keys))

@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Container, Iterator
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from itertools import islice, repeat
-from typing import IO
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,7 @@ Rows = Callable[[Container[int] | None], Iterator[Record]]
 _HEAD_CHARACTERS = 2**16
 _LEAST_HEAD_LINES = 30
 _CHUNK_CELLS = 2**21
+_AT_ONCE = range(2**23, 2**28)  # bytes: smaller files gain nothing, and larger ones need the memory
 _NARROW = 64  # columns: up to here, padding costs too little to read the file for it
 
 
@@ -33,8 +35,12 @@ def read_delimited(
     verbatim: Collection[str],
     named: Collection[str],
     separator: str = "",
+    path: Path | None = None,
 ) -> Cells:
-    """Columns in `verbatim` stay text as written; those in `named` help to tell the header."""
+    """Columns in `verbatim` stay text as written; those in `named` help to tell the header.
+
+    `path` is the text as a plain file of UTF-8, if it is one.
+    """
     with open_text() as file:
         head = [*file.readlines(_HEAD_CHARACTERS), *islice(file, _LEAST_HEAD_LINES)]
     layout = find_layout(source, head, [*verbatim, *named], separator)
@@ -51,7 +57,9 @@ def read_delimited(
             padding = sum(width - length for length in map(len, file) if length < width)
         limits.PADDING.require(padding, source, DataError)
     columns = None
-    if layout.separator != " ":
+    if path and layout.separator != " " and layout.skipped < 2 and path.stat().st_size in _AT_ONCE:
+        columns = _parse_at_once(path, layout, text)
+    if columns is None and layout.separator != " ":
         with open_text() as file, suppress(pd.errors.ParserError, pd.errors.ParserWarning):
             for _ in range(layout.skipped):
                 file.readline()
@@ -139,29 +147,44 @@ class _GrowingColumn:
         return pd.concat(parts, ignore_index=True)
 
 
+def _read_csv(source: Any, separator: str, layout: Layout, text: set[str], **more: Any) -> Any:
+    return pd.read_csv(
+        source,
+        sep=separator,
+        header=None,
+        names=layout.names,
+        index_col=False,
+        skipinitialspace=True,
+        skip_blank_lines=False,  # so that a row's index leads to its line
+        decimal=layout.decimal or ".",
+        dtype=dict.fromkeys(text | layout.doubtful, object),
+        keep_default_na=False,
+        na_values={name: [""] if name in text else MISSING for name in layout.names},
+        **more,
+    )
+
+
 def _parse(file: IO[str], separator: str, layout: Layout, text: set[str]) -> dict[str, pd.Series]:
     columns = {name: _GrowingColumn() for name in layout.names}
+    rows = max(1000, _CHUNK_CELLS // len(columns))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
         warnings.simplefilter("error", pd.errors.ParserWarning)
-        chunks = pd.read_csv(
-            file,
-            chunksize=max(1000, _CHUNK_CELLS // len(columns)),
-            sep=separator,
-            header=None,
-            names=layout.names,
-            index_col=False,
-            skipinitialspace=True,
-            skip_blank_lines=False,  # so that a row's index leads to its line
-            decimal=layout.decimal or ".",
-            dtype=dict.fromkeys(text | layout.doubtful, object),
-            keep_default_na=False,
-            na_values={name: [""] if name in text else MISSING for name in layout.names},
-        )
-        for chunk in chunks:
+        for chunk in _read_csv(file, separator, layout, text, chunksize=rows):
             for name, values in chunk.items():
                 columns[name].add(values)
     return {name: column.whole() for name, column in columns.items()}
+
+
+def _parse_at_once(path: Path, layout: Layout, text: set[str]) -> dict[str, pd.Series] | None:
+    """pandas reads a path with several threads. None where `_parse` could give other cells."""
+    doubts = pd.errors.ParserWarning, pd.errors.DtypeWarning
+    with warnings.catch_warnings(), suppress(pd.errors.ParserError, *doubts):
+        for doubt in doubts:
+            warnings.simplefilter("error", doubt)
+        more = {"skiprows": layout.skipped, "encoding": "utf-8-sig", "compression": None}
+        return dict(_read_csv(path, layout.separator, layout, text, **more).items())
+    return None
 
 
 def _evened(source: str, rows: Rows, layout: Layout) -> IO[str]:

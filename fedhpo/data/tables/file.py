@@ -78,10 +78,11 @@ def _read_text(path: Path, verbatim: Collection[str], named: Collection[str]) ->
             if is_arff(file):
                 file.seek(0)
                 return read_arff(str(path), file)
-        return read_delimited(str(path), open_text, verbatim, named)
+        plain = None if is_packed or encoding != "utf-8-sig" else path
+        return read_delimited(str(path), open_text, verbatim, named, path=plain)
 
     with _unpacked(path) as file:
-        start = file.read(4)
+        start, is_packed = file.read(4), not isinstance(file, io.BufferedReader)
     marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
     try:
         try:

@@ -92,6 +92,7 @@ def same_texts(cells: Any, known: list[str]) -> list[str]:
     """
 
     def key(text: str) -> float | str:
+        text = text.replace("\r\n", "\n")
         return value_key(
             text.replace(",", ".") if is_numeral(text) else text.removesuffix(" 00:00:00")
         )
