@@ -5,6 +5,7 @@ from typing import Any
 from fedhpo.analysis.assessment import about_winner
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.wording import is_number, shown, written
+from fedhpo.metrics.names import AVG, GLOBAL
 from fedhpo.store import layout
 
 WAYS = {
@@ -34,6 +35,13 @@ def with_findings(found: dict[str, Any]) -> dict[str, Any]:
 def metric_word(name: str) -> str:
     """The bare metric in a full name."""
     return name.partition(".")[2].partition("_")[2]
+
+
+def overall_meaning(found: dict[str, Any]) -> str:
+    """How the score of all sites follows from their test rows."""
+    meanings = {GLOBAL: "that of their test rows together", AVG: "the mean of their own"}
+    usual = "the mean of their own, weighted by their test rows"
+    return f"The score of all sites is {meanings.get(found['metric'].partition('.')[0], usual)}."
 
 
 class _Scores:

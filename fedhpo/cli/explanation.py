@@ -5,7 +5,13 @@ from typing import Any
 from rich.table import Table
 
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.explanation import LISTED_SITES, WAYS, key_effects, metric_word
+from fedhpo.analysis.explanation import (
+    LISTED_SITES,
+    WAYS,
+    key_effects,
+    metric_word,
+    overall_meaning,
+)
 from fedhpo.analysis.wording import is_number, meaning_of, shown
 from fedhpo.api.explain import explain_telling
 from fedhpo.cli.summary import near
@@ -24,6 +30,7 @@ def print_explanation(folder: str, as_json: bool) -> None:
     title = f"{metric} on the test rows, ± half its 95% interval"
     out.print(printable(title), style="bold", soft_wrap=True)
     out.print(printable(meaning_of(metric, found["larger_better"])), soft_wrap=True)
+    out.print(overall_meaning(found), soft_wrap=True)
     out.print("", _table(found), "", sep="\n")
     lines = [f"{way:<10} {WAYS[way]}" for way in found["overall"]]
     lines += ["", *found["findings"]]

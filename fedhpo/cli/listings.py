@@ -82,7 +82,7 @@ def _label_mix(data: FederatedData, y: np.ndarray) -> str:
     if data.classes:
         shares = np.bincount(y) / len(y)
         commonest = np.sort(np.argsort(-shares, kind="stable")[:5])
-        told = [f"{data.classes[k]} {shares[k]:.0%}" for k in commonest if shares[k]]
+        told = [f"{data.classes[k]}: {shares[k]:.0%}" for k in commonest if shares[k]]
         return ", ".join(told + ["..."] * bool(np.count_nonzero(shares) > len(told)))
     y = data.targets.in_own_unit(y.astype(np.float64))
     if data.targets.pairs:

@@ -217,7 +217,7 @@ def test_check_has_a_row_for_each_site():
     for site, rows in table.groupby("site"):
         (line,) = [line for line in lines if line.split()[:1] == [site]]
         assert sum(map(int, line.split()[1:4])) == len(rows)
-        assert f"yes {(rows.label == 'yes').mean():.0%}" in line
+        assert f"yes: {(rows.label == 'yes').mean():.0%}" in line
         assert float(line.split()[4][:-1]) == pytest.approx(50 * rows.age.isna().mean(), abs=0.05)
 
 

@@ -10,6 +10,7 @@ from fedhpo.analysis.explanation import (
     key_effects,
     metric_word,
     overall_findings,
+    overall_meaning,
     site_findings,
     stored_explanation,
 )
@@ -19,6 +20,15 @@ from fedhpo.analysis.report.drawing import BLUE, GREY, WINNER, Picture, axis, do
 from fedhpo.analysis.wording import is_number, meaning_of, shown
 
 _MOST_SITES = 300
+_IN_PLAIN_WORDS = {
+    "train.optimizer.lr": "How far a site moves the model in one step. ",
+    "train.optimizer.weight_decay": "How strongly the model is kept simple. ",
+    "train.local_update_steps": "How long a site trains before the models are merged. ",
+    "dataloader.batch_size": "How many rows one step learns from. ",
+    "model.hidden": "How large the model is. ",
+    "model.dropout": "How much of the model rests in a step, so that it does not memorise. ",
+    "fedopt.optimizer.momentum": "How much of the last merge's direction the next one keeps. ",
+}
 
 
 def sections(experiment: Experiment) -> list[Section]:
@@ -34,9 +44,7 @@ def sections(experiment: Experiment) -> list[Section]:
     blocks: list[Remark | Table] = [Remark(text, "finding") for text in site_findings(found)]
     blocks += [Remark(text, "finding") for text in overall_findings(found)]
     blocks += [Table(["way of training", metric, "95% interval", "what it is"], rows)]
-    blocks += [
-        Remark(f"Scores of all sites' test rows. {meaning_of(metric, found['larger_better'])}")
-    ]
+    blocks += [Remark(f"{overall_meaning(found)} {meaning_of(metric, found['larger_better'])}")]
     tuned = found["sensitivity_metric"].rpartition(".")[2]
     note = (
         f"Each picture changes one setting and keeps the others as the winner (the star) has them. "
@@ -149,6 +157,6 @@ def _keys(experiment: Experiment, found: dict[str, Any]) -> list[Picture]:
             dots("", points, mode=mode, marker={"color": BLUE}),
             dots("winner", own, marker=drawing.STAR),
         ]
-        note = f"{effect[0].upper()}{effect[1:]}."
+        note = f"{_IN_PLAIN_WORDS.get(key, '')}{effect[0].upper()}{effect[1:]}."
         pictures.append(Picture(key, figure(traces, x, y, 240, showlegend=False), note, small=True))
     return pictures
