@@ -13,6 +13,7 @@ from fedhpo.store.encoding import as_stored
 from fedhpo.trials.group import Group
 
 _LISTED = 5  # classes
+_WON_BY_GUESSING = ("recall", "precision", "f1")  # against a constant
 _SHAPE: dict[str, type] = {
     **dict.fromkeys(("task", "constant", "intervals", "gains", "never_predicted"), dict),
     "split": str,
@@ -91,6 +92,7 @@ def _against_constant(experiment: Experiment, assessment: Assessment) -> str:
         n: s
         for n, s in headline_scores(reported).items()
         if all(map(is_number, assessment.gains.get(n, [None])))
+        and s.partition("_")[2] not in _WON_BY_GUESSING
     }
     judged = [name for name, short in shorts.items() if short.partition("_")[2] == tuned]
     if not judged or tuned.endswith("loss"):

@@ -11,7 +11,7 @@ from fedhpo.analysis.wording import headline_scores
 from fedhpo.course.runner import FederatedRunner
 from fedhpo.course.trained import Trained
 from fedhpo.errors import is_trials_fault, logger
-from fedhpo.metrics.held_out import HeldOut, Outputs, interval, joined, margins
+from fedhpo.metrics.held_out import HeldOut, Outputs, interval, joined, lead_margins, margins
 from fedhpo.metrics.names import GLOBAL, UNSEEN, WEIGHTED_AVG, MetricName, parse_metric
 from fedhpo.metrics.registry import is_built_in
 from fedhpo.metrics.summaries import summarize
@@ -76,9 +76,10 @@ def _scores(repeats: list[Trained], reported: dict[str, float]) -> dict[str, Any
             names = [name for name in names if is_built_in(name.metric)]
             for name, noise in zip(names, held.noise(names, scored, _MOST_OUTPUTS), strict=True):
                 score, own = reported[name.full], noise[:, :-1, 0].mean(1)
-                gain = score - found["constant"][name.full] + margins(own - noise[:, -1, 0])
+                lead = lead_margins(name.metric, own - noise[:, -1, 0], len(held.y))
+                gain = score - found["constant"][name.full] + lead
                 found["intervals"][name.full] = interval(
-                    name.metric, score, margins(own), len(held.y)
+                    name.metric, score, margins(own), held.telling_rows(name.metric)[0]
                 )
                 found["gains"][name.full] = np.sort(gain if name.larger_better else -gain).tolist()
             if not unseen and first.task.data.classifies:

@@ -22,7 +22,7 @@ from fedhpo.config import CN, load_config
 from fedhpo.config.loading import searched_space
 from fedhpo.course.runner import FederatedRunner
 from fedhpo.errors import FolderError, InputError, RunError, logger
-from fedhpo.metrics.held_out import HeldOut, Outputs, interval, joined, margins
+from fedhpo.metrics.held_out import HeldOut, Outputs, interval, joined, lead_margins, margins
 from fedhpo.metrics.names import AVG, GLOBAL, WEIGHTED_AVG, MetricName, parse_metric
 from fedhpo.search.space import Space
 from fedhpo.store import layout
@@ -193,8 +193,12 @@ def _scores(held: HeldOut, name: MetricName, outputs: dict[str, Outputs]) -> dic
     (noise,) = held.noise([name], scored, _MOST_OUTPUTS, clients=True)
     noise = noise.reshape(len(noise), *shape).mean(2)
     ours, sign = ways.index("federated"), 1 if name.larger_better else -1
-    leads = np.sort(sign * (values - values[ours] + margins(noise - noise[:, ours, None])), 0)
     spread, rows = margins(noise), [len(held.y), *np.diff(held.offsets).tolist()]
+    unsure = lead_margins(name.metric, noise - noise[:, ours, None], rows)
+    leads, telling = (
+        np.sort(sign * (values - values[ours] + unsure), 0),
+        held.telling_rows(name.metric),
+    )
 
     def table(entry: Callable[[int, int], Any]) -> dict[str, Any]:
         overall, *each = [
@@ -207,7 +211,7 @@ def _scores(held: HeldOut, name: MetricName, outputs: dict[str, Outputs]) -> dic
         "larger_better": name.larger_better,
         **table(lambda w, k: values[w, k]),
         "intervals": table(
-            lambda w, k: interval(name.metric, values[w, k], spread[:, w, k], rows[k])
+            lambda w, k: interval(name.metric, values[w, k], spread[:, w, k], telling[k])
         ),
         "leads": table(lambda w, k: leads[:, w, k].tolist()),
         "rows": dict(zip(held.clients, rows[1:], strict=True)),

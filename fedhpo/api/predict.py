@@ -115,7 +115,8 @@ class InUse:
     def __init__(self, saved: Saved) -> None:
         self.saved, self.about = saved, saved.about
         self.targets = Targets(**self.about.get("labels", {}))
-        self.classes = _typed(self.about["classes"]) if self.about["classes"] else None
+        self.class_texts = list(self.targets.written or self.about["classes"] or ())
+        self.classes = _typed(self.class_texts) if self.class_texts else None
         if self.targets.pairs:
             self.classes = np.array(self.targets.names or range(len(self.targets.pairs)))
 
@@ -126,8 +127,7 @@ class InUse:
             require_path(rows, DataError)
             rows = Path(os.path.expanduser(rows))
             if not stored:
-                x, clients = read_arrays(rows, self.about)
-                return x, None, clients
+                return read_arrays(rows, self.about)
         elif not stored:
             return array_inputs(rows, "rows", self.about), None, None
         elif not is_table(rows):
@@ -236,7 +236,7 @@ class Applied:
 
     def choices(self) -> list[tuple[list[str], np.ndarray]]:
         """For each label column: the texts that it can have, and each row's index among them."""
-        texts = self.model.targets.pairs or [self.model.about["classes"]]
+        texts = self.model.targets.pairs or [self.model.class_texts]
         return [(list(own), p.labels[0]) for own, p in zip(texts, self._read(), strict=True)]
 
     def predictions(self) -> np.ndarray:
@@ -246,7 +246,8 @@ class Applied:
             values = targets.in_own_unit(self.outputs[:, :count].astype(np.float64))
         else:
             columns = [_typed(texts)[index] for texts, index in self.choices()]
-            values = np.stack(columns, 1)
+            are_alike = len({column.dtype for column in columns}) == 1
+            values = np.stack(columns, 1, dtype=None if are_alike else object)
         return values[:, 0] if values.shape[1] == 1 else values
 
     def probabilities(self) -> np.ndarray:

@@ -166,7 +166,7 @@ class _Table:
     def _groups(self) -> list[Guess]:
         if self._group:
             return [Guess("group_column", self._group.name, "as given")]
-        ids = [column for column in self.free if column.groups_rows and not column.missing]
+        ids = [column for column in self.free if column.groups_rows]
         if not ids:
             return []
         group = self._take(min(ids, key=lambda column: column.distinct))

@@ -64,9 +64,12 @@ def recipe(data: FederatedData | None, sampled: int) -> str:
         mlp = "{type: mlp, hidden: 32, dropout: 0.0}  # or {type: lr}, a linear model"
         model = "{type: lstm, hidden: 64, layer: 1}" if is_text else mlp
         return _ARRAYS.format(model=model, metrics=_metrics(data, False))
-    is_rare = bool(data and data.classes and _has_rare_classes(data))
+    shares = _class_shares(data) if data else np.ones(0)
+    # Weights would cost accuracy where the other classes must still be told apart.
+    is_weighted = shares.max(initial=0) > 1 - _RARE
+    is_rare = is_weighted or bool((shares * len(shares) < 2 * _RARE).any())
     return _TABLE.format(
-        criterion=_BALANCED * is_rare,
+        criterion=_BALANCED * bool(is_weighted),
         metrics=_metrics(data, is_rare) if data else "",
         metric="server_global_eval.val_avg_loss" if is_rare else "val_avg_loss",
         budget=_budget(data, sampled) if data else _FEWEST_ROUNDS,
@@ -80,17 +83,19 @@ def _budget(data: FederatedData, sampled: int) -> int:
     return min(max(int(round(_WORK / cost, -2)), _FEWEST_ROUNDS), _MOST_ROUNDS)
 
 
-def _has_rare_classes(data: FederatedData) -> bool:
+def _class_shares(data: FederatedData) -> np.ndarray:
     y = data.splits["train"].y
-    return bool(np.bincount(y).max() > (1 - _RARE) * len(y))
+    return np.bincount(y, minlength=len(data.classes)) / len(y) if data.classes else np.ones(0)
 
 
 def _metrics(data: FederatedData, is_rare: bool) -> str:
     """The most telling one comes first."""
     if not data.classifies:
         return "rmse, mae, r2"
-    if is_rare:
-        return "roc_auc, balanced_acc, recall, precision"
+    if is_rare and len(shares := _class_shares(data)) > 2:
+        return "balanced_acc, acc, f1"
+    if is_rare:  # recall and precision are the second class's
+        return "roc_auc, balanced_acc, " + ("recall, precision" if shares[1] < shares[0] else "f1")
     if not data.classes:
         return "roc_auc, f1, acc"
     return "roc_auc, acc" if len(data.classes) == 2 else "acc, f1"

@@ -35,15 +35,21 @@ def draw_splits(
     settings: DataSettings,
     ties: Ties,
 ) -> np.ndarray:
-    """The split of each of `rows`. A group goes with the client and the class of its first row."""
+    """The split of each of `rows`. A group counts as of the class of its first row."""
     firsts, unit_of = ties.units(rows)
-    if ties.times is None:
-        order = _mixed_order(rows[firsts], owners[firsts], labels, settings)
-    else:
+    homes = owners if ties.groups is None else _homes(unit_of, owners)
+    order = _mixed_order(rows[firsts], homes, labels, settings)
+    if ties.times is not None:
         starts = np.full(len(firsts), np.inf)
         np.minimum.at(starts, unit_of, ties.times[rows])
-        order = np.lexsort((starts, owners[firsts]))
-    return _cut(order, owners[firsts], shares)[unit_of]
+        order = order[np.lexsort((starts[order], homes[order]))]
+    return _cut(order, homes, shares)[unit_of]
+
+
+def _homes(unit_of: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """Each group's smallest client, which would else be the first to lose its held-out rows."""
+    order = np.lexsort((owners, np.bincount(owners)[owners], unit_of))
+    return owners[order[np.flatnonzero(np.diff(unit_of[order], prepend=-1))]]
 
 
 def _mixed_order(

@@ -9,6 +9,7 @@ from fedhpo.data import images
 from fedhpo.data.arrays import model_inputs, rows_of
 from fedhpo.data.parts import as_array, by_name
 from fedhpo.data.sets.npz import read_archive
+from fedhpo.data.tables.new_rows import NewRows
 from fedhpo.errors import DataError
 
 
@@ -34,16 +35,14 @@ def array_inputs(rows: Any, source: str, encoding: dict[str, Any]) -> np.ndarray
     return x
 
 
-def read_arrays(path: Path, encoding: dict[str, Any]) -> tuple[np.ndarray, np.ndarray | None]:
-    """The inputs in an npz file, and any clients that it names; or those in a table."""
+def read_arrays(path: Path, encoding: dict[str, Any]) -> tuple[np.ndarray, NewRows | None, Any]:
+    """The inputs in an npz file or a table, that table, and any clients that the file names."""
     if "input_names" in encoding and path.suffix.lower() != ".npz":
-        from fedhpo.data.tables.new_rows import NewRows
-
         unscaled = {"fill": np.nan, "shift": 0.0, "scale": 1.0}
         columns = [{"name": name} | unscaled for name in encoding["input_names"]]
         table = NewRows(path, {"columns": columns})
-        return array_inputs(table.inputs(), str(path), encoding), table.clients()
+        return array_inputs(table.inputs(), str(path), encoding), table, table.clients()
     if path.suffix.lower() != ".npz":
         raise DataError(f"{path}: the model was trained on arrays. Give an npz file with 'x'.")
     arrays = read_archive(path, needed=("x",))
-    return array_inputs(arrays["x"], str(path), encoding), arrays.get("client")
+    return array_inputs(arrays["x"], str(path), encoding), None, arrays.get("client")

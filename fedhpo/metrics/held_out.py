@@ -7,6 +7,7 @@ of times. All models see the same resamples, so their differences are paired.
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,13 @@ class HeldOut:
     def scores(self, name: MetricName, scored: Outputs) -> np.ndarray:
         """[models, 1 + clients]: under the summary of `name`, and then for each client."""
         return self._scores([name], scored, np.ones((1, len(self.y)), np.int64), True)[0][0]
+
+    def telling_rows(self, metric: str) -> list[int]:
+        """The rows that a score rests on, of all and of each client: often the rarest class's."""
+        parts = [self.y, *np.split(self.y, self.offsets[1:-1])]
+        if not _is_share(metric) or metric == "acc" or metric.startswith("hits@"):
+            return [len(y) for y in parts]
+        return [min(np.unique(y, return_counts=True)[1].tolist(), default=0) for y in parts]
 
     def predicted(self, scored: Outputs) -> np.ndarray:
         """The classes that the first model predicts: [rows], or [rows, labels] of 0 and 1."""
@@ -124,11 +132,33 @@ def margins(resampled: np.ndarray) -> np.ndarray:
     return np.array([low - middle, high - middle])
 
 
+def lead_margins(metric: str, resampled: np.ndarray, rows: Any) -> np.ndarray:
+    """`margins` for a difference of two scores, which a few rows may make up.
+
+    The quantiles of so few are too narrow, so this is at least McNemar's test, with its correction.
+    """
+    low, high = margins(resampled)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        least = 1.96 * np.nanstd(resampled, 0)
+    if _is_share(metric):
+        least = least + 1 / np.maximum(rows, 1)
+    return np.array([np.minimum(low, -least), np.maximum(high, least)])
+
+
+def _is_share(metric: str) -> bool:
+    return is_built_in(metric) and needs_classes(metric) is True
+
+
 def interval(metric: str, score: float, margin: np.ndarray, rows: int) -> list[float]:
-    """The ends of the interval, within the values that the metric can have."""
+    """The ends of the interval, within the values that the metric can have.
+
+    `rows` are those that the score rests on.
+    """
+    if _is_share(metric) and score in (0, 1):  # all resamples agree: Clopper and Pearson's bound
+        bound = 0.025 ** (1 / max(rows, 1))
+        return [bound, 1.0] if score else [0.0, 1 - bound]
     low, high = -np.inf, np.inf
     if is_built_in(metric) and (classes := needs_classes(metric)) is not None:
         low, high = (0, 1) if classes else (-np.inf, 1) if metric == "r2" else (0, np.inf)
-        if metric == "acc" and score == 1:  # no resample has a mistake: Clopper and Pearson's bound
-            return [0.025 ** (1 / max(rows, 1)), 1.0]
     return np.clip(score + margin, low, high).tolist()

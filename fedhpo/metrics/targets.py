@@ -12,6 +12,7 @@ class Targets:
 
     names: tuple[str, ...] = ()  # of a table's label columns
     pairs: tuple[tuple[str, ...], ...] = ()  # multi-label: the texts of 0 and 1 in each column
+    written: tuple[str, ...] = ()  # the classes with their leading zeros
     shift: tuple[float, ...] = ()  # a standardised label is (value - shift) / scale
     scale: tuple[float, ...] = ()
 

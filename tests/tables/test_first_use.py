@@ -171,3 +171,21 @@ def test_a_table_that_does_not_load_still_gets_a_config():
     assert "Left to correct" in printed and "row 5" in printed
     patients().to_csv("t.csv", index=False)
     assert cli_json("check", "tune.yaml")["clients"] == 3 and Path("tune.yaml").exists()
+
+
+def started(table):
+    table.to_csv("t.csv", index=False)
+    cli("init", "t.csv")
+    return fedhpo.load_config("tune.yaml")
+
+
+def test_a_blank_id_does_not_cost_the_groups():
+    cfg = started(patients().assign(patient_id=[None, *np.arange(299) // 3]))
+    assert (cfg.data.group_column, cli_json("check", "tune.yaml")["samples"]) == ("patient_id", 300)
+
+
+@pytest.mark.parametrize("others", [["well"] * 24, ["mild", "none"] * 12])
+def test_a_rare_class_gets_pooled_metrics_that_tell_of_it(others):
+    cfg = started(patients().assign(label=np.resize(["died", *others], 300)))
+    assert cfg.hpo.metric.startswith("server_global_eval")
+    assert "balanced_acc" in cfg.eval.metrics and "recall" not in cfg.eval.metrics

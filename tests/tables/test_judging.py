@@ -164,3 +164,33 @@ def test_other_data_than_the_searchs_is_refused():
     with pytest.raises(ValueError, match="not what this search ran on"):
         fedhpo.explain("hpo", data=table[1:])
     assert fedhpo.explain("hpo", data=table)["overall"]["pooled"] > 0.95
+
+
+@pytest.mark.parametrize(("ahead", "is_clear"), [(1, False), (4, False), (9, True)])
+def test_a_lead_of_a_few_rows_is_not_clear(ahead, is_clear):
+    x = np.r_[np.resize([-1, -1, 1], 150), [1] * ahead, [-1] * 60]
+    split = ["train"] * 120 + ["val"] * 30 + ["test"] * (ahead + 60)
+    searched(pd.DataFrame({"site": "a", "x": x, "label": x > 0, "split": split}), ACC, rates=[1.0])
+    found = fedhpo.explain("hpo")
+    assert found["overall"]["federated"] - found["overall"]["constant"] == approx(
+        ahead / (ahead + 60)
+    )
+    assert (found["leads"]["overall"]["constant"][1] < 0) == is_clear
+
+
+def test_a_perfect_score_on_few_rows_has_a_wide_interval():
+    table = with_splits(patients(100)).assign(label=lambda t: t.index % 20 > 14)
+    searched(table.assign(marker=table.label * 9), {"eval.metrics": ["recall", "acc"]}, rates=[1.0])
+    intervals = cli_json("show", "hpo")["intervals"]
+    assert intervals[POOLED + "recall"] == approx([0.025 ** (1 / 5), 1])
+    assert intervals[POOLED + "acc"] == approx([0.025 ** (1 / 20), 1])
+
+
+def test_guessing_does_not_count_as_better_than_a_constant():
+    table = with_splits(patients(150))
+    table = table.loc[table.index.repeat(10)].assign(label=np.arange(1500) % 10 == 0)
+    keys = {"eval.metrics": ["roc_auc", "recall", "precision", "f1"]}
+    searched(table, keys | {"criterion.class_weight": "balanced"})
+    summary = cli_json("show", "hpo")
+    assert summary["best"]["test"][POOLED + "recall"] > 0.2
+    assert "no better than a constant" in summary["warnings"][0]

@@ -64,11 +64,12 @@ def test_column_types():
         inputs([1, 2], column_types={"w": "log"})
 
 
-DAYS = st.dates(datetime.date(1950, 1, 1), datetime.date(2060, 1, 1))
+DAYS = st.dates(datetime.date(1970, 1, 1), datetime.date(2060, 1, 1))
 
 
 @given(
-    st.lists(DAYS, min_size=2, max_size=8), st.sampled_from(["%d.%m.%Y", "%m/%d/%Y", "%d %b %Y"])
+    st.lists(DAYS, min_size=2, max_size=8),
+    st.sampled_from(["%d.%m.%Y", "%m/%d/%Y", "%d %b %Y", "%m/%d/%y", "%d-%b-%y", "%d.%m.%y %H:%M"]),
 )
 def test_a_date_is_the_same_in_any_form_that_has_one_meaning(days, form):
     days = [*days, datetime.date(2000, 1, 25), datetime.date(2000, 2, 1)]
@@ -229,3 +230,22 @@ def test_a_large_file_gives_what_its_packed_copy_gives():
         table.to_csv(name, index=False, sep=";", decimal=",", lineterminator="\r\n")
     assert Path("t.csv").stat().st_size > 2**23
     assert_same(loaded(None, file_path="t.csv", **keys), loaded(None, file_path="t.csv.gz", **keys))
+
+
+def test_sites_that_count_their_own_patients_all_keep_held_out_rows(caplog):
+    pairs = [(site, k) for site, count in {"a": 100, "b": 16, "c": 8}.items() for k in range(count)]
+    table = pd.DataFrame(pairs * 3, columns=["client", "pid"]).assign(x=lambda t: t.index)
+    data = loaded(table.assign(label=table.x % 2), group_column="pid")
+    assert all(np.diff(split.offsets).min() >= 3 for split in data.splits.values())
+    assert "16 groups have rows at several sites" in caplog.text
+
+
+def test_groups_that_the_datas_own_splits_part_are_counted(caplog):
+    loaded(with_splits(patients(100)).assign(pid=np.arange(100) // 5), group_column="pid")
+    assert "20 groups have rows in several of the data's own splits" in caplog.text
+
+
+def test_rows_of_one_time_are_mixed():
+    table = patients().assign(year=np.resize([2020, 2021], 300)).sort_values("label")
+    data = loaded(table, time_column="year", client_column="site")
+    assert 0.3 < data.splits["test"].y.mean() < 0.7

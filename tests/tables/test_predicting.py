@@ -233,3 +233,53 @@ def test_a_model_that_fixes_its_rows_is_not_exported():
     trained(patients(), {"model.type": "counting"})
     assert "x.shape[0]" in cli("export", "exp/train_1", status=1).stderr
     assert not Path("model.onnx").exists()
+
+
+def test_labels_keep_their_leading_zeros():
+    table = patients().replace({"label": {"no": "01", "yes": "10"}})
+    searched(table)
+    assert fedhpo.load_model("hpo").classes_.tolist() == ["01", "10"]
+    header, *rows = scored("hpo", "t.csv")
+    assert header[-2] == "probability_01" and np.mean([row[3] == row[4] for row in rows]) > 0.9
+
+
+def test_a_column_that_was_renamed_by_position_goes_by_name():
+    table = patients()
+    searched(table, {"data.rename": {"1": "years"}})
+    model, shifted = fedhpo.load_model("hpo"), table.assign(z=0).iloc[:, [0, 4, 1, 2]]
+    assert (model.predict_proba(shifted) == model.predict_proba(table)).all()
+
+
+def test_a_few_rows_have_the_decimal_mark_of_training():
+    table = patients()
+    table.to_csv("comma.csv", index=False, sep=";", decimal=",")
+    searched(table, {"data.file_path": "comma.csv"})
+    model = fedhpo.load_model("hpo")
+    Path("new.csv").write_text("age;marker\n50;5,125\n")
+    expected = model.encode(pd.DataFrame({"age": [50], "marker": [5.125]}))
+    assert torch.equal(model.encode("new.csv"), expected)
+    Path("new.csv").write_text('age,marker\n50,"5,125"\n')
+    assert "ambiguous" in cli("predict", "hpo", "new.csv", status=2).stderr
+
+
+@pytest.mark.parametrize("sheet", ["each", "east"])
+def test_a_plain_workbook_serves_a_model_of_named_sheets(sheet, caplog):
+    table = patients().rename(columns={"site": "client"})
+    with pd.ExcelWriter("t.xlsx") as book:
+        for site, rows in table.groupby("client"):
+            rows.drop(columns="client").to_excel(book, sheet_name=site, index=False)
+    keys = {"data.file_path": "t.xlsx", "data.sheet": sheet, "data.client_column": ""}
+    searched(table, keys | (LOCAL if sheet == "each" else {}))
+    table.to_excel("new.xlsx", index=False)
+    model = fedhpo.load_model("hpo")
+    assert (model.predict_proba("new.xlsx") == model.predict_proba(table)).all()
+    assert "without a model" not in caplog.text
+
+
+def test_rows_that_may_have_been_lost_or_changed_are_named(caplog):
+    searched(patients().assign(roof=np.resize(["None", "tile"], 300)))
+    model = fedhpo.load_model("hpo")
+    Path("new.csv").write_text("age,marker,roof\n50,5,None\n,,\n60,4,tile\n,,\n")
+    assert len(model.predict("new.csv")) == 2 and "1 empty rows" in caplog.text
+    model.predict(pd.read_csv("new.csv"))
+    assert "keep_default_na=False" in caplog.text

@@ -50,7 +50,8 @@ class Alignment:
                 values = values.astype(object).fillna(columns[new].astype(object)).infer_objects()
             columns[new] = values
             faults[new] = faults.get(new) or cells.faults.get(old, "")
-        return replace(cells, columns=columns, faults=faults, renamed=frozenset(found))
+        renamed = {name: old for old, name in found.items()}
+        return replace(cells, columns=columns, faults=faults, renamed=renamed)
 
     def changes(self, name: str) -> Mapping[str, str]:
         """What `recode` says of the column `name`."""

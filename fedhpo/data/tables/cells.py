@@ -31,7 +31,9 @@ class Cells:
     faults: dict[str, str] = field(default_factory=dict)
     files: pd.Series | None = None  # with one file a client: each row's client
     part: str = "file"  # what such a client is
-    renamed: frozenset[str] = frozenset()  # the entries of data.rename that found a column
+    renamed: dict[str, str] = field(default_factory=dict)  # by old name: its entry in data.rename
+    notation: str = ""  # of a text file: its separator, and its decimal mark if that is known
+    gaps: int = 0  # empty rows between the others, which are passed over
     # Each row as the line of plain CSV that it was in the file, if all were such.
     lines: Callable[[], list[str] | None] | None = None
 

@@ -1,5 +1,6 @@
 """Dates and times as days since 1970, read by pandas where they have one meaning."""
 
+import re
 import warnings
 
 import numpy as np
@@ -23,6 +24,7 @@ def read_dates(words: pd.Series, place: Place, usual: str = "") -> tuple[np.ndar
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # that 13/01 cannot have its month first
         guessed = [guess_datetime_format(first, dayfirst=order) for order in (True, False)]
+    guessed = guessed if any(guessed) else [*_short_year_forms(first)]
     forms = [form for form in dict.fromkeys([usual, *guessed]) if form and form != _ISO]
     readings = {_ISO: days} | {form: _days(words, form) for form in forms}
     unread = {form: np.isnan(days) & filled for form, days in readings.items()}
@@ -38,6 +40,15 @@ def read_dates(words: pd.Series, place: Place, usual: str = "") -> tuple[np.ndar
             f"other date in the column tells. {_WAY_OUT}"
         )
     return readings[fitting[0]], fitting[0]
+
+
+def _short_year_forms(word: str) -> list[str]:
+    """pandas reads a year of two digits, but does not guess its format."""
+    if not (parts := re.fullmatch(r"[0-9]{1,2}([-/. ])\w{1,3}\1[0-9]{2}( [0-9:]+)?", word)):
+        return []
+    time = " %H:%M:%S"[: 3 * (word.count(":") + 1)] if parts[2] else ""
+    orders = ["%d %m %y", "%d %b %y", "%m %d %y", *["%y %m %d"] * (parts[1] == "-")]
+    return [order.replace(" ", parts[1]) + time for order in orders]
 
 
 def _days(words: pd.Series, form: str) -> np.ndarray:

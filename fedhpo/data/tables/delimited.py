@@ -88,7 +88,11 @@ def read_delimited(
     lines = (
         partial(_plain_lines, open_text, layout, count, kept) if layout.separator == "," else None
     )
-    return Cells(source, columns, place, not layout.has_header, faults, lines=lines)
+    notation, gaps = layout.separator + layout.decimal, int(blank[kept[0] : kept[-1]].sum())
+    label_last = not layout.has_header
+    return Cells(
+        source, columns, place, label_last, faults, notation=notation, gaps=gaps, lines=lines
+    )
 
 
 def _plain_lines(

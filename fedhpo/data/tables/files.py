@@ -171,5 +171,7 @@ def _joined(source: str, clients: list[str], tables: list[Cells], part: str) -> 
     place = joined_place([table.place for table in tables], sizes)
     files = pd.Series(pd.Categorical.from_codes(np.repeat(np.arange(len(sizes)), sizes), clients))
     label_last = all(table.label_last for table in tables)
-    renamed = frozenset[str]().union(*(table.renamed for table in tables))
-    return Cells(source, columns, place, label_last, faults, files, part, renamed)
+    renamed = {name: entry for table in tables for name, entry in table.renamed.items()}
+    notations, gaps = {table.notation for table in tables}, sum(table.gaps for table in tables)
+    notation = notations.pop() if len(notations) == 1 else ""
+    return Cells(source, columns, place, label_last, faults, files, part, renamed, notation, gaps)

@@ -1,6 +1,7 @@
 """A table's rows as the inputs of a trained model, by the encoding that its file holds."""
 
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from fedhpo.data.tables.cells import Cells, cell_text, folded
 from fedhpo.data.tables.columns import type_column
 from fedhpo.data.tables.encoding import Column, Stored, inputs_of
 from fedhpo.data.tables.files import read_cells
-from fedhpo.data.tables.number_forms import is_numeral
-from fedhpo.data.tables.sheets import is_workbook
+from fedhpo.data.tables.number_forms import is_numeral, respell
+from fedhpo.data.tables.sheets import EACH, has_several_sheets, is_workbook
 from fedhpo.errors import DataError, did_you_mean, logger
 
 _WAY_OUT = "Correct it, or leave the cell empty."
@@ -26,7 +27,8 @@ class NewRows:
     def __init__(self, source: Any, encoding: dict[str, Any]) -> None:
         self.source, self._encoding = source, encoding
         given = {f.name: encoding[f.name] for f in fields(Alignment) if f.name in encoding}
-        if "sheet" in given and not (hasattr(source, "is_file") and is_workbook(source)):
+        has_sheets = is_workbook if folded(given.get("sheet", "")) == EACH else has_several_sheets
+        if "sheet" in given and not (isinstance(source, Path) and has_sheets(source)):
             del given["sheet"]
         self.alignment = Alignment(**given)
         stored = encoding["columns"]
@@ -39,6 +41,8 @@ class NewRows:
         verbatim = [*as_text, *filter(None, [self._client_column])]
         self.cells: Cells = read_cells(source, verbatim, self.named, self.alignment)
         self._names = {folded(name): name for name in self.cells.columns}
+        if gaps := self.cells.gaps:
+            logger.warning("%s: %d empty rows get no prediction.", self.cells.source, gaps)
 
     def inputs(self) -> np.ndarray:
         """float32 [rows, inputs]."""
@@ -55,12 +59,14 @@ class NewRows:
         """Each row's client, if the table says."""
         if name := self._names.get(folded(self._client_column)):
             return self.alignment.cells_of(self.cells, name, blanks=False)
-        if self.cells.files is None and (name := self._names.get("client")):
+        is_one_table = self.cells.files is None or self.cells.files.nunique() == 1
+        if is_one_table and (name := self._names.get("client")):
             return self.cells.columns[name]
         return self.cells.files
 
     def _column(self, stored: Stored) -> Column:
         name = self._names[folded(stored["name"])]
+        self._settle_decimal_mark(name)
         values = self.alignment.cells_of(self.cells, name)
         if "categories" in stored:
             return self._categories(name, values, stored["categories"])
@@ -69,8 +75,23 @@ class NewRows:
             name, values, self.cells.place, _WAY_OUT, kind, stored.get("date_format", "")
         )
 
+    def _settle_decimal_mark(self, name: str) -> None:
+        """A few rows may not show it. With the same separator, it is that of training."""
+        cells, known = self.cells, self._encoding.get("notation", "")
+        if cells.faults.get(name) and known[1:] and cells.notation == known[0]:
+            cells.columns[name], cells.faults[name] = respell(
+                cells.columns[name], known[1], cells.place
+            )
+
     def _categories(self, name: str, values: pd.Series, known: list[str]) -> Column:
         codes, distinct = pd.factorize(values)
+        is_frame = not isinstance(self.source, Path)
+        if is_frame and "None" in known and "None" not in distinct and (codes < 0).any():
+            logger.warning(
+                "%s, column '%s': it has blanks, and pandas may have made those of the category "
+                "'None'. Pass the file's path, or read it with keep_default_na=False.",
+                *(self.cells.source, name),
+            )
         texts = same_texts(distinct, known)
         is_known = np.isin(np.array(texts, object), known)
         is_missing = ~is_known & np.isin(np.array(texts, object), self._encoding.get("missing", []))

@@ -45,6 +45,11 @@ def is_ambiguous(word: str) -> bool:
     return _AMBIGUOUS.fullmatch(word) is not None
 
 
+def has_leading_zero(word: str) -> bool:
+    """Whether the word is a code like 007."""
+    return len(word) > 1 and word[0] == "0" and word.isdecimal()
+
+
 def decimal_mark(words: Iterable[str]) -> str:
     """The mark that more of the words prove; empty if none proves one."""
     votes = [_fits(word, ",") - _fits(word, ".") for word in words if "," in word or "." in word]

@@ -26,6 +26,14 @@ def is_workbook(path: Path) -> bool:
     return False
 
 
+def has_several_sheets(path: Path) -> bool:
+    """Whether the file is an xlsx file with more than one sheet."""
+    if not is_workbook(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return sum(name.startswith("xl/worksheets/sheet") for name in archive.namelist()) > 1
+
+
 def sheets_as_csv(path: Path, wanted: str) -> dict[str, str]:
     """By name: the sheet `wanted`, or `each` visible one that has cells, or else the first such."""
     import openpyxl

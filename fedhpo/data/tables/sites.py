@@ -73,6 +73,24 @@ class Sites:
             if more := sum(1 for _ in texts):
                 logger.warning("%s: the same holds in %d more cases.", self._source, more)
 
+    def warn_of_groups(self, name: str, groups: np.ndarray) -> None:
+        """Of groups that lie at several sites, or that the data's own splits part."""
+        own = groups[self._rows]
+        sizes = [len(self._dealt.rows[split]) for split in SPLITS]
+        spreads = {
+            "at several sites. Each stays in one split at all of them; if the sites count their "
+            "own, make the values distinct": self._owners,
+            "in several of the data's own splits, so scores may be too good. Correct the split "
+            "column, or leave it out": np.repeat(np.arange(len(SPLITS)), sizes),
+        }
+        for text, places in spreads.items():
+            one_place = np.empty(own.max() + 1, places.dtype)
+            one_place[own] = places
+            if count := len(np.unique(own[places != one_place[own]])):
+                logger.warning(
+                    "%s, column '%s': %d groups have rows %s.", self._source, name, count, text
+                )
+
     def _is_constant(self, column: Column) -> bool:
         train = self._dealt.rows["train"]
         first = column.values[train[:100]]

@@ -21,6 +21,7 @@ from fedhpo.data.tables.columns import CORRECT_OR_DROP, type_column
 from fedhpo.data.tables.dates import looks_dated
 from fedhpo.data.tables.encoding import Column, encode
 from fedhpo.data.tables.files import read_cells
+from fedhpo.data.tables.number_forms import has_leading_zero
 from fedhpo.data.tables.roles import find_roles, label_keys, require_column
 from fedhpo.data.tables.sites import Sites
 from fedhpo.data.tables.suspects import (
@@ -64,8 +65,10 @@ class _Table:
             for key, kind in settings.column_types.items()
         }
         recode = {require_column(cells, key, "recode"): own for key, own in settings.recode.items()}
-        self.alignment = replace(alignment, recode=recode)
-        if absent := [f"'{old}'" for old in settings.rename if old not in cells.renamed]:
+        # By name, as a position would mean another column among new rows.
+        by_name = {name: settings.rename[key] for name, key in cells.renamed.items()}
+        self.alignment = replace(alignment, recode=recode, rename=by_name)
+        if absent := [f"'{old}'" for old in settings.rename if old not in cells.renamed.values()]:
             logger.warning("data.rename: %s has no column %s.", cells.source, listing(absent))
         self.notes: list[str] = []
 
@@ -78,19 +81,24 @@ class _Table:
             words, place, codes = _words(*self._of_role("split"))
             splits = split_codes(words, place)[codes]
         if "group" in roles:
-            _, groups = _named(*self._of_role("group"), "group")
+            groups = _groups(self.alignment.cells_of(self.cells, roles["group"][0]))
         inputs = self._inputs(labels)
         dealt = partition(labels, clients, splits, settings, Ties(groups, self._times()))
         sites = Sites(self.cells.source, dealt, are_real=clients is not None)
         sites.warn(label_columns, inputs, self._ids())
+        if groups is not None:
+            sites.warn_of_groups(roles["group"][0], groups)
         marks = settings.missing == "mark"
         data = encode(inputs, dealt, settings.standardize, self._understood(inputs), marks)
         client = {"client_column": roles["client"][0]} if "client" in roles else {}
+        notation = (
+            {"notation": self.cells.notation} if self.cells.notation not in ("", ",.") else {}
+        )
         return replace(
             data,
             missing=MISSING,
             targets=replace(data.targets, names=tuple(roles["label"])),
-            preparation=self.alignment.stored() | client,
+            preparation=self.alignment.stored() | client | notation,
             missing_shares=sites.missing_shares(inputs) + np.zeros(len(data.names)),
         )
 
@@ -155,9 +163,14 @@ class _Table:
             return several_labels(values, source, self.cells.place, settings)
         if self.types.get(name) == "number" and not settings.criterion:
             settings = replace(settings, criterion="MSELoss")
-        return column_labels(
-            values[name], f"{source}, column '{name}'", self._place(name), settings
-        )
+        place = self._place(name)
+        labels = column_labels(values[name], f"{source}, column '{name}'", place, settings)
+        cells = self.alignment.cells_of(self.cells, name)
+        if labels.classes and columns[0].categories is None and cells.dtype.kind == "O":
+            written = tuple(map(cell_text, cells.iloc[np.unique(labels.y, return_index=True)[1]]))
+            if any(map(has_leading_zero, written)):
+                return replace(labels, targets=replace(labels.targets, written=written))
+        return labels
 
     def _clients(self) -> Clients | None:
         cells = self.cells
@@ -266,6 +279,14 @@ def _named(values: pd.Series, place: Place, what: str) -> Clients:
     words, first_place, codes = _words(values, place)
     names, indices = sorted_codes(words, first_place, what)
     return names, indices[codes]
+
+
+def _groups(values: pd.Series) -> np.ndarray:
+    """A number for each row's group, in the order of the names. A row without one is its own."""
+    words, _, codes = _words(values, str)
+    groups = np.unique(words, return_inverse=True)[1][codes]
+    is_single = np.isin(words, MISSING)[codes]
+    return np.where(is_single, len(words) + is_single.cumsum(), groups)
 
 
 def _check_one_hot_width(source: str, columns: list[Column]) -> None:

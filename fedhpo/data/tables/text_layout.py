@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 
 from fedhpo.data.tables.cells import LABEL_NAMES, MISSING, MISSING_NUMBER, column_names, folded
-from fedhpo.data.tables.number_forms import decimal_mark, is_ambiguous, is_numeral
+from fedhpo.data.tables.number_forms import decimal_mark, has_leading_zero, is_ambiguous, is_numeral
 from fedhpo.errors import DataError, logger
 
 SAVE_AS = "Save the table as CSV in UTF-8, with commas and a header line."
@@ -41,7 +41,7 @@ class Layout:
     names: list[str]
     has_header: bool
     decimal: str  # empty if it may be either
-    doubtful: frozenset[str]  # columns with numbers like 1.234, while `decimal` is empty
+    doubtful: frozenset[str]  # columns with codes like 01, or 1.234 while `decimal` is empty
 
 
 def records(
@@ -118,6 +118,12 @@ def find_layout(source: str, head: list[str], named: Collection[str], separator:
         for name, cell in zip(names, row.cells, strict=False)
         if is_ambiguous(cell)
     )
+    by_column = zip(names, zip(*(row.cells for row in below), strict=False), strict=False)
+    doubtful |= {
+        name
+        for name, cells in by_column
+        if any(map(has_leading_zero, cells)) and 2 * len(set(cells)) <= len(cells)
+    }
     skipped = first.last_line if has_header else first.line - 1
     return Layout(separator, skipped, names, has_header, decimal, doubtful)
 
