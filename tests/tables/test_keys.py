@@ -222,9 +222,11 @@ def test_check_has_a_row_for_each_site():
         assert float(line.split()[4][:-1]) == pytest.approx(50 * rows.age.isna().mean(), abs=0.05)
 
 
-def test_a_large_file_gives_what_its_packed_copy_gives():
+@pytest.mark.parametrize("later", ["south", "007"])
+def test_a_large_file_gives_what_its_packed_copy_gives(later):
     table = patients(9000).assign(note=["n" * 1000] * 9000, code=["07", "8"] * 4500)
     table["marker"] = table.marker.mask(table.age > 80)
+    table["client"] = ["north"] * 100 + [later] * 8900
     keys = {"type": "csv", "drop_columns": ["note"], "column_types": {"code": "category"}}
     for name in ("t.csv", "t.csv.gz"):
         table.to_csv(name, index=False, sep=";", decimal=",", lineterminator="\r\n")

@@ -161,10 +161,9 @@ def _read_csv(source: Any, separator: str, layout: Layout, text: set[str], **mor
         skipinitialspace=True,
         skip_blank_lines=False,  # so that a row's index leads to its line
         decimal=layout.decimal or ".",
-        dtype=dict.fromkeys(text | layout.doubtful, object),
         keep_default_na=False,
         na_values={name: [""] if name in text else MISSING for name in layout.names},
-        **more,
+        **{"dtype": dict.fromkeys(text | layout.doubtful, object)} | more,
     )
 
 
@@ -187,7 +186,12 @@ def _parse_at_once(path: Path, layout: Layout, text: set[str]) -> dict[str, pd.S
         for doubt in doubts:
             warnings.simplefilter("error", doubt)
         more = {"skiprows": layout.skipped, "encoding": "utf-8-sig", "compression": None}
-        return dict(_read_csv(path, layout.separator, layout, text, **more).items())
+        read = partial(_read_csv, path, layout.separator, layout, text, **more)
+        # Words are read faster where pandas is left to find that they are words.
+        first = read(dtype=None, nrows=_LEAST_HEAD_LINES)
+        worded = {name for name in text if pd.api.types.is_string_dtype(first[name])}
+        frame = read(dtype=dict.fromkeys(text - worded | layout.doubtful, object))
+        return dict(frame.items())
     return None
 
 

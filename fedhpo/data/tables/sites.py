@@ -194,7 +194,7 @@ class Sites:
         # Rows of a few coarse columns are alike by chance.
         rng = np.random.default_rng(0)
         for column in columns:
-            by_chance = _mixed(by_chance, rng.permutation(column.values))
+            by_chance = _mixed(by_chance, np.roll(column.values, rng.integers(len(keys))))
         if len(repeated) > 3 * np.isin(by_chance[test], by_chance[train]).sum():
             sites = np.flatnonzero(self._count(np.isin(np.arange(len(keys)), repeated)))
             yield (
