@@ -174,7 +174,8 @@ class InUse:
         known, counts = set(own.names), np.bincount(codes)
         if unknown := [code for code, name in enumerate(names) if name not in known]:
             shown = listing([f"'{names[code]}'" for code in unknown], 5)
-            if client is not None and np.ndim(client) == 0:
+            is_client = names[0] in self.about["model"].get("other_clients", ())
+            if client is not None and np.ndim(client) == 0 and not is_client:
                 raise DataError(
                     f"The client {shown} has no model of its own.{did_you_mean(names[0], known)} "
                     f"These have: {listing(own.names)}."

@@ -1,6 +1,5 @@
 """What clients keep goes into a file beside the model's, and comes back with `restore_from`."""
 
-import hashlib
 from dataclasses import replace
 
 import numpy as np
@@ -18,13 +17,12 @@ from fedhpo.models.client_files import ClientModels
 _MOST_TUNED = 1 << 26  # numbers in all fine-tuned models together, beyond which none is saved
 
 
-def client_models(trained: Trained, model_file: bytes) -> ClientModels | None:
+def client_models(trained: Trained) -> ClientModels | None:
     """The tensors with which clients are scored; None if all are global."""
     kept, tuned = _kept(trained), _tuned(trained)
     if kept is None and tuned is None:
         return None
-    digest = hashlib.sha256(model_file).hexdigest()
-    return replace(kept or ClientModels({}, {}), model=digest, tuned=tuned)
+    return replace(kept or ClientModels({}, {}), tuned=tuned)
 
 
 @torch.no_grad()

@@ -1,11 +1,12 @@
 """The runner whose trials are federated courses."""
 
+import hashlib
 import math
 import os
 import time
 import traceback
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -256,10 +257,12 @@ class FederatedRunner:
     ) -> None:
         """Write the global model in a checkpoint to `path`, and what its clients keep beside it."""
         trained = self.trained(stages, repeat, checkpoint)
-        about = trained.about(is_passed=self._given_model is not None)
+        own = client_models(trained)
+        about = trained.about(self._given_model is not None, own.names if own else [])
         content = model_bytes(self.weights(stages, checkpoint), about, path)
-        if own := client_models(trained, content):
-            _update(clients_file(path), own.to_bytes())
+        if own:
+            digest = hashlib.sha256(content).hexdigest()
+            _update(clients_file(path), replace(own, model=digest).to_bytes())
         _update(path, content)
         if own is None and os.path.isfile(clients_file(path)):
             clients_file(path).unlink()  # an earlier model's

@@ -82,8 +82,11 @@ class Trained:
         given = (torch.from_numpy(each).to(task.device) for each in (for_loss, held.y))
         return outputs, losses_of(task, *given).numpy(force=True)
 
-    def about(self, is_passed: bool) -> dict[str, Any]:
-        """What a model file says beside the weights, so that it can be used on its own."""
+    def about(self, is_passed: bool, owners: list[str]) -> dict[str, Any]:
+        """What a model file says beside the weights, so that it can be used on its own.
+
+        `owners` are the clients whose own models are saved.
+        """
         task, shared = self.task, self.plan.shared
         model = {
             "config": loosely_stored(task.model_cfg.to_dict()),
@@ -91,10 +94,12 @@ class Trained:
             "tokens": task.data.splits["train"].x.dtype.kind == "i",
             "outputs": task.reading,
             "targets": task.data.outputs,
-            "personal": has_own_models(shared, self.segment, self.state.memory),
-            "partial": bool(shared.local),
+            "personal": bool(owners) or self.segment.finetune is not None,
+            "partial": bool(owners and shared.local),
             "finetuned": self.segment.finetune is not None,
         }
+        if owners and (others := sorted(set(task.data.names) - set(owners))):
+            model["other_clients"] = others
         return task.data.encoding() | {"model": model}
 
 
