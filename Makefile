@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BASE := $(VENV)/.installed
 READY := $(VENV)/.installed-dev
+# pip would compile on one core, and the libraries' own tests too. Some ship files that do not compile.
+INSTALL := $(BIN)/pip install -q --no-compile
+COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ fedhpo $(VENV)/lib || true
 
 .PHONY: setup demo test lint docs
 
@@ -11,13 +14,14 @@ setup: $(READY)
 # torch goes first and by its exact version, so that pip takes a build that is at hand.
 $(BASE): pyproject.toml constraints.txt setup.py $(wildcard fedhpo/engines/native/kernel/*)
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q torch==2.13.0
-	$(BIN)/pip install -q -c constraints.txt -e .
-	$(BIN)/python -m compileall -q fedhpo
+	$(INSTALL) torch==2.13.0
+	$(INSTALL) -c constraints.txt -e .
+	$(COMPILE)
 	touch $@
 
 $(READY): $(BASE)
-	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
+	$(INSTALL) -c constraints.txt -e ".[dev]"
+	$(COMPILE)
 	touch $@
 
 demo: $(BASE)

@@ -1,4 +1,4 @@
-"""Small tables with a fault each, through `init` and `tune` with no edit."""
+"""Small tables with a fault each, through `init` and `tune`."""
 
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,12 +12,16 @@ from tests.commands import cli, cli_json
 from tests.tables.made import POOLED, amounts, patients, risk
 
 
-def through(table, *flags, **saving):
-    """What the two commands say, the `data` keys that were written, and the pooled test scores."""
+def through(table, *flags, whole=False, **saving):
+    """What the two commands say, the `data` keys that were written, and the pooled test scores.
+
+    Where the search itself is not in question, a smaller budget than the `whole` one serves.
+    """
     if isinstance(table, pd.DataFrame):
         table.to_csv("t.csv", **{"index": False} | saving)
         table = "t.csv"
-    started, tuned = cli("init", table, *flags), cli("tune", "tune.yaml")
+    started = cli("init", table, *flags)
+    tuned = cli("tune", "tune.yaml", *([] if whole else ["hpo.budget=300"]))
     summary = cli_json("show", "hpo")
     test = summary["best"]["test"]
     return SimpleNamespace(
@@ -34,14 +38,14 @@ def warning(found, *words):
 
 
 def test_a_clean_table_gets_no_warning():
-    found = through(patients())
+    found = through(patients(), whole=True)
     assert found.roc_auc > 0.97
     assert (found.warned, found.summary["warnings"]) == ([], [])
 
 
 @pytest.mark.parametrize("unit", [1, 1e7])
 def test_the_unit_of_the_label_does_not_matter(unit):
-    found = through(amounts(patients(), unit))
+    found = through(amounts(patients(), unit), whole=unit > 1)
     assert found.r2 > 0.97
     assert 0.07 * unit < found.rmse < 0.17 * unit  # the noise has the deviation 0.1
 
@@ -135,7 +139,9 @@ def test_another_form_trains_and_predicts_like_the_clean_one(saving):
 def test_a_rare_class_is_found():
     table = patients(1500)
     score = risk(table) + np.random.default_rng(2).normal(0, 1.2, 1500)
-    found = through(table.assign(label=np.where(score > score.quantile(0.96), "yes", "no")))
+    found = through(
+        table.assign(label=np.where(score > score.quantile(0.96), "yes", "no")), whole=True
+    )
     assert fedhpo.load_config("tune.yaml").criterion.class_weight == "balanced"
     assert found.summary["metric"].startswith("server_global_eval") and found.recall > 0.5
 
