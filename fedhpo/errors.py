@@ -3,7 +3,8 @@
 import difflib
 import errno
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 logger = logging.getLogger("fedhpo")
 
@@ -54,3 +55,15 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     spellings = {each.lower(): each for each in known}
     nearest = difflib.get_close_matches(name.lower(), spellings, n=1)
     return f" Did you mean '{spellings[nearest[0]]}'?" if nearest else ""
+
+
+@contextmanager
+def logging_only(
+    is_kept: Callable[[logging.LogRecord], bool], source: logging.Logger = logger
+) -> Iterator[None]:
+    """Hold back the other records of `source`, and leave its level as it is."""
+    source.addFilter(is_kept)
+    try:
+        yield
+    finally:
+        source.removeFilter(is_kept)

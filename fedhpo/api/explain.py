@@ -3,8 +3,7 @@
 import logging
 import os
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from fedhpo.api.explaining.sensitivity import sensitivity
 from fedhpo.config import CN, load_config
 from fedhpo.config.loading import searched_space
 from fedhpo.course.runner import FederatedRunner
-from fedhpo.errors import FolderError, InputError, RunError, logger
+from fedhpo.errors import FolderError, InputError, RunError, logging_only
 from fedhpo.metrics.held_out import HeldOut, Outputs, interval, joined, lead_margins, margins
 from fedhpo.metrics.names import AVG, GLOBAL, WEIGHTED_AVG, MetricName, parse_metric
 from fedhpo.search.space import Space
@@ -72,7 +71,8 @@ def explain_telling(
         layout.locked(path),
         tempfile.TemporaryDirectory(prefix="fedhpo-") as scratch,
     ):
-        with _without_notices():
+        # The search has given the notices on its config, and the variants are not the user's.
+        with logging_only(lambda record: record.levelno >= logging.ERROR):
             cfg = load_config(experiment.config)
             runner = _same_runner(experiment, cfg, data, model)
             jobs = _winners_jobs(experiment, winner, runner, Path(scratch))
@@ -103,20 +103,6 @@ def _require_winner(experiment: Experiment) -> Group:
             f"{experiment.path} cannot be explained: {problem or 'it has no winner'}."
         )
     return experiment.winner
-
-
-@contextmanager
-def _without_notices() -> Iterator[None]:
-    """The search has given those on its config, and the variants are not the user's."""
-
-    def is_error(record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.ERROR
-
-    logger.addFilter(is_error)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_error)
 
 
 def _same_runner(experiment: Experiment, cfg: CN, data: Any, model: Any) -> FederatedRunner:
@@ -195,10 +181,8 @@ def _scores(held: HeldOut, name: MetricName, outputs: dict[str, Outputs]) -> dic
     ours, sign = ways.index("federated"), 1 if name.larger_better else -1
     spread, rows = margins(noise), [len(held.y), *np.diff(held.offsets).tolist()]
     unsure = lead_margins(name.metric, noise - noise[:, ours, None], rows)
-    leads, telling = (
-        np.sort(sign * (values - values[ours] + unsure), 0),
-        held.telling_rows(name.metric),
-    )
+    leads = np.sort(sign * (values - values[ours] + unsure), 0)
+    telling = held.telling_rows(name.metric)
 
     def table(entry: Callable[[int, int], Any]) -> dict[str, Any]:
         overall, *each = [

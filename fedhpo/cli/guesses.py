@@ -13,7 +13,7 @@ from fedhpo.data.dataset import listing
 from fedhpo.data.settings import DEFAULT_CLIENTS
 from fedhpo.data.tables.cells import find_column
 from fedhpo.data.tables.outline import ColumnOutline, outline
-from fedhpo.data.tables.sheets import EACH, is_workbook, sheets_as_csv
+from fedhpo.data.tables.sheets import EACH, has_several_sheets, sheets_as_csv
 from fedhpo.errors import ConfigError, DataError, did_you_mean
 
 # Words in a column's name, the surest first.
@@ -73,7 +73,7 @@ def guess_data(name: str, flags: Flags) -> list[Guess]:
         flags.require_none(f"{path} holds LEAF's files")
         return [Guess("type", "leaf", "it has JSON files in train/"), where, SHARES]
     guesses, columns = [Guess("type", "csv", "a table"), where], None
-    if is_workbook(path) and len(sheets_as_csv(path, EACH)) > 1:
+    if has_several_sheets(path) and len(sheets_as_csv(path, EACH)) > 1:
         with suppress(DataError):  # else they differ, and loading says that the first is read
             columns = outline(path.absolute(), EACH, flags.names)
             guesses.append(Guess("sheet", EACH, "the sheets have the same columns: a client each"))

@@ -1,11 +1,8 @@
 """`fedhpo init`: a commented config that runs as it is."""
 
 import json
-import logging
 import os
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +13,7 @@ from fedhpo.config import load_config
 from fedhpo.config.paths import require_path
 from fedhpo.data import load_data
 from fedhpo.data.dataset import FederatedData
-from fedhpo.errors import ConfigError, InputError, logger
+from fedhpo.errors import ConfigError, InputError, logging_only
 
 SAMPLED = 20  # clients in a round, where there are many more
 _DIGITS = [
@@ -49,7 +46,8 @@ def write_starter(data_file: str | None, output: Path, flags: Flags) -> None:
     guesses = guess_data(data_file, flags) if data_file else _DIGITS
     data, fault = None, ""
     try:
-        with _unless_it_names(f"data.{_SCALED.key}"):
+        # No advice to set a key that will be set.
+        with logging_only(lambda record: f"data.{_SCALED.key}" not in str(record.msg)):
             data = load_data(load_config({f"{g.section}.{g.key}": g.value for g in guesses}))
     except InputError as error:
         if guesses[0].value != "csv":  # no key would mend those files
@@ -68,20 +66,6 @@ def write_starter(data_file: str | None, output: Path, flags: Flags) -> None:
     except OSError as error:
         raise ConfigError(f"{output} cannot be written: {error.strerror}.") from None
     print_lines(_report(output, guesses, data, fault))
-
-
-@contextmanager
-def _unless_it_names(key: str) -> Iterator[None]:
-    """Hold back the advice to set a key that will be set."""
-
-    def is_other(record: logging.LogRecord) -> bool:
-        return key not in str(record.msg)
-
-    logger.addFilter(is_other)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_other)
 
 
 def _report(

@@ -29,12 +29,11 @@ def client_models(trained: Trained) -> ClientModels | None:
 def _tuned(trained: Trained) -> ClientModels | None:
     shared, task, segment, state = trained.plan.shared, trained.task, trained.segment, trained.state
     tune = fine_tuning(shared, state.round, [segment], [trained.repeat])
+    if not tune:
+        return None
     clients = np.union1d(segment.pool.scored, segment.pool.unseen)
     weights = {name: w[None] for name, w in task.completed(state.weights).items()}
-    if (
-        not tune
-        or len(clients) * sum(weights[name].numel() for name in task.changing) > _MOST_TUNED
-    ):
+    if len(clients) * sum(weights[name].numel() for name in task.changing) > _MOST_TUNED:
         return None
     overlay, parts = overlay_of(shared, segment, trained.repeat, state.memory), []
     with reproducible(task.device), one_torch_thread(task.is_small):

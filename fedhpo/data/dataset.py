@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -74,7 +74,9 @@ class FederatedData:
     def _fingerprint(self) -> str:
         digest = hashlib.sha256(repr((self.names, self.classes)).encode())
         if self.targets.scale or self.targets.pairs:
-            digest.update(repr(replace(self.targets, names=())).encode())
+            # Not the dataclass's repr, which a further field would change for every folder.
+            targets = self.targets.pairs, self.targets.shift, self.targets.scale
+            digest.update(repr(targets).encode())
         for split in (self.splits[name] for name in SPLITS):
             for array in (split.x, split.y, split.offsets):
                 digest.update(f"{array.dtype.str}{array.shape}".encode())

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -44,8 +43,14 @@ class Partition:
             for name, rows in self.rows.items()
         }
         lines = (labels.understood, *self.understood, *understood)
-        meaning: dict[str, Any] = {"characters": labels.characters, "targets": labels.targets}
-        return FederatedData(self.names, splits, labels.classes, lines, **meaning)
+        return FederatedData(
+            self.names,
+            splits,
+            labels.classes,
+            lines,
+            characters=labels.characters,
+            targets=labels.targets,
+        )
 
 
 def partition(

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fedhpo.errors import logging_only
 from fedhpo.search.model_based import Evidence, ModelSearcher
 from fedhpo.trials.work import Params
 
@@ -70,13 +71,9 @@ def _quiet() -> Iterator[None]:
     """Hold back Optuna's notes on our own studies, and leave the user's verbosity as it is."""
     from optuna.exceptions import ExperimentalWarning
 
-    def is_serious(record: logging.LogRecord) -> bool:
-        return record.levelno > logging.INFO
-
     storage_logger = logging.getLogger("optuna.storages._in_memory")
-    storage_logger.addFilter(is_serious)
-    try:
-        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
-            yield
-    finally:
-        storage_logger.removeFilter(is_serious)
+    with (
+        logging_only(lambda record: record.levelno > logging.INFO, storage_logger),
+        warnings.catch_warnings(action="ignore", category=ExperimentalWarning),
+    ):
+        yield

@@ -253,9 +253,12 @@ def test_real_files_need_only_their_path(
     assert (len(data.names), data.input_shape, len(data.classes)) == (clients, (features,), classes)
     assert sum(len(split.y) for split in data.splits.values()) == rows
     # Switzerland writes 0 for an unknown cholesterol, and many donors have the same history.
-    known = "scale at site 'processed.switzerland'", "test rows repeat a training row"
+    expected = {
+        "heart-disease/processed.*.data": ["scale at site 'processed.switzerland'"],
+        "tabular/transfusion.data": ["27 of the 78 test rows repeat a training row"],
+    }.get(file, [])
     warned = [record.message for record in caplog.records if record.levelname == "WARNING"]
-    assert all(any(words in text for words in known) for text in warned)
+    assert all(words in text for words, text in zip(expected, warned, strict=True))
 
 
 def test_a_nominal_attribute_without_any_value_gives_no_input(load, tmp_path):

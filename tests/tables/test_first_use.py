@@ -195,3 +195,8 @@ def test_a_rare_class_gets_pooled_metrics_that_tell_of_it(others):
     cfg = started(patients().assign(label=np.resize(["died", *others], 300)))
     assert cfg.hpo.metric.startswith("server_global_eval")
     assert "balanced_acc" in cfg.eval.metrics and "recall" not in cfg.eval.metrics
+
+
+def test_a_blank_label_is_passed_over():
+    cfg = started(patients().assign(label=lambda table: table.label.mask(table.index == 3)))
+    assert (cfg.data.skip_unlabelled, cli_json("check", "tune.yaml")["samples"]) == (True, 299)

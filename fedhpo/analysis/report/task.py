@@ -3,7 +3,7 @@
 from pathlib import PurePath
 from typing import Any
 
-from fedhpo.analysis.assessment import Assessment, cautions
+from fedhpo.analysis.assessment import Assessment
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.explanation import metric_word
 from fedhpo.analysis.report.blocks import Remark, Table
@@ -64,7 +64,7 @@ def scores(
     best, winner = summary["best"], experiment.winner
     if best is None or winner is None:
         return []
-    blocks: list[Remark | Table] = [Remark(t, "caution") for t in cautions(experiment, assessment)]
+    blocks: list[Remark | Table] = [Remark(t, "caution") for t in summary.get("warnings", ())]
     if texts := scores_on_test(best):
         names, final = headline_scores(best["test"]), summary.get("final")
         columns = {"metric": list(texts), "winner": list(texts.values())}

@@ -1,6 +1,7 @@
 """The sheets of an xlsx file, as CSV text."""
 
 import csv
+import fnmatch
 import io
 import warnings
 import zipfile
@@ -31,7 +32,7 @@ def has_several_sheets(path: Path) -> bool:
     if not is_workbook(path):
         return False
     with zipfile.ZipFile(path) as archive:
-        return sum(name.startswith("xl/worksheets/sheet") for name in archive.namelist()) > 1
+        return len(fnmatch.filter(archive.namelist(), "xl/worksheets/*.xml")) > 1
 
 
 def sheets_as_csv(path: Path, wanted: str) -> dict[str, str]:
