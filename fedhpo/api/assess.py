@@ -71,7 +71,8 @@ def _scores(repeats: list[Trained], reported: dict[str, float]) -> dict[str, Any
             if split != judged:
                 continue
             scored = joined([*(trained.outputs(split, clients) for trained in repeats), constant])
-            every = map(parse_metric, headline_scores(reported))
+            # A course may report more than metrics, such as the losses around local training.
+            every = [parse_metric(n) for n in headline_scores(reported) if n in found["constant"]]
             names = [n for n in every if n.split == split and (n.summary == UNSEEN) == unseen]
             names = [name for name in names if is_built_in(name.metric)]
             for name, noise in zip(names, held.noise(names, scored, _MOST_OUTPUTS), strict=True):

@@ -404,6 +404,8 @@ def test_a_drawn_combination_keeps_the_invariants(number, monkeypatch):
         summary = cli_json("show", "broken")
         assert summary == cli_json("show", "whole")
         assert (summary["status"], summary["failed"]) == ("finished", 0)
+        assert summary["constant"].keys() >= {drawn.keys["hpo.metric"], *summary["best"]["test"]}
+        assert summary["intervals"]
         check_budget(drawn, "broken", summary)
         check_one_winner(drawn, "broken", summary)
         check_predictions(drawn, "broken", analysis)
