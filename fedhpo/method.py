@@ -38,6 +38,8 @@ class Method:
         lines: `fn(summary)`, which gives its (label, text) lines in the terminal.
         pictures: `fn(experiment)`, which gives its `Picture`s in the report.
         trajectories: `fn(experiment)`, which gives its part of `ExperimentAnalysis.trajectories`.
+        revision: Raise it when `run` comes to decide otherwise. A search that an earlier revision
+            began then goes on as an extension, where a replay would not match.
 
     Example:
         >>> def best_of_five(study):
@@ -65,6 +67,7 @@ class Method:
     lines: Callable[[dict[str, Any]], Iterable[tuple[str, str]]] | None = None
     pictures: "Callable[[Experiment], Iterable[Picture]] | None" = None
     trajectories: "Callable[[Experiment], Iterable[Trajectory]] | None" = None
+    revision: int = 0
 
     def __post_init__(self) -> None:
         hooks = ("check", "overrides", "on_change", "summary", "lines", "pictures", "trajectories")

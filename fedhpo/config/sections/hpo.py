@@ -68,6 +68,7 @@ def extend_hpo(cfg: CN) -> None:
     text = "Repeat index: selects the random streams, not the split."
     key("trial_index", 0, text, Count(0, limits.SKIPPED_REPEATS))
     key("budget", 0, "Rounds of all trials: a limit, which auto fills; 0 is none.", Whole(0))
+    key("personalize", False, "Close the search by fine-tuning the winner on each client.")
     key("trainable", "", "module:name of your own training code, to tune it.", _Trainable())
     key("cohort_size", 0, "Trials that advance together; 0 is automatic.", Whole(0))
 
