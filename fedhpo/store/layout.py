@@ -19,6 +19,8 @@ RESULTS = "results.csv"
 BEST_CONFIG = "best_config.yaml"
 BEST_MODEL = "best_model.safetensors"
 BEST_CLIENTS = "best_model.clients.safetensors"
+BEST_PERSONALIZED = "best_model.personalized.safetensors"
+PERSONALIZED = "personalized.json"
 REPORT = "report.html"
 ASSESSMENT = "assessment.json"
 EXPLANATION = "explanation.json"
@@ -26,7 +28,10 @@ LOCK = ".lock"
 PREVIOUS = "previous"
 SUPERSEDED = "superseded"  # holds the outputs of a search that has since gone on, until it ends
 RETRIED = "retried.jsonl"  # the journal as it was before --retry-failed, until the search ends
-OUTPUTS = (RESULTS, BEST_CONFIG, BEST_CLIENTS, BEST_MODEL, ASSESSMENT, EXPLANATION, REPORT)
+OUTPUTS = (
+    *(RESULTS, BEST_CONFIG, BEST_CLIENTS, BEST_MODEL, BEST_PERSONALIZED),
+    *(PERSONALIZED, ASSESSMENT, EXPLANATION, REPORT),
+)
 RUN_FILES = (*OUTPUTS, JOURNAL, HEADER)
 TRIAL_FOLDER = re.compile(r"r(\d+)_g\d{4,}_\d+")
 CHECKPOINT_FOLDER = re.compile(r"checkpoint_(\d+)")
@@ -34,10 +39,10 @@ _LONGEST_STEM = 200  # bytes; a name may have 255
 _HEADER_FIELDS = {"run": int, "kind": str, "config": dict, "created": str}
 
 
-def clients_file(model: Path) -> Path:
-    """Where the tensors that clients keep lie, beside the file `model`."""
+def clients_file(model: Path, kind: str = "clients") -> Path:
+    """Where clients' own tensors lie, beside the file `model`: 'clients' or 'personalized'."""
     stem = model.name.removesuffix(".safetensors").encode()[:_LONGEST_STEM].decode(errors="ignore")
-    return model.with_name(f"{stem}.clients.safetensors")
+    return model.with_name(f"{stem}.{kind}.safetensors")
 
 
 def group_id(run: int, group: int) -> str:
