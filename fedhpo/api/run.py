@@ -17,6 +17,8 @@ from fedhpo.register import find_scheduler
 from fedhpo.search.repeater import Repeater
 from fedhpo.search.searcher import Searcher, batch_of
 from fedhpo.store.files import digest
+from fedhpo.store.folder import Start
+from fedhpo.study.first import noted_first
 from fedhpo.study.progress import Progress
 from fedhpo.study.searchers import make_searcher, require_free_choice
 from fedhpo.trainables.classes import Checkpointing
@@ -48,6 +50,7 @@ def run(
     *,
     hpo: Mapping[str, Any] | None = None,
     verbose: int = 0,
+    extend: bool = False,
 ) -> ExperimentAnalysis:
     """Tune your own training code. An iteration takes the place of a round.
 
@@ -76,6 +79,8 @@ def run(
         resume: Whether to go on with the run in the folder. Otherwise that moves to `previous/`.
         hpo: More keys of the section `hpo`, such as `{"sha.elim_rate": 2}`.
         verbose: If not 0, print a line to stderr as each trial pauses or ends.
+        extend: Go on as with `resume`. If the ranges, the counts or the scheduler have changed,
+            start a new run that reuses what the earlier ones trained.
 
     Example:
         >>> def objective(config):
@@ -126,12 +131,13 @@ def run(
         checkpoint_to_restore(restore) if restore else None,
         seed=cfg.seed,
     )
-    described = runner.header() | {"metric": metric}
+    described = runner.header() | {"metric": metric} | noted_first(cfg, variants.space)
     if runner.restore:
         described["start_fingerprint"] = digest(runner.restore)
     searcher = VariantSearcher(variants, inner, seed, batch)
     search = Search(cfg, variants.space, runner, searcher, described)
-    experiment = search.run("resume" if resume else "beside", _Lines() if verbose else Progress())
+    start: Start = "extend" if extend else "resume" if resume else "beside"
+    experiment = search.run(start, _Lines() if verbose else Progress())
     # This analysis gives configs with the user's own objects, where the folder has their labels.
     vars(experiment)["template"] = variants.template
     return ExperimentAnalysis(experiment)
@@ -152,6 +158,12 @@ def _config(
         cfg.hpo["scheduler"] = "rs"  # which takes the grid's points in order
     if not _is(cfg.hpo.scheduler, "rs") and not cfg.hpo.metric:
         raise ConfigError(f"The scheduler '{cfg.hpo.scheduler}' needs `metric` and `mode`.")
+    fixed = [key for key in variants.markers if key not in variants.space.keys]
+    if fixed and (cfg.hpo.first_candidates or cfg.hpo.warm_start):
+        raise ConfigError(
+            "hpo.first_candidates and hpo.warm_start do not go with grid_search or sample_from, "
+            f"which set {', '.join(fixed)}. Use choice there."
+        )
     cfg.freeze()
     return cfg
 

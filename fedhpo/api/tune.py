@@ -17,13 +17,20 @@ from fedhpo.errors import ConfigError, logger
 from fedhpo.metrics.names import GLOBAL, WEIGHTED_AVG, parse_metric
 from fedhpo.register import get_scheduler
 from fedhpo.search.space import Space
+from fedhpo.store.folder import Start
+from fedhpo.study.first import noted_first
 from fedhpo.study.searchers import make_searcher
 
 Config = CN | Mapping[str, Any] | str | os.PathLike[str]
 
 
 def tune(
-    cfg: Config, data: Any = None, model: Any = None, *, retry_failed: bool = False
+    cfg: Config,
+    data: Any = None,
+    model: Any = None,
+    *,
+    retry_failed: bool = False,
+    extend: bool = False,
 ) -> ExperimentAnalysis:
     """Run the search that `cfg` describes, or resume it, in `hpo.working_folder`.
 
@@ -34,6 +41,8 @@ def tune(
         model: In place of `model.type`: `fn(model_cfg, input_shape) -> torch.nn.Module`, such a
             function without arguments, or a module to copy.
         retry_failed: Train the folder's failed trials again, and decide anew with their results.
+        extend: If `hpo` or `federate.total_round_num` has changed, start a new run in the folder,
+            which reuses what the earlier ones trained.
 
     Example:
         >>> hpo = {"scheduler": "grid", "ss": {"train.optimizer.lr": [0.0001, 0.1]}}
@@ -41,8 +50,18 @@ def tune(
         >>> analysis.best_config
         {'train.optimizer.lr': 0.1}
     """
-    search = prepare(load_config(cfg), data, model)
-    return ExperimentAnalysis(search.run("retry" if retry_failed else "resume"))
+    start = start_of(retry=retry_failed, extend=extend)
+    return ExperimentAnalysis(prepare(load_config(cfg), data, model).run(start))
+
+
+def start_of(overwrite: bool = False, retry: bool = False, extend: bool = False) -> Start:
+    """What the flags ask of a folder."""
+    if overwrite and (retry or extend):
+        other = "--retry-failed" if retry else "--extend"
+        raise ConfigError(f"--overwrite deletes the trials that {other} needs. Give one.")
+    if retry and extend:
+        raise ConfigError("--extend trains failed trials again anyway. Leave out --retry-failed.")
+    return "overwrite" if overwrite else "retry" if retry else "extend" if extend else "resume"
 
 
 def prepare(cfg: CN, data: Any = None, model: Any = None) -> Search:
@@ -60,8 +79,9 @@ def prepare(cfg: CN, data: Any = None, model: Any = None) -> Search:
             "as {train.optimizer.lr: {type: float, lower: 0.01, upper: 1.0, log: true}}, or "
             "run one course with `fedhpo train`."
         )
+    first = noted_first(cfg, space)
     runner = make_runner(cfg, data, model)
-    described = runner.header()
+    described = runner.header() | first
     if not cfg.hpo.trainable:
         _warn_of_squared_weights(cfg, runner)
         _warn_of_f1(cfg, runner)

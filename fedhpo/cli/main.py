@@ -39,6 +39,9 @@ Client = Annotated[str | None, typer.Option(help="Whose model, where clients hav
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Delete the search in the folder, and start again.")
 ]
+Extend = Annotated[
+    bool, typer.Option("--extend", help="Go on under other hpo settings, reusing what was trained.")
+]
 
 
 def _load(words: list[str] | None, file: str | None, client_file: str | None) -> "CN":
@@ -57,21 +60,18 @@ def _load(words: list[str] | None, file: str | None, client_file: str | None) ->
     return cfg
 
 
-def _tune(cfg: "CN", overwrite: bool, retry: bool = False) -> None:
-    from fedhpo.api.tune import prepare
+def _tune(cfg: "CN", overwrite: bool, retry: bool = False, extend: bool = False) -> None:
+    from fedhpo.api.tune import prepare, start_of
     from fedhpo.cli.progress import progress_display
     from fedhpo.cli.summary import print_summary
 
-    if overwrite and retry:
-        raise ConfigError("--overwrite deletes the trials that --retry-failed needs. Give one.")
+    start = start_of(overwrite, retry, extend)
     search = prepare(cfg)
     collector.started()
     with progress_display(cfg) as progress:
         if fedhpo.get_scheduler(search.cfg.hpo.scheduler).priced:
             progress.planned(search.cost().rounds)
-        experiment = search.run(
-            "overwrite" if overwrite else "retry" if retry else "resume", progress
-        )
+        experiment = search.run(start, progress)
     print_summary(experiment)
     if experiment.winner is None:
         raise typer.Exit(1)
@@ -86,10 +86,11 @@ def tune(
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Train the failed trials again, and go on.")
     ] = False,
+    extend: Extend = False,
 ) -> None:
-    """Run a search, or resume it."""
+    """Run a search, or resume or extend it."""
     with guarded(resumable=True):
-        _tune(_load(words, cfg, client_cfg), overwrite, retry_failed)
+        _tune(_load(words, cfg, client_cfg), overwrite, retry_failed, extend)
 
 
 @app.command(context_settings=_NEGATIVE_VALUES)
@@ -250,10 +251,11 @@ def options(prefix: Annotated[str, typer.Argument(help="Only keys that start so.
 def demo(
     overrides: Annotated[list[str] | None, typer.Argument(help="KEY VALUE or KEY=VALUE.")] = None,
     overwrite: Overwrite = False,
+    extend: Extend = False,
 ) -> None:
     """Tune a small network on handwritten digits, split over 20 unlike clients."""
     with guarded(resumable=True):
-        _tune(_load(overrides, str(DEMO), None), overwrite)
+        _tune(_load(overrides, str(DEMO), None), overwrite, extend=extend)
 
 
 def _print_version(asked: bool) -> None:

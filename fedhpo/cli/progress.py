@@ -32,7 +32,7 @@ class Display(Progress):
         self._total = max(self._total, self._done + rounds)
 
     def journalled(self, ledger: Ledger) -> None:
-        self._ledger, self._done = ledger, ledger.spent.rounds
+        self._ledger, self._done = ledger, ledger.rounds
 
     def trained(self, rounds: int) -> None:
         self._done += rounds

@@ -15,18 +15,19 @@ import fedhpo
 from fedhpo.config.defaults import frozen_defaults
 from fedhpo.config.kinds import Switch
 from fedhpo.config.tree import keys_of_kind
-from fedhpo.errors import FolderError, RunError
-from fedhpo.register import find_scheduler
+from fedhpo.errors import FolderError, RunError, logger
+from fedhpo.register import find_scheduler, get_scheduler
 from fedhpo.store import layout
 from fedhpo.store.atomic import PARTIAL, write_atomically
-from fedhpo.store.changes import compare
+from fedhpo.store.changes import compare, obstacles, require_extendable
 from fedhpo.store.encoding import as_stored, to_json
 from fedhpo.store.journal import LINE_START, Event, Journal
 from fedhpo.store.layout import locked
+from fedhpo.store.shapes import require_header
 from fedhpo.store.tensorboard import EVENT_FILES
 from fedhpo.store.trial_files import ERROR, TRIAL_FILES
 
-Start = Literal["resume", "retry", "overwrite", "beside"]
+Start = Literal["resume", "retry", "extend", "overwrite", "beside"]
 _CORE = (layout.HEADER, layout.JOURNAL)
 _PACKAGES = ("numpy", "torch", "optuna", "sklearn", "scipy")
 
@@ -61,6 +62,11 @@ class Folder:
             _set_outputs_aside(self.path)
         self.journal.append(event, sync=sync)
 
+    @property
+    def revised(self) -> bool:
+        """Whether its method has come to decide otherwise, so that a replay would not match."""
+        return _is_revised(self.header)
+
     def retried(self) -> list[Event]:
         """The events from before `--retry-failed`, while that has not ended."""
         path = self.path / layout.RETRIED
@@ -76,7 +82,7 @@ def open_folder(path: Path, experiment: dict[str, Any], start: Start) -> Iterato
     """Lock `path` for the experiment (its 'kind', 'config' and fingerprints).
 
     A run that is already there is resumed, resumed with its failed trials tried again, deleted, or
-    moved to `previous/`, as `start` says.
+    moved to `previous/`, as `start` says. An extension's header names the runs that it 'extends'.
     """
     _refuse_foreign(path, start)
     try:
@@ -138,30 +144,18 @@ def _half_made(path: Path) -> bool:
 
 
 def _start(path: Path, experiment: dict[str, Any], start: Start) -> Folder:
+    scheduler = experiment["config"]["hpo"]["scheduler"]
     if start == "overwrite":
-        _delete_all_runs(path, experiment["config"]["hpo"]["scheduler"])
-    elif (path / layout.HEADER).exists():
-        header = layout.read_header(path)
-        if start == "beside" or (_previous(path, header["run"]) / layout.HEADER).exists():
-            _move_to_previous(path, header["run"])
-        elif not (_has_results(journal := read_journal(path)) or (path / layout.RETRIED).exists()):
-            _delete_run(path, header["run"])
-        elif (change := compare(path, header, experiment)) == "beside":
-            _move_to_previous(path, header["run"])
-        else:
-            if start == "retry" and _has_failures(journal):
-                journal = _begin_retry(journal)
-            elif change == "extend":
-                _set_outputs_aside(path)
-                journal.append(extension := {"event": "extend"}, sync=True)
-                journal.events.append(extension)
-            # The section of a plugin that is not loaded stays on record, for when it is again.
-            resumed = header | experiment | {"config": header["config"] | experiment["config"]}
-            if resumed != header:
-                _write_header(path, resumed)
-            return Folder(path, resumed, journal)
-    earlier = [int(run.name) for run in path.glob(f"{layout.PREVIOUS}/*") if run.name.isdigit()]
+        _delete_all_runs(path, scheduler)
+    elif (path / layout.HEADER).exists() and (folder := _go_on(path, experiment, start)):
+        return folder
+    earlier = layout.previous_runs(path)
     run = max(earlier, default=0) + 1
+    experiment = experiment | {"revision": get_scheduler(scheduler).revision}
+    if earlier and start != "beside":
+        extends = start == "extend" or (earlier[run - 1] / layout.EXTENDED).exists()
+        if extends and (runs := _runs_to_reuse(path, experiment, start)):
+            experiment["extends"] = runs
     _delete_interim_files(path)
     write_atomically(path / layout.JOURNAL, b"")
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _PACKAGES}
@@ -174,6 +168,75 @@ def _start(path: Path, experiment: dict[str, Any], start: Start) -> Folder:
     }
     _write_header(path, header | experiment)
     return Folder(path, header | experiment, Journal(path / layout.JOURNAL))
+
+
+def _go_on(path: Path, experiment: dict[str, Any], start: Start) -> Folder | None:
+    """The folder's run, if it goes on. Otherwise it makes room for a new one."""
+    header = layout.read_header(path)
+    if (_previous(path, header["run"]) / layout.HEADER).exists():
+        _move_to_previous(path, header["run"])
+        return None
+    if start == "beside":
+        _set_aside(path, header, extended=False)
+        return None
+    journal = read_journal(path)
+    if not (_has_results(journal) or (path / layout.RETRIED).exists()):
+        _delete_run(path, header["run"])
+        return None
+    change = compare(path, header, experiment, extend=start == "extend")
+    retries, revised = start == "retry" and _has_failures(journal), _is_revised(header)
+    if revised and not change:
+        ended = journal.events[-1].get("reason") if journal.events else None
+        if ended in ("done", "budget") and not retries and start != "extend":
+            return Folder(path, header, journal)
+        logger.info(
+            "The scheduler %s has changed since this search began, which goes on as an extension.",
+            header["config"]["hpo"]["scheduler"],
+        )
+        change = "extension"
+    if change == "extend" and (revised or "extends" in header):
+        change = "extension"  # a replay would not lead to where it stands
+    if change in ("beside", "extension"):
+        _set_aside(path, header, extended=change == "extension")
+        return None
+    if retries:
+        journal = _begin_retry(journal)
+    elif change == "extend":
+        _set_outputs_aside(path)
+        journal.append(extension := {"event": "extend"}, sync=True)
+        journal.events.append(extension)
+    # The section of a plugin that is not loaded stays on record, for when it is again.
+    resumed = header | experiment | {"config": header["config"] | experiment["config"]}
+    if "warm_start" in header:  # those folders may have changed since
+        resumed["warm_start"] = header["warm_start"]
+    if resumed != header:
+        _write_header(path, resumed)
+    return Folder(path, resumed, journal)
+
+
+def _is_revised(header: dict[str, Any]) -> bool:
+    method = find_scheduler(header["config"]["hpo"]["scheduler"])
+    return method is not None and method.revision != header.get("revision", 0)
+
+
+def _runs_to_reuse(path: Path, experiment: dict[str, Any], start: Start) -> list[int]:
+    """The earlier runs whose results hold for `experiment`."""
+    runs, earlier = list[int](), layout.previous_runs(path)
+    for run in reversed(earlier):
+        try:
+            header = layout.read_header(earlier[run])
+            require_header(header, str(earlier[run] / layout.HEADER))
+        except FolderError as error:
+            logger.warning("Nothing of run %d is reused. %s", run, error)
+            continue
+        if start == "extend" and run == max(earlier):
+            require_extendable(path, header, experiment)
+        if not obstacles(header, experiment):
+            runs.insert(0, run)
+        # No fingerprint covers a trainable, whose code is the usual reason to start it anew.
+        if header["kind"] != "federated" and "extends" not in header:
+            break
+    return runs
 
 
 def _write_header(path: Path, header: dict[str, Any]) -> None:
@@ -223,12 +286,31 @@ def _previous(path: Path, run: int) -> Path:
     return path / layout.PREVIOUS / str(run)
 
 
+def _set_aside(path: Path, header: dict[str, Any], extended: bool) -> None:
+    """The mark comes first, so that an extension which is killed in the move remains one."""
+    target = _previous(path, header["run"])
+    target.mkdir(parents=True, exist_ok=True)
+    if extended:
+        write_atomically(target / layout.EXTENDED, b"", sync=True)
+        method = find_scheduler(header["config"]["hpo"]["scheduler"])
+        for pattern in method.files if method else ():  # which the new run may replace
+            for kept in path.glob(pattern):
+                copy = target / kept.relative_to(path)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                if kept.is_dir():
+                    shutil.copytree(kept, copy, dirs_exist_ok=True)
+                else:
+                    shutil.copy(kept, copy)
+    else:
+        _delete_files(target, (layout.EXTENDED,))
+    _move_to_previous(path, header["run"])
+
+
 def _move_to_previous(path: Path, run: int) -> None:
     """The header is copied first and removed last, so a move that was cut short is seen."""
     target = _previous(path, run)
-    target.mkdir(parents=True, exist_ok=True)
     write_atomically(target / layout.HEADER, (path / layout.HEADER).read_bytes(), sync=True)
-    for name in (layout.SUPERSEDED, *layout.RUN_FILES):
+    for name in (layout.SUPERSEDED, layout.RETRIED, *layout.RUN_FILES):
         if (path / name).exists():
             os.replace(path / name, target / name)
 
@@ -239,16 +321,24 @@ def _delete_all_runs(path: Path, scheduler: str) -> None:
     headers = b"".join(_head(header, size=None) for header in [path / layout.HEADER, *earlier])
     named = re.findall(r'"scheduler":\s*"(.+?)"', headers.decode(errors="replace"))
     named += [switch.method for switch in keys_of_kind(frozen_defaults(), Switch).values()]
+    methods = filter(None, map(find_scheduler, {scheduler, *named}))
+    patterns = [pattern for method in methods for pattern in method.files]
+    for marker in list(path.glob(f"{layout.PREVIOUS}/*/{layout.EXTENDED}")):
+        _delete_matches(marker.parent, patterns)
+        _delete_with_empty_folders(marker, path)
     for run in earlier:
         _delete_interim_files(run.parent)
         _delete_files(run.parent, layout.RUN_FILES)
         _delete_if_empty(run.parent)
     _delete_if_empty(path / layout.PREVIOUS)
     _delete_run(path, None)
-    for method in filter(None, map(find_scheduler, {scheduler, *named})):
-        for pattern in method.files:
-            for kept in [*path.glob(pattern), *path.glob(f"{pattern}{PARTIAL}")]:
-                _delete_with_empty_folders(kept, path)
+    _delete_matches(path, patterns)
+
+
+def _delete_matches(folder: Path, patterns: list[str]) -> None:
+    for pattern in patterns:
+        for kept in [*folder.glob(pattern), *folder.glob(f"{pattern}{PARTIAL}")]:
+            _delete_with_empty_folders(kept, folder)
 
 
 def _delete_with_empty_folders(kept: Path, root: Path) -> None:

@@ -26,6 +26,7 @@ ASSESSMENT = "assessment.json"
 EXPLANATION = "explanation.json"
 LOCK = ".lock"
 PREVIOUS = "previous"
+EXTENDED = ".extended"  # in previous/<n>: the run after this one is an extension
 SUPERSEDED = "superseded"  # holds the outputs of a search that has since gone on, until it ends
 RETRIED = "retried.jsonl"  # the journal as it was before --retry-failed, until the search ends
 OUTPUTS = (
@@ -43,6 +44,12 @@ def clients_file(model: Path, kind: str = "clients") -> Path:
     """Where clients' own tensors lie, beside the file `model`: 'clients' or 'personalized'."""
     stem = model.name.removesuffix(".safetensors").encode()[:_LONGEST_STEM].decode(errors="ignore")
     return model.with_name(f"{stem}.{kind}.safetensors")
+
+
+def previous_runs(folder: Path) -> dict[int, Path]:
+    """The folder of each earlier run, oldest first."""
+    runs = (run for run in folder.glob(f"{PREVIOUS}/*") if run.name.isdecimal())
+    return dict(sorted((int(run.name), run) for run in runs))
 
 
 def group_id(run: int, group: int) -> str:

@@ -21,7 +21,13 @@ def _is_dimension(entry: Any) -> bool:
 
 # A shape is a type, a predicate, a tuple of the values or shapes that are allowed, a list of its
 # items' shape, or a dict of its fields' shapes. 'name?' may be absent, and '*' is every field.
-_COST = {"rounds": int, "client_updates?": int, "local_steps?": int}
+_COST = {
+    "rounds": int,
+    "client_updates?": int,
+    "local_steps?": int,
+    "reused?": int,
+    "rebuilt?": int,
+}
 _ENTRY = _COST | {
     "trial": str,
     "target": int,
@@ -56,6 +62,9 @@ _EVENTS: dict[str, Any] = {
 _HPO = {"scheduler": str, "metric": str, "larger_better": bool, "ss": ("", {"*": _is_dimension})}
 _HEADER = {
     "config": {"hpo": _HPO, "train?": {"schedule?": [{"params": dict}]}},
+    "revision?": int,
+    "extends?": [int],
+    "warm_start?": {"*": [dict]},
     "template?": {"tree": dict, "indexed": bool},
 }
 

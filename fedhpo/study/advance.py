@@ -16,6 +16,7 @@ from fedhpo.store.atomic import write_atomically
 from fedhpo.store.encoding import as_stored, flattened, to_json
 from fedhpo.store.folder import Folder
 from fedhpo.store.tensorboard import write_events
+from fedhpo.study.earlier import EarlierRuns
 from fedhpo.study.progress import Progress
 from fedhpo.study.replay import Replay
 from fedhpo.study.retention import Retention
@@ -56,6 +57,8 @@ def journal_entry(trial: TrialState, outcome: Outcome, target: int, metric: str)
         "checkpoints": outcome.checkpoints,
         "error": outcome.error,
     }
+    if trial.borrowed and outcome.repeated:
+        entry |= {"rounds": entry["rounds"] + outcome.repeated, "rebuilt": outcome.repeated}
     if outcome.results and metric not in flattened(outcome.results[-1]):  # the latest value counts
         reported = [row[metric] for row in map(flattened, outcome.results) if metric in row]
         entry["score"] = as_score(reported[-1]) if reported else trial.score
@@ -75,12 +78,13 @@ class Advancer:
         retention: Retention,
         progress: Progress,
         hpo: CN,
+        earlier: EarlierRuns,
     ) -> None:
         self.folder, self._ledger, self._replay = folder.path, ledger, replay
         self._template = Template(**folder.header.get("template", {}))
         self._runner, self._executor, self._retention = runner, executor, retention
         self._progress, self._metric = progress, hpo.metric
-        self._tensorboard = hpo.tensorboard
+        self._tensorboard, self._earlier = hpo.tensorboard, earlier
         self._deadline = time.time() + (hpo.time_budget or math.inf)
         self._trained = False  # in this process: whatever the time budget, each start gets on
 
@@ -97,15 +101,18 @@ class Advancer:
     def advance(self, groups: list[Group], to_round: int) -> None:
         """Bring every repeat of `groups` to `to_round`."""
         members = {trial.trial_id: (group, trial) for group in groups for trial in group.trials}
+        recorded = {name: self._replay.entries(name, to_round) for name in members}
+        reused = self._reuse(list(members.values()), recorded, to_round)
         ended = {
             trial.trial_id: outcome
             for group, trial in members.values()
             if (outcome := self._without_training(group, trial))
         }
         # The cut comes before the journal is consulted, so that a resume forms the same cohorts.
-        cohorts = self._cut(member for name, member in members.items() if name not in ended)
+        aside = ended.keys() | reused
+        cohorts = self._cut(member for name, member in members.items() if name not in aside)
         for _, trial in members.values():
-            for entry in self._replay.entries(trial.trial_id, to_round):
+            for entry in recorded[trial.trial_id]:
                 self._absorb(trial, entry)
 
         for group, trial in members.values():
@@ -129,7 +136,7 @@ class Advancer:
         self._progress.advancing(self._ledger, sum(to_round - trial.round for _, trial in waiting))
         queue = deque[Assignment]()
         if not self._out_of_time:
-            self.restore(waiting)
+            self.restore(waiting, to_round)
             queue += map(task, cohorts)
         for done, outcomes in self._executor.run(queue, self._progress.trained):
             cohort = [members[job.trial_id] for job in done.jobs]
@@ -143,6 +150,53 @@ class Advancer:
         if unfinished(waiting):
             self._score_half_way(groups, to_round)
             raise SearchOver("time")
+
+    def _reuse(
+        self, members: list[Member], recorded: dict[str, list[dict[str, Any]]], to_round: int
+    ) -> set[str]:
+        """Take from earlier runs what they have of the way. Gives the trials that this ends.
+
+        It is a trial's first entry of the advance, which is taken out of `recorded`.
+        """
+        old, new = [], []
+        for group, trial in members:
+            if entries := recorded[trial.trial_id]:
+                old += [(trial, entries.pop(0))] if "reused" in entries[0] else []
+            elif entries := self._replay.earlier.entries(group, trial, to_round):
+                new += [(trial, entries[0])] if "reused" in entries[0] else []
+            elif stretch := self._earlier.stretch(group, trial, to_round):
+                outcome, logdir = stretch.outcome, self.folder / trial.trial_id
+                own = {"trial_id": trial.trial_id}
+                outcome.results = [r | own if "trial_id" in r else r for r in outcome.results]
+                if outcome.results and not outcome.client_table:  # that of an earlier round
+                    (logdir / files.CLIENTS).unlink(missing_ok=True)
+                self._write_files(group, trial, outcome)
+                stretch.copy_to(logdir)
+                entry = journal_entry(trial, outcome, to_round, self._metric)
+                entry |= {"done": stretch.done, "rounds": 0, "reused": entry["rounds"]}
+                new.append((trial, as_stored(entry)))
+        if new:
+            self._replay.write({"event": "results", "trials": [e for _, e in new]}, sync=True)
+        for trial, entry in old + new:
+            self._absorb(trial, entry)
+        if new:
+            self._retention.clean()
+            self._progress.journalled(self._ledger)
+        for group, trial in members:
+            if trial.borrowed and self._runner.clients:
+                group.rescore = self.rescore
+        return {trial.trial_id for trial, entry in old + new if entry["done"]}
+
+    def rescore(self, group: Group, tables: bool = False) -> None:
+        """Train those of `group` whose reused result lacks the clients' scores, or `tables`."""
+        lacking = [
+            (group, trial)
+            for trial in group.trials
+            if trial.borrowed and math.isfinite(trial.score)
+            if not trial.client_scores
+            or (tables and not (self.folder / trial.trial_id / files.CLIENTS).exists())
+        ]
+        self._rebuild(lacking if self._runner.clients else [], None)
 
     @property
     def _out_of_time(self) -> bool:
@@ -187,22 +241,30 @@ class Advancer:
         self.restore([(group, trial) for trial in sound])
         return [self._job(group, t).checkpoint if t in sound else None for t in group.trials]
 
-    def restore(self, members: list[Member]) -> None:
-        """Rebuild, by training, the checkpoints that these trials need and that are gone.
+    def restore(self, members: list[Member], target: int | None = None) -> None:
+        """Rebuild the checkpoints that these trials need, on their way to `target`, and lack."""
+        begun = (member for member in members if member[1].round)
+        self._rebuild(
+            [m for m in begun if not self._runner.usable(self._job(*m).checkpoint)], target
+        )
 
-        This is not counted as spent, so that what a search reports does not depend on it.
+    def _rebuild(self, members: list[Member], target: int | None) -> None:
+        """Train from the start to where the trials are.
+
+        For a state that this run had, that is not counted as spent, so that what a search reports
+        does not depend on it. For one that it has only reused, it is.
         """
         lost: dict[int, list[Member]] = {}
         for group, trial in members:
-            if trial.round and not self._runner.usable(self._job(group, trial).checkpoint):
-                lost.setdefault(trial.round, []).append((group, trial))
+            lost.setdefault(trial.round, []).append((group, trial))
         queue = deque(
             Assignment([self._job(*member, afresh=True) for member in cohort], round)
             for round, there in lost.items()
             for cohort in self._cut(there, afresh=True)
         )
-        trials = {trial.trial_id: trial for _, trial in members}
+        named = {trial.trial_id: (group, trial) for group, trial in members}
         for done, outcomes in self._executor.run(queue, lambda rounds: None):
+            counted = []
             for job, outcome in zip(done.jobs, outcomes, strict=True):
                 if done.to_round not in outcome.checkpoints:
                     raise RunError(
@@ -210,10 +272,21 @@ class Advancer:
                         f"and training it again ended '{outcome.status}' at round {outcome.round}."
                         f"\n{outcome.error or ''}"
                     )
-                trial = trials[job.trial_id]
+                group, trial = named[job.trial_id]
                 name = outcome.checkpoints[done.to_round]
                 trial.checkpoints[trial.round] = f"{trial.trial_id}/{name}"
                 self._retention.hold(trial)
+                if trial.borrowed:
+                    again = replace(
+                        outcome, status=trial.status, results=[], decisions=[], repeated=trial.round
+                    )
+                    self._write_files(group, trial, again)
+                    way = trial.arrived if target is None else target
+                    counted.append(journal_entry(trial, again, way, self._metric) | {"done": False})
+            if counted := as_stored(counted):
+                self._replay.write({"event": "results", "trials": counted}, sync=True)
+            for entry in counted:
+                self._ledger.absorb(entry)
 
     def _without_training(self, group: Group, trial: TrialState) -> Outcome | None:
         """The outcome of a trial that has ended, or whose params cannot be trained."""

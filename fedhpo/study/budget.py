@@ -20,7 +20,7 @@ class Budget:
         """What is left, if the winner's course lasts `course` rounds."""
         if not self.rounds:
             return sys.maxsize
-        return self.rounds - self.ledger.spent.rounds - self.final_repeats * course
+        return self.rounds - self.ledger.rounds - self.final_repeats * course
 
     def affordable(self, groups: list[Group], to_round: int) -> list[Group]:
         """The first of `groups` that can be trained to `to_round`."""
@@ -37,7 +37,7 @@ class Budget:
             if going and all(self.replay.is_done(trial.trial_id, to_round) for trial in going):
                 continue
             left -= sum(to_round - t.round - self.replay.has(t.trial_id, to_round) for t in going)
-            if left < 0 and not count and not self.ledger.spent.rounds + self.replay.rounds_ahead:
+            if left < 0 and not count and not self.ledger.rounds + self.replay.rounds_ahead:
                 raise ConfigError(
                     f"hpo.budget is {self.rounds} rounds, and the first candidate alone needs "
                     f"{self.rounds - left}. Raise the budget, or set it to 0 for no limit."

@@ -13,6 +13,7 @@ from fedhpo.limits import LimitError
 from fedhpo.search.sampling import RandomSearcher, SobolSearcher
 from fedhpo.search.space import Space
 from fedhpo.study.advance import journal_entry
+from fedhpo.study.first import first_candidates
 from fedhpo.study.replay import Replay
 from fedhpo.study.searchers import searcher_factory
 from fedhpo.study.study import DrivenStudy
@@ -115,7 +116,7 @@ def cost_of(cfg: CN, space: Space, runner: Runner) -> Spent:
     _dry_study(cfg, space, runner, ledger).carry_out()
     spent, ends = ledger.spent, {group.round for group in ledger.groups}
     chose = len(ends) > 1 or any(len(group.stages) > 1 for group in ledger.groups)
-    if searcher_factory(cfg) not in _BLIND or chose:
+    if searcher_factory(cfg) not in _BLIND or chose or cfg.hpo.warm_start:
         # Real scores may favour other candidates than scripted ones, and those may cost more.
         spent.client_updates = max(spent.client_updates, spent.rounds * _dearest(space, runner))
     return spent
@@ -128,7 +129,8 @@ def _dry_study(
     factory = searcher_factory(cfg)
     searcher = (factory if factory in _BLIND else RandomSearcher)(space, cfg.seed)
     advancer = ScriptedAdvancer(cfg.hpo.metric, ledger, runner)
-    return DrivenStudy(cfg, space, searcher, runner, ledger, Replay(None), advancer, overwrites)
+    parts = searcher, runner, ledger, Replay(None), advancer
+    return DrivenStudy(cfg, space, *parts, overwrites, first_candidates(cfg, space))
 
 
 def _dearest(space: Space, runner: Runner) -> int:

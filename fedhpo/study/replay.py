@@ -9,6 +9,7 @@ from fedhpo.store.encoding import as_stored
 from fedhpo.store.folder import Folder
 from fedhpo.store.journal import Event
 from fedhpo.study.retry import EarlierAttempt
+from fedhpo.trials.ledger import charged
 
 _UNCOMPARED = ("crc", "time", "value", "per_client")  # a method's own numbers may drift by a bit
 
@@ -40,7 +41,7 @@ class Replay:
                 case "results":
                     for entry in event["trials"]:
                         self._entries[entry["trial"], entry["target"]].append(entry)
-                        self.rounds_ahead += entry["rounds"]
+                        self.rounds_ahead += charged(entry)
                 case "extend":
                     self._decisions.clear()
                 case "end":
@@ -85,7 +86,7 @@ class Replay:
 
     def has(self, trial_id: str, target: int) -> int:
         """How many rounds of a trial's way to `target` the journal holds."""
-        return sum(entry["rounds"] for entry in self._entries.get((trial_id, target), ()))
+        return sum(map(charged, self._entries.get((trial_id, target), ())))
 
     def is_done(self, trial_id: str, target: int) -> bool:
         """Whether the journal holds all of that way."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from fedhpo.store.journal import Event
 from fedhpo.trials.group import Group, TrialState
+from fedhpo.trials.ledger import charged
 
 
 class EarlierAttempt:
@@ -30,7 +31,7 @@ class EarlierAttempt:
         for entry in self._entries.get(trial.trial_id, ()) if self._same[group.number] else ():
             # A restored trainable's first entry begins at its checkpoint's round.
             is_first = not (trial.begun or found) and entry is self._entries[trial.trial_id][0]
-            starts_here = entry["round"] - entry["rounds"] == round or is_first
+            starts_here = entry["round"] - charged(entry) == round or is_first
             if entry["target"] == target and entry["status"] != "failed" and starts_here:
                 found.append(entry)
                 round = entry["round"]

@@ -1,7 +1,9 @@
 """One search in one folder, from the scheduler's first line to the last clean-up."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
+from fedhpo.analysis.experiment import Experiment
 from fedhpo.config import CN
 from fedhpo.execution.executor import Executor
 from fedhpo.search.searcher import Searcher
@@ -9,9 +11,12 @@ from fedhpo.search.space import Space
 from fedhpo.store.folder import Folder
 from fedhpo.store.trial_files import CLIENTS
 from fedhpo.study.advance import Advancer, stop_if_all_raised
+from fedhpo.study.earlier import EarlierRuns
+from fedhpo.study.first import first_candidates
 from fedhpo.study.progress import Progress
 from fedhpo.study.replay import Replay
 from fedhpo.study.retention import Retention
+from fedhpo.study.sampler import Known
 from fedhpo.study.study import DrivenStudy
 from fedhpo.trials.ledger import Ledger
 from fedhpo.trials.work import Runner
@@ -28,13 +33,23 @@ def search(
     write_outputs: Callable[[Ledger], None] = lambda ledger: None,
 ) -> Ledger:
     """Run or resume the search. It has ended only once `write_outputs` has had the winner."""
+    if folder.revised:  # and finished, or else it would have become an extension
+        return Experiment.open(folder.path).ledger
     ledger, replay = Ledger(folder.header["run"], cfg.hpo.larger_better), Replay(folder)
     retention = Retention(folder.path, cfg.hpo.keep_checkpoints)
-    advancer = Advancer(folder, ledger, replay, runner, executor, retention, progress, cfg.hpo)
-    DrivenStudy(cfg, space, searcher, runner, ledger, replay, advancer).carry_out()
+    earlier, known = EarlierRuns(cfg, folder), []
+    advancer = Advancer(
+        folder, ledger, replay, runner, executor, retention, progress, cfg.hpo, earlier
+    )
+    if "extends" in folder.header:  # journalled, so that a resume decides as the run began to
+        event = replay.decide({"event": "once", "name": "earlier"}, lambda: earlier.known(space))
+        known = [Known(**fields) for fields in event["value"]]
+    first = first_candidates(cfg, space, folder.header.get("warm_start"))
+    parts = searcher, runner, ledger, replay, advancer
+    DrivenStudy(cfg, space, *parts, first=first, known=known).carry_out()
     stop_if_all_raised(ledger, at_least=1)
     for entry in replay.unused():  # spent all the same, as a reader of the journal finds
-        ledger.spent.add(entry)
+        ledger.count(entry)
     ledger.spent.trials += len({entry["trial"] for entry in replay.unused()} - _begun(ledger))
     for trial in (trial for group in ledger.groups for trial in group.trials):
         if replay.earlier.gone_further(trial):
@@ -42,7 +57,15 @@ def search(
     winner = ledger.winner()
     winners = winner.sound() if winner else []
     if winner:
-        advancer.restore([(winner, trial) for trial in winners])
+        # The time budget may have caught the winner beyond the round of its score.
+        if all(trial.arrived == winner.round >= trial.round for trial in winner.trials):
+            advancer.rescore(winner, tables=True)
+            sound = {trial.trial_id for trial in winners}
+            advancer.restore([(winner, t) for t in winner.trials if t.trial_id in sound])
+        else:
+            advancer.restore([(winner, replace(trial, borrowed=False)) for trial in winners])
+    for group, _ in ledger.members():
+        group.rescore = None
     folder.require_intact()
     write_outputs(ledger)
     retention.close(winners, ledger.run, replay.resumed)

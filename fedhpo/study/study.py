@@ -2,7 +2,6 @@
 
 import operator
 import zlib
-from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -13,15 +12,16 @@ from fedhpo import limits
 from fedhpo.config import CN
 from fedhpo.errors import ConfigError
 from fedhpo.register import get_scheduler
-from fedhpo.search.searcher import Searcher, batch_of, tell_recorded
+from fedhpo.search.searcher import Searcher, batch_of
 from fedhpo.search.space import Space
-from fedhpo.store import layout
-from fedhpo.store.encoding import as_stored, to_json
+from fedhpo.store.encoding import to_json
 from fedhpo.store.journal import Event
 from fedhpo.study.advance import SearchOver
 from fedhpo.study.budget import Budget
+from fedhpo.study.first import identity
 from fedhpo.study.probes import Probe, jobs_of, summed_up
 from fedhpo.study.replay import Replay
+from fedhpo.study.sampler import Known, Sampler, plain
 from fedhpo.trials.group import Group, TrialGroup, as_score, rank
 from fedhpo.trials.ledger import Ledger
 from fedhpo.trials.work import Job, Outcome, Params, Runner
@@ -59,7 +59,13 @@ class Study:
         rng: A seeded generator. A scheduler that draws only from it can be resumed.
         clients: The names of the clients; none for a trainable.
         repeats: The repeat indices that each group trains.
+        searcher: What `sample` asks, for a method that briefs its own. A dry run's is a blind one.
         suggestions_at_once: How many candidates to sample before the searcher hears their scores.
+        first_candidates: The params of `hpo.first_candidates` and `hpo.warm_start`, completed.
+            `sample` gives them first. A dry run has only those of the former.
+        earlier: In an extension, `(params, rounds)` for each plain group of the earlier runs that
+            lies in the space, oldest first. To add it and advance it to those `rounds` trains only
+            the repeats that are new, but counts against the budget. `sample` then passes it over.
         folder: The experiment folder. Touch its files only within `once`.
         dry_run: Whether nothing is trained or written and the scores are made up, as for `check`.
         overwrites: In a method's `check`: whether `--overwrite` is about to remove its files.
@@ -85,6 +91,8 @@ class Study:
         replay: Replay,
         advancer: Advancing,
         overwrites: bool = False,
+        first: Sequence[Params] = (),
+        known: Sequence[Known] = (),
     ) -> None:
         hpo = cfg.hpo
         self.cfg, self.space, self.clients = cfg, space, runner.clients
@@ -93,12 +101,13 @@ class Study:
         self.suggestions_at_once = batch_of(searcher)
         self.folder = advancer.folder or Path(hpo.working_folder).expanduser().absolute()
         self.dry_run, self.overwrites = advancer.folder is None, overwrites
-        self._method, self._searcher, self._runner = get_scheduler(hpo.scheduler), searcher, runner
+        self._method, self.searcher, self._runner = get_scheduler(hpo.scheduler), searcher, runner
         self._ledger, self._replay, self._advancer = ledger, replay, advancer
         self._budget = Budget(hpo.budget, hpo.final_repeats, ledger, replay)
-        self._next_suggestion = 0
-        self._suggested: dict[bytes, deque[str]] = defaultdict(deque)  # params -> ids, until added
-        self._suggestion_of: dict[int, str] = {}  # group number -> the id that the searcher knows
+        self.first_candidates = [dict(params) for params in first]
+        self.earlier = tuple((dict(k.params), [round for round, _ in k.scores]) for k in known)
+        self._known = known
+        self._sampler = Sampler(cfg, space, searcher, ledger, replay, list(first), list(known))
 
     @property
     def federation(self) -> "Federation":
@@ -115,8 +124,8 @@ class Study:
 
     @property
     def rounds_spent(self) -> int:
-        """The rounds of all trials and probes so far."""
-        return self._ledger.spent.rounds
+        """The rounds of all trials and probes so far, with those that an extension has reused."""
+        return self._ledger.rounds
 
     @property
     def rounds_left(self) -> int:
@@ -124,25 +133,9 @@ class Study:
         return self._budget.left(self.cfg.federate.total_round_num)
 
     def sample(self, n: int) -> list[Params]:
-        """The searcher's next `n` param dicts; fewer if it runs out."""
+        """The next `n` param dicts: `first_candidates`, then the searcher's until it runs out."""
         limits.TRIALS.require(n, "study.sample")
-        samples, new = [], []
-        self._next_suggestion = max(self._next_suggestion, len(self._ledger.groups))
-        for _ in range(n):
-            trial_id = layout.trial_id(self._ledger.run, self._next_suggestion, self.repeats[0])
-            if self._replay.samples:
-                params = self._replay.samples.popleft()
-                tell_recorded(self._searcher, trial_id, params)
-            elif (suggested := self._searcher.suggest(trial_id)) is None:
-                break
-            else:
-                new.append(params := _plain(suggested))
-            self._next_suggestion += 1
-            self._suggested[self._identity(params)].append(trial_id)
-            samples.append(dict(params))
-        if new:
-            self._replay.write({"event": "sample", "params": new})
-        return samples
+        return self._sampler.sample(n)
 
     def add(
         self,
@@ -165,14 +158,14 @@ class Study:
             later: For some rounds, the params that take the place of `params` after that round.
         """
         limits.TRIALS.require((len(self._ledger.groups) + 1) * len(self.repeats), "study.add")
-        event: Event = {"event": "add", "params": _plain(params), "repeats": list(self.repeats)}
+        event: Event = {"event": "add", "params": plain(params), "repeats": list(self.repeats)}
         if overrides:
-            event["extra"] = _plain(overrides)
+            event["extra"] = plain(overrides)
         if later is not None:
             rounds = sorted(map(operator.index, later))
             # The config of `run` may hold grids and computed values, which are not in the space.
-            whole = getattr(self._searcher, "whole_schedule", list)
-            event["params"], *rest = map(_plain, whole([params, *(later[r] for r in rounds)]))
+            whole = getattr(self.searcher, "whole_schedule", list)
+            event["params"], *rest = map(plain, whole([params, *(later[r] for r in rounds)]))
             event |= {"later": list(zip(rounds, rest, strict=True))} if rest else {}
         if parent is not None:
             at_round = parent.round if at_round is None else operator.index(at_round)
@@ -187,15 +180,14 @@ class Study:
         if clients is not None:
             event["clients"] = self._client_names(clients)
         if self._method.overrides and (own := self._method.overrides(self, dict(event["params"]))):
-            event["extra"] = event.get("extra", {}) | _plain(own)
+            event["extra"] = event.get("extra", {}) | plain(own)
         # Once results exist, params that cannot be trained fail their own trials, not the search.
-        if not self._ledger.spent.trials:
+        if not (self._ledger.spent.trials or self._ledger.reused):
             self._runner.check(self._ledger.stages(event))
         self._decide(event)
         group = self._ledger.groups[-1]
         self._advancer.hold(group)
-        if waiting := self._suggested.get(self._identity(group.params)):
-            self._suggestion_of[group.number] = waiting.popleft()
+        self._sampler.added(group)
         return group
 
     def advance(self, groups: Iterable[TrialGroup], to_round: int) -> None:
@@ -218,14 +210,7 @@ class Study:
             self._replay.decide({"event": "advance", "groups": numbers, "to_round": to_round})
             self._advancer.advance(affordable, to_round)
         for group in affordable:
-            if group.number in self._suggestion_of:
-                result = {
-                    **group.trials[0].last_result,
-                    self.cfg.hpo.metric: group.score,
-                    "training_iteration": group.round,
-                    "config": dict(group.params),
-                }
-                self._searcher.on_trial_complete(self._suggestion_of[group.number], result=result)
+            self._sampler.completed(group)
         if len(affordable) < len(behind):
             raise SearchOver("budget")
 
@@ -302,9 +287,6 @@ class Study:
     def _decide(self, event: Event) -> None:
         self._ledger.apply(self._replay.decide(event))
 
-    def _identity(self, params: Params) -> bytes:
-        return to_json([params.get(key) for key in self.space.keys])
-
     def _client_names(self, clients: Sequence[str | int]) -> list[str]:
         names = self.clients
         wrong = [c for c in clients if not isinstance(c, str) and not 0 <= c < len(names)]
@@ -318,6 +300,26 @@ class Study:
 
 class DrivenStudy(Study):
     """A `Study` with the one call that is not its scheduler's to make."""
+
+    def _recall_better(self) -> None:
+        """Add the best earlier candidate, if it beats a winner that only the ranking has chosen."""
+        winner, sign = self._ledger.winner(), -1 if self._ledger.larger_better else 1
+        if not self._known or self._ledger.named_winner:
+            return
+        round = winner.round if winner else self.cfg.federate.total_round_num
+        there = {identity(group.params) for group in self._ledger.groups if group.round >= round}
+        rivals = [
+            (one.scores[-1][0], -sign * as_score(one.scores[-1][1]), -number)
+            for number, one in enumerate(self._known)
+            if one.whole and one.scores[-1][0] >= round and identity(one.params) not in there
+        ]
+        if not rivals:
+            return
+        last, merit, place = max(rivals)
+        if not winner or winner.failed or (last, merit) > (round, -sign * winner.score):
+            event = {"event": "add", "params": self._known[-place].params}
+            self._decide(event | {"repeats": list(self.repeats)})
+            self._advancer.advance(self._ledger.groups[-1:], last)  # beyond the budget: it is free
 
     def _retest_winner(self) -> None:
         winner = self._ledger.winner()
@@ -336,15 +338,10 @@ class DrivenStudy(Study):
             reason = str(over)
         try:
             if reason != "time":
+                self._sampler.warn_of_unused()
+                self._recall_better()
                 self._retest_winner()
         except SearchOver as over:
             reason = str(over)
         self._replay.require_used_up(reason)
         self._ledger.ended = reason
-
-
-def _plain(params: Mapping[str, Any]) -> Params:
-    try:
-        return as_stored(dict(params))
-    except TypeError as error:
-        raise ConfigError(f"Params must be JSON data, and {params!r} is not: {error}.") from None

@@ -166,6 +166,7 @@ class TrainableRunner:
         if job.round >= to_round:
             return
         iteration, checkpoint = self._start(job)
+        outcome.repeated = max(job.round - iteration, 0)
         if not job.round:
             # A restored trial takes a step even if it is past the target, to have a result.
             outcome.restored, to_round = iteration, max(to_round, iteration + 1)

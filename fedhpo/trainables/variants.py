@@ -134,6 +134,11 @@ class VariantSearcher(Searcher):
         self._count = itertools.count()
         self._rest = np.random.default_rng([seed, 1])
 
+    @property
+    def inner(self) -> Searcher:
+        """The searcher that learns, for params that come from elsewhere than `suggest`."""
+        return self._inner
+
     def suggest(self, trial_id: str) -> Params | None:
         suggested = self._inner.suggest(trial_id)
         return None if suggested is None else self._filled(suggested)

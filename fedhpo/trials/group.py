@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -48,9 +48,12 @@ class TrialState:
     decisions: int = 0
     checkpoints: dict[int, str] = field(default_factory=dict)  # round -> path within the folder
     error: str | None = None
+    trained: bool = False  # whether this run has worked on it, and not only reused it
+    borrowed: bool = False  # whether its present round was reached by an earlier run alone
 
     def absorb(self, entry: dict[str, Any]) -> None:
         """Take in one entry of a `results` event."""
+        self.borrowed = "reused" in entry or (self.borrowed and not entry["rounds"])
         self.round, self.status, self.begun = entry["round"], entry["status"], True
         self.error = entry.get("error", self.error)
         self.curve += [(round, as_score(score)) for round, score in entry.get("curve", ())]
@@ -60,7 +63,9 @@ class TrialState:
         if "last" in entry:
             self.last_result = entry["last"]
             self.score = as_score(entry.get("score", self.curve[-1][1]))
-            self.client_scores = entry.get("client_scores", {})
+            self.client_scores = dict(entry.get("client_scores", {}))
+        elif "rebuilt" in entry:  # in place, for the group's settled copy
+            self.client_scores |= entry.get("client_scores", {})
         if self.status in ("failed", "diverged"):
             self.score = math.nan
         if entry["done"]:
@@ -71,6 +76,7 @@ class TrialState:
     def offspring(self, trial_id: str, at_round: int) -> "TrialState":
         """A trial that starts from this one's state at `at_round`, or ends as this one did."""
         child = TrialState(trial_id, self.repeat, round=min(at_round, self.round))
+        child.borrowed = self.borrowed
         if saved := [round for round in self.checkpoints if round <= child.round]:
             child.checkpoints[max(saved)] = self.checkpoints[max(saved)]
         if self.status != "ok" and self.round <= at_round:
@@ -120,6 +126,9 @@ class TrialGroup:
 class Group(TrialGroup):
     """A `TrialGroup` with its trials' states, which are fedhpo's own."""
 
+    # A reused result may lack the clients' scores. In a live search, this trains to get them.
+    rescore: "Callable[[Group], None] | None" = None
+
     def __init__(
         self,
         group_id: str,
@@ -137,6 +146,8 @@ class Group(TrialGroup):
 
     @property
     def client_scores(self) -> dict[str, float]:  # type: ignore[override]
+        if self.rescore:
+            self.rescore(self)
         return _means([trial.client_scores for trial in self.sound()])
 
     @property

@@ -26,6 +26,11 @@ class Spent:
         self.local_steps += entry.get("local_steps", 0)
 
 
+def charged(entry: dict[str, Any]) -> int:
+    """The rounds of a journal entry that count against the budget, whoever trained them."""
+    return entry["rounds"] - entry.get("rebuilt", 0) + entry.get("reused", 0)
+
+
 @dataclass
 class Ledger:
     """Groups, costs and records, built by applying events in order."""
@@ -39,9 +44,26 @@ class Ledger:
     named_winner: Group | None = None
     per_client: dict[str, Any] | None = None
     ended: str | None = None  # why: 'done', 'budget' or 'time'
-    # (rounds spent, group number, round, score), each time that a group is scored
+    reused: int = 0  # rounds taken from earlier runs
+    rebuilt: int = 0  # of `spent`: reused rounds that were trained again, for their checkpoint
+    # (`rounds`, group number, round, score), each time that a group is scored
     timeline: list[tuple[int, int, int, float]] = field(default_factory=list)
     _trials: dict[str, tuple[Group, TrialState]] = field(default_factory=dict)
+
+    @property
+    def rounds(self) -> int:
+        """Those that count against the budget: as many as the search would take on its own."""
+        return self.spent.rounds - self.rebuilt + self.reused
+
+    def members(self) -> list[tuple[Group, TrialState]]:
+        """Every trial with its group, final repeats included."""
+        return list(self._trials.values())
+
+    def count(self, entry: dict[str, Any]) -> None:
+        """Add the costs of a journal entry."""
+        self.spent.add(entry)
+        self.reused += entry.get("reused", 0)
+        self.rebuilt += entry.get("rebuilt", 0)
 
     def apply(self, event: Event) -> None:
         """Take in one event. Those that only a replay needs change nothing here."""
@@ -53,7 +75,7 @@ class Ledger:
                 for entry in event["trials"]:
                     self.absorb(entry)
             case "probes":
-                self.spent.add(event["value"])
+                self.count(event["value"])
             case "record":
                 self.records.append((event["name"], event["value"]))
             case "finish":
@@ -67,13 +89,15 @@ class Ledger:
     def absorb(self, entry: dict[str, Any]) -> None:
         """Take in what one trial did."""
         group, trial = self._trials[entry["trial"]]
-        self.spent.trials += not trial.begun
-        self.spent.add(entry)
+        if not trial.trained and "reused" not in entry and (entry["rounds"] or not trial.begun):
+            trial.trained = True
+            self.spent.trials += 1
+        self.count(entry)
         trial.absorb(entry)
         if entry["done"] or "half_way" in entry:
             group.settle(trial.arrived)
             if group.round == trial.arrived and group.settled and group is not self.final:
-                self.timeline.append((self.spent.rounds, group.number, group.round, group.score))
+                self.timeline.append((self.rounds, group.number, group.round, group.score))
 
     def ranked(self) -> list[Group]:
         """The groups that were scored, the winner first."""

@@ -52,6 +52,7 @@ class Outcome:
     client_updates: int = 0
     local_steps: int = 0
     restored: int = 0  # rounds that came with a checkpoint from outside, and were not trained
+    repeated: int = 0  # rounds before the job's that were run again, for lack of a checkpoint
     error: str | None = None  # the traceback of a failed trial
 
 

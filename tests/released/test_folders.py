@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,13 @@ def checkpoints(folder):
     """Each one's identity on the disk, which a checkpoint that was trained again has lost."""
     files = (path for path in Path(folder).glob("r1_*/checkpoint_*/*"))
     return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in files}
+
+
+def is_revised():
+    """Whether the case's method has come to propose otherwise than in its release."""
+    header = read("finished/experiment.json")
+    method = fedhpo.get_scheduler(header["config"]["hpo"]["scheduler"])
+    return method.revision != header.get("revision", 0)
 
 
 def assert_holds(found, written):
@@ -105,6 +113,8 @@ def assert_names_the_winner(analysis, best):
 
 @either_state
 def test_a_resume_trains_only_what_is_left_and_ends_as_the_release_did(case, state):
+    if state == "interrupted" and is_revised():
+        pytest.skip("its method has changed, so it goes on as an extension")
     shutil.copytree(state, "hpo")
     journal, saved = Path("hpo/journal.jsonl").read_bytes(), checkpoints("hpo")
     cli("tune", "tune.yaml", "hpo.keep_checkpoints=all")
@@ -117,6 +127,33 @@ def test_a_resume_trains_only_what_is_left_and_ends_as_the_release_did(case, sta
         for name in {"result.json", "policy.jsonl"} & {path.name for path in trial.iterdir()}:
             assert_holds(history(f"hpo/{trial.name}", name), history(trial, name))
     assert_same_model("hpo/best_model.safetensors")
+
+
+def test_an_interrupted_folder_whose_method_has_changed_goes_on_as_an_extension(case):
+    if not is_revised():
+        pytest.skip("its method decides as it did, so it resumes")
+    shutil.copytree("interrupted", "hpo")
+    cli("tune", "tune.yaml")
+    for name, content in files_in("interrupted").items():
+        assert (
+            Path("hpo", "" if name.startswith("r1_") else "previous/1", name).read_bytes()
+            == content
+        )
+    assert_holds(cli_json("show", "hpo/previous/1"), read("interrupted.json"))
+    summary, ended = cli_json("show", "hpo"), files_in("hpo")
+    assert summary["status"] == "finished" and summary["best"]["group_id"].startswith("r2_")
+    assert [run["run"] for run in summary["extension"]["earlier"]] == [1]
+    cli("tune", "tune.yaml")
+    assert files_in("hpo") == ended
+
+
+def test_a_finished_folder_whose_method_has_changed_is_left_as_it_is(case):
+    name = read("finished/experiment.json")["config"]["hpo"]["scheduler"].removeprefix("wrap_")
+    later = replace(fedhpo.get_scheduler(name), revision=99)
+    fedhpo.register_scheduler(name, later, override=True)
+    shutil.copytree("finished", "hpo")
+    assert read("finished.json")["best"]["group_id"] in cli("tune", "tune.yaml").stdout
+    assert files_in("hpo") == files_in("finished")
 
 
 def test_the_best_config_retrains_to_its_score(case):

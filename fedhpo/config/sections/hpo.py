@@ -2,11 +2,14 @@
 
 import re
 from functools import partial
+from typing import Any
 
 from fedhpo import limits
 from fedhpo.config.declaring import declarer
 from fedhpo.config.kinds import (
     Count,
+    Kind,
+    ListOf,
     Number,
     OneOf,
     OutputPath,
@@ -14,6 +17,7 @@ from fedhpo.config.kinds import (
     Registered,
     Text,
     Whole,
+    plain,
     refusal,
 )
 from fedhpo.config.node import CN
@@ -38,6 +42,13 @@ class _Trainable(Text):
         if value and not re.fullmatch(r".+:[\w.]++", value):
             raise refusal(value, "of the form module:name")
         return value
+
+
+class _Candidate(Kind):
+    def convert(self, value: Any) -> dict[str, Any]:
+        if not isinstance(params := plain(value), dict):
+            raise refusal(value, "a mapping of searched keys, such as {train.optimizer.lr: 0.1}")
+        return params
 
 
 def extend_hpo(cfg: CN) -> None:
@@ -68,6 +79,9 @@ def extend_hpo(cfg: CN) -> None:
     text = "Repeat index: selects the random streams, not the split."
     key("trial_index", 0, text, Count(0, limits.SKIPPED_REPEATS))
     key("budget", 0, "Rounds of all trials: a limit, which auto fills; 0 is none.", Whole(0))
+    text = "Params to propose first; {} is the config's own setting."
+    key("first_candidates", [], text, ListOf(_Candidate()))
+    key("warm_start", [], "Folders of other searches, whose best come first.", ListOf(_Folder()))
     key("personalize", False, "Close the search by fine-tuning the winner on each client.")
     key("trainable", "", "module:name of your own training code, to tune it.", _Trainable())
     key("cohort_size", 0, "Trials that advance together; 0 is automatic.", Whole(0))

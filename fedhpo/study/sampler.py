@@ -1,0 +1,169 @@
+"""What `study.sample` gives, and what its searcher is told."""
+
+import sys
+from collections import defaultdict, deque
+from dataclasses import dataclass
+from typing import Any
+
+from fedhpo.config import CN
+from fedhpo.errors import ConfigError, logger
+from fedhpo.search.searcher import Searcher, batch_of, tell_recorded
+from fedhpo.search.space import Space
+from fedhpo.store import layout
+from fedhpo.store.encoding import as_stored, to_json
+from fedhpo.study.first import identity
+from fedhpo.study.replay import Replay
+from fedhpo.trials.group import Group, as_score
+from fedhpo.trials.ledger import Ledger
+from fedhpo.trials.work import Params
+
+
+@dataclass(frozen=True)
+class Known:
+    """A candidate that an earlier run of the folder has scored."""
+
+    trial_id: str
+    params: Params
+    scores: list[tuple[int, float | None]]  # by round, ascending
+    again: bool  # whether the present searcher proposed it in the run before
+    whole: bool  # whether each of the present repeats has a finite score at its last round
+
+
+class Sampler:
+    """Gives the first candidates, and then the searcher's.
+
+    A searcher that learns is told the earlier runs' results, and so would not come upon its own
+    proposals again. They are given in its place, so that more of the same search is only more.
+    """
+
+    def __init__(
+        self,
+        cfg: CN,
+        space: Space,
+        searcher: Searcher,
+        ledger: Ledger,
+        replay: Replay,
+        first: list[Params],
+        known: list[Known],
+    ) -> None:
+        self._hpo, self._space, self._searcher = cfg.hpo, space, searcher
+        self._ledger, self._replay = ledger, replay
+        self._learns = batch_of(searcher) != sys.maxsize
+        self._hearer = getattr(searcher, "inner", searcher)  # of params that it did not suggest
+        self._next, self._first, self._asked, self._deaf = 0, first, False, False
+        self._suggested: dict[bytes, deque[str]] = defaultdict(deque)  # params -> ids, until added
+        self._suggestion_of: dict[int, str] = {}  # group number -> the id that the searcher knows
+        self._foreign: dict[str, dict[int, float | None]] = {}  # id -> the scores told, by round
+        self._known = {identity(one.params): one for one in known}
+        self._taken: set[bytes] = set()  # of the first and the known: given, or added unasked
+        self._passed: set[bytes] = set()  # taken, and then suggested as well
+        again = [one.params for one in known if one.again and self._learns]
+        self._waiting = deque([*first, *again])
+        for one in known if self._learns else ():
+            self._introduce(one.trial_id, one.params)
+            for round, score in one.scores:
+                self._tell(one.trial_id, one.params, round, as_score(score), {})
+
+    def sample(self, n: int) -> list[Params]:
+        """The next `n`; fewer if the searcher runs out."""
+        samples: list[Params] = []
+        new: list[Params] = []
+        self._next, self._asked = max(self._next, len(self._ledger.groups)), True
+        while len(samples) < n:
+            trial_id = layout.trial_id(self._ledger.run, self._next, self._hpo.trial_index)
+            if self._waiting:
+                if (name := identity(params := self._waiting.popleft())) in self._taken:
+                    continue
+                self._taken.add(name)
+                if self._learns and name not in self._known:
+                    self._introduce(trial_id, params)
+            elif (suggested := self._suggest(trial_id, new)) is None:
+                break
+            elif (
+                name := identity(params := suggested)
+            ) in self._taken and name not in self._passed:
+                self._passed.add(name)  # once only: a small space must come round again
+                self._next += self._learns  # which keeps its ids apart
+                continue
+            else:
+                self._suggested[self._in_space(params)].append(trial_id)
+            self._next += 1
+            samples.append(dict(params))
+        if new:
+            self._replay.write({"event": "sample", "params": new})
+        return samples
+
+    def _suggest(self, trial_id: str, new: list[Params]) -> Params | None:
+        if self._replay.samples:
+            params = self._replay.samples.popleft()
+            tell_recorded(self._searcher, trial_id, params)
+            return params
+        if (suggested := self._searcher.suggest(trial_id)) is None:
+            return None
+        new.append(plain(suggested))
+        return new[-1]
+
+    def added(self, group: Group) -> None:
+        """Link a new group to the suggestion that it came from, if any."""
+        if waiting := self._suggested.get(self._in_space(group.params)):
+            self._suggestion_of[group.number] = waiting.popleft()
+        if self._known and (name := identity(group.params)) in self._known:
+            self._taken.add(name)
+
+    def completed(self, group: Group) -> None:
+        """Tell the searcher where a group has arrived."""
+        if trial_id := self._suggestion_of.get(group.number):
+            last = group.trials[0].last_result
+            self._tell(trial_id, group.params, group.round, group.score, last)
+
+    def _introduce(self, trial_id: str, params: Params) -> None:
+        self._foreign[trial_id] = {}
+        self._suggested[self._in_space(params)].append(trial_id)
+        if take := getattr(self._hearer, "on_trial_replayed", None):
+            take(trial_id, dict(params))
+
+    def _tell(
+        self, trial_id: str, params: Params, round: int, score: float, last: dict[str, Any]
+    ) -> None:
+        own = {self._hpo.metric: score, "training_iteration": round, "config": dict(params)}
+        told = self._foreign.get(trial_id)
+        if told is None:
+            self._searcher.on_trial_complete(trial_id, result=last | own)
+        elif told.get(round, ...) != as_stored(score):
+            told[round] = as_stored(score)
+            try:
+                self._hearer.on_trial_complete(trial_id, result=last | own)
+            except LookupError as error:  # a user's searcher may know only its own ids
+                if not self._deaf:
+                    self._deaf = True
+                    logger.warning(
+                        "The searcher takes no results of candidates that it has not suggested "
+                        "(%r). Its on_trial_replayed would be told their params.",
+                        error,
+                    )
+
+    def warn_of_unused(self) -> None:
+        """Say so if the scheduler has ended without the first candidates."""
+        keys = [f"hpo.{key}" for key in ("first_candidates", "warm_start") if self._hpo[key]]
+        left = sum(identity(params) not in self._taken for params in self._first)
+        if keys and not self._asked:
+            logger.warning(
+                "The scheduler %s samples no candidates, so these keys have no effect: %s.",
+                *(self._hpo.scheduler, ", ".join(keys)),
+            )
+        elif left:
+            logger.warning(
+                "The scheduler %s had no room for %d of the %d candidates of %s.",
+                *(self._hpo.scheduler, left, len(self._first), " and ".join(keys)),
+            )
+
+    def _in_space(self, params: Params) -> bytes:
+        return to_json([params.get(key) for key in self._space.keys])
+
+
+def plain(params: Any) -> Params:
+    """`params` as the journal would give them back."""
+    try:
+        return as_stored(dict(params))
+    except TypeError as error:
+        raise ConfigError(f"Params must be JSON data, and {params!r} is not: {error}.") from None
