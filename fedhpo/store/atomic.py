@@ -1,9 +1,12 @@
 """Writing files so that a reader, or a resume, sees the old content or the new."""
 
+import filecmp
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from fedhpo.errors import RunError, is_disk_fault
 
@@ -12,9 +15,23 @@ PARTIAL = ".partial"  # the suffix of a file that is still being written
 
 def write_atomically(path: Path, content: bytes, *, sync: bool = False) -> None:
     """Replace `path` with `content` in one step; with `sync`, it also survives a power cut."""
+    with replacing(path, sync=sync) as file:
+        file.write(content)
+
+
+def copy_atomically(source: Path, path: Path) -> None:
+    """The same for a file's content, which may exceed the memory. An equal file is left alone."""
+    if not path.is_file() or not (path.samefile(source) or filecmp.cmp(source, path, False)):
+        with source.open("rb") as content, replacing(path, sync=True) as file:
+            shutil.copyfileobj(content, file)
+
+
+@contextmanager
+def replacing(path: Path, *, sync: bool = False) -> Iterator[BinaryIO]:
+    """A file to write, which replaces `path` once it is whole."""
     partial = f"{path}{PARTIAL}"
     with open(partial, "wb") as file:
-        file.write(content)
+        yield file
         if sync:
             file.flush()
             os.fsync(file.fileno())
