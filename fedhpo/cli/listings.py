@@ -10,6 +10,7 @@ from fedhpo.cli.terminal import print_json, print_lines, printable
 from fedhpo.config import CN
 from fedhpo.config.defaults import describe_keys
 from fedhpo.config.plugins import load_plugins
+from fedhpo.config.space_spec import FORBIDDEN, Dimension
 from fedhpo.data.dataset import SPLITS, FederatedData, listing
 from fedhpo.errors import ConfigError, did_you_mean
 from fedhpo.metrics.registry import SUPPORT_METRICS
@@ -42,9 +43,9 @@ def print_plan(cfg: CN, as_json: bool) -> None:
         lines += [*_sites(cast(Any, search.runner).data), ""]
     lines.append("Search space:")
     for key, dimension in search.space.dimensions.items():
-        scale = ", log scale" if dimension.log else ""
-        values = f"{dimension.kind} from {dimension.lower} to {dimension.upper}{scale}"
-        lines.append(f"  {key}: {list(dimension.choices) if dimension.kind == 'cate' else values}")
+        lines += [f"  {key}: {_values(own)}" for own in dimension.branches or [dimension]]
+    for combination in search.space.to_dict().get(FORBIDDEN, {}).get("combinations", ()):
+        lines.append(f"  forbidden: {_in_words(combination)}")
     lines += [
         "",
         f"Metric: {hpo.metric} ({'larger' if hpo.larger_better else 'smaller'} is better)",
@@ -53,6 +54,25 @@ def print_plan(cfg: CN, as_json: bool) -> None:
         f"Folder: {hpo.working_folder}",
     ]
     print_lines(lines)
+
+
+def _values(dimension: Dimension) -> str:
+    text = str(list(dimension.choices))
+    if dimension.kind != "cate":
+        text = f"{dimension.kind} from {dimension.lower} to {dimension.upper}"
+        text += f" in steps of {dimension.step}" if dimension.step else ""
+        text += ", log scale" if dimension.log else ""
+    when = dimension.when.to_dict()
+    return f"{text}, where {_in_words(when)}" if when else text
+
+
+def _in_words(combination: dict[str, Any]) -> str:
+    words = {"equal": "is", "not_equal": "is not", "less": "<", "greater": ">", "in": "is in"}
+    return " and ".join(
+        f"{key} {words[kind]} {value}"
+        for key, tests in combination.items()
+        for kind, value in (tests if isinstance(tests, dict) else {"equal": tests}).items()
+    )
 
 
 def _sites(data: FederatedData) -> list[str]:

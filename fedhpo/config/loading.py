@@ -17,6 +17,7 @@ from fedhpo.config.places import Located, absolute_input, at, find_input, looked
 from fedhpo.config.roles import without_effect
 from fedhpo.config.searched import checked_arms, checked_space
 from fedhpo.config.sections.changes import Clients
+from fedhpo.config.spaces import landmarks
 from fedhpo.config.tree import keys_of_kind, leaves, meta, say, set_meta
 from fedhpo.config.yaml_text import read_mapping
 from fedhpo.errors import ConfigError
@@ -76,7 +77,7 @@ def searched_space(cfg: CN) -> dict[str, Any]:
 
 def named_files(cfg: CN, key: str) -> list[str]:
     """The paths that a key of an input takes, searched ones too. Not its default."""
-    searched = searched_space(cfg).get(key, {}).get("choices", ())
+    searched = landmarks(searched_space(cfg).get(key, {}))
     return [name for name in (cfg.lookup(key), *searched) if name != frozen_defaults().lookup(key)]
 
 
@@ -173,7 +174,7 @@ def _report_idle_keys(cfg: CN) -> None:
         if value != defaults.get(key) and (reason := without_effect(cfg, key))
     }
     for searched, spec in space.items() if idle else ():
-        for value in spec.get("choices") or ([spec["upper"]] if "upper" in spec else []):
+        for value in landmarks(spec):
             variant = cfg.with_params({searched: value}, check=False)
             idle = {key: reason for key, reason in idle.items() if without_effect(variant, key)}
     if idle and not cfg.hpo.trainable:

@@ -7,6 +7,7 @@ from fedhpo.config.defaults import frozen_defaults
 from fedhpo.config.kinds import Arms
 from fedhpo.config.loading import searched_space
 from fedhpo.config.node import CN
+from fedhpo.config.spaces import landmarks
 from fedhpo.config.tree import keys_of_kind, say
 from fedhpo.register import MODELS
 
@@ -35,7 +36,7 @@ def report_unused_model_keys(cfg: CN) -> None:
     for arms in filter(None, map(cfg.lookup, keys_of_kind(cfg, Arms))):
         searched.update(arms, *(arm for arm in arms.values() if isinstance(arm, dict)))
     tried = [
-        (space[key].get("choices") or [space[key]["upper"]]) if key in space else [cfg.lookup(key)]
+        landmarks(space[key]) if key in space else [cfg.lookup(key)]
         for key in ("model.type", "model.layer")
     ]
     idle = []

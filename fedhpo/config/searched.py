@@ -12,7 +12,8 @@ from fedhpo.config.node import CN
 from fedhpo.config.places import at, place_of
 from fedhpo.config.roles import why_not_searchable, without_effect
 from fedhpo.config.sections.changes import client_params, require_client_key
-from fedhpo.config.spaces import Dimension, convert_freely, distinct, parse_space
+from fedhpo.config.space_spec import FORBIDDEN, Dimension
+from fedhpo.config.spaces import HOW_TO_BRANCH, convert_freely, distinct, parse_space
 from fedhpo.config.tree import say, unknown_key
 from fedhpo.errors import ConfigError
 from fedhpo.register import get_scheduler
@@ -23,6 +24,8 @@ _ARM = re.compile(r"arm[0-9]+")
 
 
 def _tried(dimension: Dimension) -> list[Any]:
+    if dimension.branches:
+        return distinct([value for branch in dimension.branches for value in _tried(branch)])
     return list(dimension.choices[:_TRIED_CHOICES]) or [dimension.lower, dimension.upper]
 
 
@@ -66,6 +69,8 @@ def checked_space(cfg: CN, mapping: Any) -> tuple[dict[str, Any], dict[str, list
         if trainable and kind_at(cfg, key) is None:
             return convert_freely(key, value)
         require_searchable(key)
+        if isinstance(value, Mapping) and {"lower", "upper"} <= set(value):
+            raise ConfigError(f"{key}: a range is no choice. {HOW_TO_BRANCH}")
         return checked_value(cfg, key, value)
 
     space = parse_space(mapping, convert)
@@ -87,6 +92,8 @@ def checked_space(cfg: CN, mapping: Any) -> tuple[dict[str, Any], dict[str, list
 def checked_arms(cfg: CN, mapping: Any, outer: dict[str, list[Any]]) -> dict[str, Any]:
     """Arms in their usual spelling: `arm0`, `arm1`, ... or a list for each key."""
     arms = [name for name in mapping if _ARM.fullmatch(str(name))]
+    if FORBIDDEN in mapping:
+        raise ConfigError("arms cannot be forbidden. List the allowed ones as arm0, arm1, ...")
     if arms and len(arms) < len(mapping):
         raise ConfigError("give either arm0, arm1, ... or a list of values for each key, not both.")
     found: dict[str, Any] = {}

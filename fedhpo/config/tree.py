@@ -127,6 +127,8 @@ def unknown_key(cfg: Node, key: str) -> ConfigError:
     known = [leaf for leaf, _, _ in leaves(cfg)]
     if inner := next((leaf for leaf in known if leaf.startswith(f"{key}.")), None):
         return ConfigError(f"'{key}' is a section. Name one of its keys, such as '{inner}'.")
+    if key.split(".")[:2] == ["hpo", "forbidden"]:
+        return ConfigError(f"unknown key '{key}'. It belongs in the space, as hpo.ss.forbidden.")
     # A key in the wrong section is nearer to itself than any spelling is.
     moved = [leaf for leaf in known if leaf.endswith(f".{key.rpartition('.')[2]}")]
     sections = {leaf.rpartition(".")[0] for leaf in known}

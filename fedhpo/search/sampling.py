@@ -11,7 +11,7 @@ from fedhpo.config.tree import copy_value
 from fedhpo.errors import InputError
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.sobol import sobol_points
-from fedhpo.search.space import Space
+from fedhpo.search.space import Space, forbidding_nothing
 from fedhpo.store.encoding import to_json
 
 _REDRAWS = 32  # after so many, the grid is searched for a point that is left
@@ -19,7 +19,7 @@ _REDRAW_STREAM = 0xD157
 
 
 class BlindSearcher(Searcher):
-    """In a space without floats, it suggests no params again while others have come less often."""
+    """In a finite space, it suggests no params again while others have come less often."""
 
     suggestions_at_once = sys.maxsize
     lanes = 1  # suggestions go in turn to so many points of a grid, and each is counted apart
@@ -27,8 +27,7 @@ class BlindSearcher(Searcher):
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__()
         self.space, self._seed, self._count = space, seed, 0
-        kinds = {dimension.kind for dimension in space.dimensions.values()}
-        self._discrete = bool(kinds) and "float" not in kinds
+        self._discrete = bool(space) and all(each.is_finite for each in space.dimensions.values())
         self._uses: dict[int, Counter[bytes]] = defaultdict(Counter)  # by lane
         self._fewest: Counter[int] = Counter()  # by lane: no point has had fewer uses
 
@@ -100,6 +99,12 @@ class SobolSearcher(BlindSearcher):
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__(space, seed)
         self._sequence = sobol_points(max(len(space), 1), seed)
+        self._whole = forbidding_nothing(space)
 
     def _draw(self) -> dict[str, Any]:
-        return self.space.from_unit(next(self._sequence)[: len(self.space)])
+        # Forbidden points are passed over: moved, they would crowd the border of what is allowed.
+        for _ in range(_REDRAWS):
+            point = next(self._sequence)[: len(self.space)]
+            if not self.space.forbids(params := self._whole.from_unit(point)):
+                return params
+        return self.space.from_unit(point)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fedhpo.config.spaces import Dimension, same
+from fedhpo.config.space_spec import Dimension, same
 from fedhpo.config.tree import copy_value
 from fedhpo.errors import ConfigError
 
@@ -45,8 +45,10 @@ class RangeScale:
     def __init__(self, dimension: Dimension) -> None:
         self.lower, self.upper, self.log = dimension.lower, dimension.upper, dimension.log
         self.whole = dimension.kind == "int"
-        margin = 0.5 if self.whole else 0.0
-        self.start = self._warped(self.lower - margin)
+        margin = (dimension.step or self.whole) / 2
+        self.start = self._warped(
+            self.lower - (min(margin, self.lower / 2) if self.log else margin)
+        )
         self.length = self._warped(self.upper + margin) - self.start
 
     def to_unit(self, value: Any) -> float:
@@ -77,5 +79,22 @@ class RangeScale:
         return min(max(value, self.lower), self.upper)
 
 
+class StepScale(RangeScale):
+    """A range in steps, each of which owns the stretch that rounds to it."""
+
+    def __init__(self, dimension: Dimension) -> None:
+        super().__init__(dimension)
+        self._dimension = dimension
+
+    def from_unit(self, unit: float) -> Any:
+        value = self.start + unit * self.length
+        return self._dimension.nearest(math.exp(value) if self.log else value)
+
+    def nearest(self, units: np.ndarray) -> np.ndarray:
+        return np.array([self.to_unit(self.from_unit(unit)) for unit in units.tolist()])
+
+
 def scale_of(key: str, dimension: Dimension) -> ChoiceScale | RangeScale:
-    return ChoiceScale(key, dimension) if dimension.kind == "cate" else RangeScale(dimension)
+    if dimension.kind == "cate":
+        return ChoiceScale(key, dimension)
+    return StepScale(dimension) if dimension.step else RangeScale(dimension)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedhpo.api.explaining.bench import train_candidates
+from fedhpo.config.space_spec import Dimension
 from fedhpo.course.runner import FederatedRunner
 from fedhpo.search.scales import scale_of
 from fedhpo.search.space import Space
@@ -24,7 +25,10 @@ def sensitivity(
     for key in (key for key in space.keys if key in winner.params):
         own = winner.params[key]
         curves[key] = [
-            [value, winner.score if value == own else None] for value in _values(space, key, own)
+            [value, winner.score if value == own else None]
+            for value in _values(key, space.dimensions[key].under(winner.params), own)
+            if value == own
+            or not any(space.forbids(s.params | {key: value}) for s in winner.stages)
         ]
         for point in (point for point in curves[key] if point[0] != own):
             moved = [space.active(stage.params | {key: point[0]}) for stage in winner.stages]
@@ -37,8 +41,7 @@ def sensitivity(
     return curves
 
 
-def _values(space: Space, key: str, own: Any) -> list[Any]:
-    dimension = space.dimensions[key]
+def _values(key: str, dimension: Dimension, own: Any) -> list[Any]:
     if dimension.kind == "cate":
         choices = dimension.choices
         spread = np.linspace(0, len(choices) - 1, 2 * POINTS).round().astype(int).tolist()

@@ -36,5 +36,6 @@ def require_sensible_space(cfg: CN, check: Callable[[CN], object]) -> None:
         except ConfigError as error:
             at = ", ".join(f"{key} {value}" for key, value in params.items())
             raise ConfigError(
-                f"hpo.ss, at {at}: {error} To keep keys apart, give the space a condition."
+                f"hpo.ss, at {at}: {error} To keep keys apart, give the space a condition, or "
+                "list the combination under 'forbidden'."
             ) from None

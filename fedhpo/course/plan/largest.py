@@ -7,20 +7,25 @@ from fedhpo.config.loading import searched_space
 from fedhpo.data.dataset import FederatedData
 from fedhpo.models.build import model_factory, require_size
 from fedhpo.models.size import TooLarge
+from fedhpo.search.space import exact_space
 
 
 def require_largest_model(cfg: CN, data: FederatedData, model: Any) -> None:
     """Refuse a search whose model is too large with each whole number at its upper bound."""
-    space, corner = searched_space(cfg), {}
-    for key, spec in space.items():
-        values = spec.get("choices") or [spec.get("upper")]
+    dimensions, corner = exact_space(searched_space(cfg)).dimensions, {}
+    for key, dimension in dimensions.items():
+        values = dimension.choices or [dimension.upper]
         if key.startswith("model.") and all(type(value) is int for value in values):
+            if dimension.tied:  # the corner may be forbidden, so each trial is judged alone
+                return
             corner[key] = max(values)
     if not corner:
         return
     place = "hpo.ss, at " + ", ".join(f"{key} {value}" for key, value in corner.items())
     corner.setdefault("model.out_channels", cfg.model.out_channels or data.outputs)
-    for name in space.get("model.type", {}).get("choices") or [cfg.model.type]:
+    for name in (
+        dimensions["model.type"].choices if "model.type" in dimensions else [cfg.model.type]
+    ):
         model_cfg = cfg.with_params(corner | {"model.type": name}, check=False).model
         try:
             require_size(model_factory(model, name), model_cfg, data.splits["train"].x, place)
