@@ -53,7 +53,7 @@ _EVENTS: dict[str, Any] = {
         "clients?": [str],
     },
     "results": {"trials": [_ENTRY]},
-    "probes": {"value": _COST},
+    "probes": {"value": _COST | {"jobs?": {"*": _is_point}}},
     "record": {"name": str},
     "finish": {"winner": int, "per_client": ({"*": dict}, None)},
     "final": {"group": int, "repeats": [int]},

@@ -37,7 +37,7 @@ class SearchOver(BaseException):
 
 def journal_entry(trial: TrialState, outcome: Outcome, target: int, metric: str) -> dict[str, Any]:
     """What the journal keeps of an outcome. Whole histories are in the trial's folder."""
-    entry = {
+    entry: dict[str, Any] = {
         "trial": trial.trial_id,
         "target": target,
         "round": outcome.round,
@@ -220,15 +220,15 @@ class Advancer:
             self._store(cohort, outcomes, to_round, half_way=True)
 
     def probe(self, jobs: list[Job], rounds: int) -> list[Outcome]:
-        """Train each job `rounds` rounds on, and store nothing."""
+        """Train each job `rounds` rounds on, unless an earlier run has, and store nothing."""
         if self._out_of_time:
             raise SearchOver("time")
         self._trained = True
         self._progress.advancing(self._ledger, len(jobs) * rounds)
-        queue = deque(
-            Assignment(cohort, cohort[0].round + rounds) for cohort in cut(jobs, self._runner)
-        )
-        outcomes = {
+        outcomes = {id(job): known for job in jobs if (known := self._earlier.probed(job, rounds))}
+        new = cut([job for job in jobs if id(job) not in outcomes], self._runner)
+        queue = deque(Assignment(cohort, cohort[0].round + rounds) for cohort in new)
+        outcomes |= {
             id(job): outcome
             for done, ended in self._executor.run(queue, self._progress.trained)
             for job, outcome in zip(done.jobs, ended, strict=True)

@@ -18,10 +18,12 @@ from fedhpo.store import layout
 from fedhpo.store.changes import changed_keys
 from fedhpo.store.encoding import as_stored, to_json
 from fedhpo.store.folder import Folder, read_journal
+from fedhpo.store.journal import Event
 from fedhpo.study.first import identity, lies_in, usual_values
+from fedhpo.study.probes import key_of
 from fedhpo.study.reuse import Source, Stretch
 from fedhpo.trials.group import Group, TrialState, mean_and_std
-from fedhpo.trials.work import Params, Stage
+from fedhpo.trials.work import Job, Outcome, Params, Stage
 
 _LENGTH = "federate.total_round_num"
 _PROPOSING = ("hpo.scheduler", "hpo.searcher", "hpo.ss")
@@ -56,6 +58,21 @@ class EarlierRuns:
         return runs
 
     @cached_property
+    def _events(self) -> dict[int, list[Event]]:
+        return {run.header["run"]: read_journal(run.path).events for run in self._runs}
+
+    @cached_property
+    def _probes(self) -> dict[str, list[tuple[Experiment, int, float | None]]]:
+        """By `key_of`: the run, the round that was reached, and the score."""
+        probes = defaultdict(list)
+        for run in (run for run in self._runs if run.metric == self._cfg.hpo.metric):
+            for event in self._events[run.header["run"]]:
+                jobs = event["value"].get("jobs", {}) if event["event"] == "probes" else {}
+                for key, (round, score) in jobs.items():
+                    probes[key].append((run, round, score))
+        return probes
+
+    @cached_property
     def _changed(self) -> dict[int, list[str]]:
         """For each run, the keys in which its config differs from the present one."""
         config = self._folder.header["config"]
@@ -67,7 +84,7 @@ class EarlierRuns:
         sources = defaultdict(list)
         for run in self._runs:
             entries = defaultdict(list)
-            for event in read_journal(run.path).events:
+            for event in self._events[run.header["run"]]:
                 for entry in event.get("trials", ()):
                     if entry["status"] != "failed":
                         entries[entry["trial"]].append(entry)
@@ -156,6 +173,14 @@ class EarlierRuns:
             return None
         found = (s.stretch(trial.round, target) for s in self._matches(group.stages, trial.repeat))
         return max(filter(None, found), key=lambda stretch: stretch.worth, default=None)
+
+    def probed(self, job: Job, rounds: int) -> Outcome | None:
+        """The outcome of a probe's job, if any run has it."""
+        key = key_of(job, rounds) if self._probes else None
+        for run, round, score in self._probes.get(key or "", ()):
+            if not self._obstacle(run, job.stages):
+                return Outcome(round, results=[{run.metric: score}], restored=round)
+        return None
 
     def known(self, space: Space) -> list[dict[str, Any]]:
         """The plain groups that lie in `space`, oldest first, as the fields of a `Known`."""

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.config import CN
@@ -20,6 +22,7 @@ from fedhpo.store.encoding import as_stored, to_json
 from fedhpo.trials.work import Params
 
 WARM_CANDIDATES = 3  # from each folder
+_DRAWS = 32
 
 WarmStart = dict[str, list[Params]]  # the best of each folder, within the present space
 
@@ -102,7 +105,6 @@ def _completed(cfg: CN, space: Space, given: Params) -> Params:
             raise ConfigError(f"'{key}' is not a key of the search space.{hint}")
         if not cfg.hpo.trainable and kind_at(cfg, key):
             given[key] = checked_value(cfg, key, value)
-    params = nearest(space, given, usual_values(cfg))
     for key, value in given.items():
         dimension = space.dimensions[key]
         if dimension.kind == "cate":
@@ -112,12 +114,18 @@ def _completed(cfg: CN, space: Space, given: Params) -> Params:
             values = f"from {dimension.lower} to {dimension.upper}"
         if not inside:
             raise ConfigError(f"{key} is {value!r}, and in the search space it is {values}.")
-    for key, value in given.items():
-        if key not in params:
-            raise ConfigError(f"{key} is switched off by a condition of the space in {params}.")
-        if not _equal(params[key], value):
-            raise ConfigError(f"The search space does not hold {given}. Near it is {params}.")
-    return params
+    usual, rng = usual_values(cfg), np.random.default_rng(0)
+    params = nearest(space, given, usual)
+    # A usual value may switch a given key off, or be forbidden with it. Then one other is tried.
+    drawn = (space.sample(rng) for _ in range(_DRAWS))
+    others = ({key: value} for point in drawn for key, value in point.items() if key not in given)
+    for other in chain([{}], others):
+        point = nearest(space, other | given, usual)
+        if all(key in point and _equal(point[key], value) for key, value in given.items()):
+            return point
+    if off := [key for key in given if key not in params]:
+        raise ConfigError(f"a condition of the space switches {off[0]} off in {params}.")
+    raise ConfigError(f"the search space does not hold {given}. Near it is {params}.")
 
 
 def noted_first(cfg: CN, space: Space) -> dict[str, WarmStart]:
@@ -128,7 +136,7 @@ def noted_first(cfg: CN, space: Space) -> dict[str, WarmStart]:
 
 def _read_warm_start(cfg: CN, space: Space) -> WarmStart:
     """The best of each folder. For one that is gone, what the working folder has noted of it."""
-    found, usual = {}, usual_values(cfg)
+    found, usual = WarmStart(), usual_values(cfg)
     for name in cfg.hpo.warm_start:
         try:
             best = _best_of(name, space)

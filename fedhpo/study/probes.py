@@ -1,5 +1,6 @@
 """Probes: short courses that give one score. They get a journal line, and no folder or row."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedhpo.errors import RunError
+from fedhpo.store.encoding import to_json
 from fedhpo.trials.group import as_score
 from fedhpo.trials.work import Job, Outcome, Params, Stage
 
@@ -37,17 +39,32 @@ def jobs_of(probe: Probe, repeats: Sequence[int]) -> list[Job]:
     return [Job("probe", repeat, stages, probe.after_round, start) for repeat, start in starts]
 
 
+def key_of(job: Job, rounds: int) -> str | None:
+    """What an extension knows a probe's job by; None if it starts from a checkpoint."""
+    if job.round or job.checkpoint:
+        return None
+    stage = job.stages[0]
+    asked = to_json([sorted(stage.params.items()), stage.clients, job.repeat, rounds])
+    return hashlib.blake2b(asked, digest_size=8).hexdigest()
+
+
 def summed_up(
-    outcomes: list[Outcome], jobs: list[Job], repeats: int, metric: str
+    outcomes: list[Outcome], jobs: list[Job], rounds: int, repeats: int, metric: str
 ) -> dict[str, Any]:
     """Each probe's mean score, which is not finite if any repeat's is not, and what all cost."""
     if all(outcome.status == "failed" for outcome in outcomes):
         raise RunError(f"The search stopped because its probes raised:\n{outcomes[0].error}")
     scores = [as_score(o.results[-1][metric]) if o.results else math.nan for o in outcomes]
-    return {
+    reused = sum(outcome.restored for outcome in outcomes)
+    return ({"reused": reused} if reused else {}) | {
         "scores": [sum(scores[k : k + repeats]) / repeats for k in range(0, len(scores), repeats)],
         "errors": sorted({outcome.error for outcome in outcomes if outcome.error}),
-        "rounds": sum(o.round - job.round for o, job in zip(outcomes, jobs, strict=True)),
+        "rounds": sum(o.round - job.round for o, job in zip(outcomes, jobs, strict=True)) - reused,
         "client_updates": sum(outcome.client_updates for outcome in outcomes),
         "local_steps": sum(outcome.local_steps for outcome in outcomes),
+        "jobs": {
+            key: (outcome.round, score)
+            for job, outcome, score in zip(jobs, outcomes, scores, strict=True)
+            if outcome.status != "failed" and (key := key_of(job, rounds))
+        },
     }

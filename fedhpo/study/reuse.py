@@ -15,7 +15,7 @@ from fedhpo.store.encoding import flattened
 from fedhpo.store.tensorboard import EVENT_FILES
 from fedhpo.trials.group import Group, TrialState
 from fedhpo.trials.ledger import charged
-from fedhpo.trials.work import Outcome
+from fedhpo.trials.work import Outcome, Status
 
 _ROUND = "training_iteration"
 
@@ -106,7 +106,7 @@ class Source:
             stop = max(usable)
             saved = {round: name for round, name in saved.items() if round <= stop}
             rows = [row for row in rows if row[_ROUND] <= stop and row[_ROUND] != target]
-        status = end["status"] if end and done else "ok"
+        status: Status = end["status"] if end and done else "ok"
         if self.run.federated:
             rows = [row for row in rows if self.metric in row or status == "diverged"]
         first = self.entries[0]

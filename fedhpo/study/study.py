@@ -251,11 +251,12 @@ class Study:
         jobs, (rounds,) = [job for probe in probes for job in jobs_of(probe, self.repeats)], lengths
         if rounds * len(jobs) > self.rounds_left:
             raise SearchOver("budget")
+        hpo = self.cfg.hpo
         asked = to_json([(p.params, p.clients, p.rounds, p.after_round) for p in probes])
         event = self._replay.decide(
             {"event": "probes", "count": len(probes), "checksum": zlib.crc32(asked)},
             lambda: summed_up(
-                self._advancer.probe(jobs, rounds), jobs, self.cfg.hpo.repeat, self.cfg.hpo.metric
+                self._advancer.probe(jobs, rounds), jobs, rounds, hpo.repeat, hpo.metric
             ),
         )
         self._ledger.apply(event)
