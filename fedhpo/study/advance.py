@@ -187,15 +187,10 @@ class Advancer:
                 group.rescore = self.rescore
         return {trial.trial_id for trial, entry in old + new if entry["done"]}
 
-    def rescore(self, group: Group, tables: bool = False) -> None:
-        """Train those of `group` whose reused result lacks the clients' scores, or `tables`."""
-        lacking = [
-            (group, trial)
-            for trial in group.trials
-            if trial.borrowed and math.isfinite(trial.score)
-            if not trial.client_scores
-            or (tables and not (self.folder / trial.trial_id / files.CLIENTS).exists())
-        ]
+    def rescore(self, group: Group) -> None:
+        """Train the trials of `group` whose reused result lacks the clients' scores."""
+        sound = (trial for trial in group.trials if math.isfinite(trial.score))
+        lacking = [(group, trial) for trial in sound if trial.borrowed and not trial.client_scores]
         self._rebuild(lacking if self._runner.clients else [], None)
 
     @property

@@ -98,6 +98,8 @@ class Source:
         }
         rows = self._rows_between(start, stop)
         done = stop > start and self._is_scored(self._rows_between(0, stop), end, target)
+        if self.run.federated and stop in saved and stop < self._rows[-1][_ROUND]:
+            done = False  # the clients' table is of a later round, and scoring anew is cheap
         if not done:
             # An early end without the metric cannot be scored from a checkpoint: it would go on.
             ended = self.trial.round if self.trial.status == "stopped" else None

@@ -59,7 +59,7 @@ def search(
     if winner:
         # The time budget may have caught the winner beyond the round of its score.
         if all(trial.arrived == winner.round >= trial.round for trial in winner.trials):
-            advancer.rescore(winner, tables=True)
+            advancer.rescore(winner)
             sound = {trial.trial_id for trial in winners}
             advancer.restore([(winner, t) for t in winner.trials if t.trial_id in sound])
         else:
