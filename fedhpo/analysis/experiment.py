@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from fedhpo.config.paths import require_path
+from fedhpo.config.space_spec import BRANCHES
+from fedhpo.config.spaces import parse_space
 from fedhpo.errors import ConfigError, FolderError
 from fedhpo.register import find_scheduler
 from fedhpo.store import layout
@@ -153,12 +155,19 @@ class Experiment:
         return "round" if self.federated else "iteration"
 
     def dimension(self, key: str) -> dict[str, Any]:
-        """A key's entry in the search space; empty if the scheduler brought the key itself."""
+        """A key's entry in the search space; empty if the scheduler brought the key itself.
+
+        Of a key with branches, it is the winner's branch.
+        """
         method = find_scheduler(self.hpo["scheduler"])
         space: Any = self.config
         for name in (method.space if method else "hpo.ss").split("."):
             space = space.get(name, {})
-        entry = (space or self.hpo["ss"] or {}).get(key)
+        space = space or self.hpo["ss"] or {}
+        entry = space.get(key)
+        if isinstance(entry, dict) and BRANCHES in entry:
+            whole = parse_space(space, lambda key, value: value).dimensions[key]
+            entry = whole.under(self.winner.params if self.winner else {}).to_dict()
         return entry if isinstance(entry, dict) else {}
 
     def full_name(self, metric: str) -> str:

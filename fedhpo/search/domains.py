@@ -16,6 +16,7 @@ class Range:
     lower: float
     upper: float
     log: bool = False
+    step: float | None = None
 
     def __post_init__(self) -> None:
         if not self.lower <= self.upper:
@@ -43,37 +44,39 @@ class Computed:
     function: Callable[..., Any]
 
 
-def uniform(lower: float, upper: float) -> Range:
-    """A float drawn uniformly between `lower` and `upper`.
+def uniform(lower: float, upper: float, *, step: float | None = None) -> Range:
+    """A float drawn uniformly between `lower` and `upper`, or from `lower` on in each `step`.
 
     Example:
         >>> analysis = fedhpo.run(lambda config: 0.0, {"momentum": fedhpo.uniform(0.5, 0.9)})
         >>> 0.5 <= analysis.trials[0].config["momentum"] <= 0.9
         True
     """
-    return Range("float", float(lower), float(upper))
+    return Range("float", float(lower), float(upper), step=step)
 
 
-def loguniform(lower: float, upper: float) -> Range:
+def loguniform(lower: float, upper: float, *, step: float | None = None) -> Range:
     """A float between `lower`, which is above 0, and `upper`, drawn uniformly on a log scale.
+
+    With `step`, it is rounded to `lower` plus a multiple of that.
 
     Example:
         >>> analysis = fedhpo.run(lambda config: 0.0, {"lr": fedhpo.loguniform(1e-4, 1)})
         >>> 1e-4 <= analysis.trials[0].config["lr"] <= 1
         True
     """
-    return Range("float", float(lower), float(upper), log=True)
+    return Range("float", float(lower), float(upper), log=True, step=step)
 
 
-def randint(lower: int, upper: int) -> Range:
-    """An integer from `lower` up to, but not including, `upper`.
+def randint(lower: int, upper: int, *, step: int | None = None) -> Range:
+    """An integer from `lower` up to, but not including, `upper`; with `step`, as in `range`.
 
     Example:
         >>> analysis = fedhpo.run(lambda config: 0.0, {"layers": fedhpo.randint(1, 4)})
         >>> analysis.trials[0].config["layers"] in (1, 2, 3)
         True
     """
-    return Range("int", operator.index(lower), operator.index(upper) - 1)
+    return Range("int", operator.index(lower), operator.index(upper) - 1, step=step)
 
 
 def choice(categories: Iterable[Any]) -> Values:

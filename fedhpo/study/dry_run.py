@@ -101,7 +101,8 @@ def _check_largest(cfg: CN, space: Space, runner: Runner) -> None:
         for key, dimension in space.dimensions.items()
         if isinstance(kind_at(cfg, key), Count) and cfg.role_of(key).affects in ("model", "data")
     }
-    if largest and not cfg.hpo.trainable:
+    is_reached = not any(space.dimensions[key].tied for key in largest)  # else maybe forbidden
+    if largest and is_reached and not cfg.hpo.trainable:
         try:
             runner.check((Stage(0, 0, largest),))
         except LimitError as error:

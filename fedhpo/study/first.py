@@ -13,7 +13,7 @@ from fedhpo.analysis.experiment import Experiment
 from fedhpo.config import CN
 from fedhpo.config.merging import checked_value, kind_at
 from fedhpo.config.places import at
-from fedhpo.config.spaces import Dimension, same
+from fedhpo.config.space_spec import Dimension, same
 from fedhpo.errors import ConfigError, FolderError, did_you_mean, logger
 from fedhpo.search.space import Space
 from fedhpo.store import layout

@@ -41,6 +41,7 @@ class Variants:
                 self.dimensions[key] = {"type": "cate", "choices": [marker.lower]}
             elif isinstance(marker, Range):
                 bounds = {"lower": marker.lower, "upper": marker.upper, "log": marker.log}
+                bounds |= {} if marker.step is None else {"step": marker.step}
                 self.dimensions[key] = {"type": marker.kind, **bounds}
         self.space = exact_space(self.dimensions)
         self.grid_size = math.prod(map(len, self.grids.values()))
