@@ -181,6 +181,8 @@ def _go_on(path: Path, experiment: dict[str, Any], start: Start) -> Folder | Non
         return None
     journal = read_journal(path)
     if not (_has_results(journal) or (path / layout.RETRIED).exists()):
+        if start == "extend" and "extends" in header:
+            require_extendable(path, header, experiment)
         _delete_run(path, header["run"])
         return None
     change = compare(path, header, experiment, extend=start == "extend")

@@ -186,7 +186,8 @@ class EarlierRuns:
         """The plain groups that lie in `space`, oldest first, as the fields of a `Known`."""
         found: dict[bytes, dict[str, Any]] = {}
         rounds: dict[bytes, set[int]] = defaultdict(set)
-        for run in self._runs:
+        # A method that adds overrides of its own cannot add a plain group.
+        for run in () if get_scheduler(self._cfg.hpo.scheduler).overrides else self._runs:
             changed = self._changed[run.header["run"]]
             again = run is self._runs[-1] and not any(key in changed for key in _PROPOSING)
             names = {}
