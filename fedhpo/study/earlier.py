@@ -27,11 +27,11 @@ from fedhpo.trials.work import Job, Outcome, Params, Stage
 
 _LENGTH = "federate.total_round_num"
 _PROPOSING = ("hpo.scheduler", "hpo.searcher", "hpo.ss")
-# These decide which trials there are. A policy is given the whole config, and may read any other.
+# These decide which trials there are, or add scores. A policy is given the whole config, and may read any other.
 _OF_THE_SEARCH = (
     *("hpo.scheduler", "hpo.searcher", "hpo.init_cand_num", "hpo.budget", "hpo.sha."),
     *("hpo.repeat", "hpo.final_repeats", "hpo.trial_index", "hpo.cohort_size"),
-    *("hpo.first_candidates", "hpo.warm_start", "hpo.personalize"),
+    *("hpo.first_candidates", "hpo.warm_start", "hpo.personalize", "federate.make_global_eval"),
 )
 
 
@@ -194,8 +194,8 @@ class EarlierRuns:
             for group in run.groups:
                 if (params := self._in_space(group, space)) is not None:
                     name = names[group.number] = identity(params)
-                    first = {"trial_id": group.trials[0].trial_id, "params": params}
-                    found.setdefault(name, first)["again"] = again
+                    first = {"trial_id": group.trials[0].trial_id, "params": params, "places": []}
+                    found.setdefault(name, first)["places"] += [group.number] * again
             for _, number, round, _ in run.timeline:
                 if number in names:
                     rounds[names[number]].add(min(round, self._cfg.federate.total_round_num))

@@ -1,7 +1,7 @@
 """What `study.sample` gives, and what its searcher is told."""
 
 import sys
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +25,7 @@ class Known:
     trial_id: str
     params: Params
     scores: list[tuple[int, float | None]]  # by round, ascending
-    again: bool  # whether the present searcher proposed it in the run before
+    places: list[int]  # among the groups of the run before, if the present searcher proposed it
     whole: bool  # whether each of the present repeats has a finite score at its last round
 
 
@@ -54,11 +54,12 @@ class Sampler:
         self._suggested: dict[bytes, deque[str]] = defaultdict(deque)  # params -> ids, until added
         self._suggestion_of: dict[int, str] = {}  # group number -> the id that the searcher knows
         self._foreign: dict[str, dict[int, float | None]] = {}  # id -> the scores told, by round
-        self._known = {identity(one.params): one for one in known}
-        self._taken: set[bytes] = set()  # of the first and the known: given, or added unasked
-        self._passed: set[bytes] = set()  # taken, and then suggested as well
-        again = [one.params for one in known if one.again and self._learns]
-        self._waiting = deque([*first, *again])
+        self._known = {identity(one.params) for one in known}
+        self._had: set[bytes] = set()  # first candidates, and known ones that were added unasked
+        self._given: Counter[bytes] = Counter()  # sampled, and not yet added
+        self._passed: set[bytes] = set()  # the search has these, should the searcher suggest them
+        places = {place: one.params for one in known if self._learns for place in one.places}
+        self._waiting = deque([*first, *(places[place] for place in sorted(places))])
         for one in known if self._learns else ():
             self._introduce(one.trial_id, one.params)
             for round, score in one.scores:
@@ -72,22 +73,23 @@ class Sampler:
         while len(samples) < n:
             trial_id = layout.trial_id(self._ledger.run, self._next, self._hpo.trial_index)
             if self._waiting:
-                if (name := identity(params := self._waiting.popleft())) in self._taken:
+                if (name := identity(params := self._waiting.popleft())) in self._had:
                     continue
-                self._taken.add(name)
+                self._passed.add(name)
+                if params in self._first:
+                    self._had.add(name)
                 if self._learns and name not in self._known:
                     self._introduce(trial_id, params)
             elif (suggested := self._suggest(trial_id, new)) is None:
                 break
-            elif (
-                name := identity(params := suggested)
-            ) in self._taken and name not in self._passed:
-                self._passed.add(name)  # once only: a small space must come round again
+            elif (name := identity(params := suggested)) in self._passed:
+                self._passed.remove(name)  # once only: a small space must come round again
                 self._next += self._learns  # which keeps its ids apart
                 continue
             else:
                 self._suggested[self._in_space(params)].append(trial_id)
             self._next += 1
+            self._given[name] += 1
             samples.append(dict(params))
         if new:
             self._replay.write({"event": "sample", "params": new})
@@ -108,7 +110,11 @@ class Sampler:
         if waiting := self._suggested.get(self._in_space(group.params)):
             self._suggestion_of[group.number] = waiting.popleft()
         if self._known and (name := identity(group.params)) in self._known:
-            self._taken.add(name)
+            if self._given[name]:
+                self._given[name] -= 1
+            else:
+                self._had.add(name)
+                self._passed.add(name)
 
     def completed(self, group: Group) -> None:
         """Tell the searcher where a group has arrived."""
@@ -145,7 +151,7 @@ class Sampler:
     def warn_of_unused(self) -> None:
         """Say so if the scheduler has ended without the first candidates."""
         keys = [f"hpo.{key}" for key in ("first_candidates", "warm_start") if self._hpo[key]]
-        left = sum(identity(params) not in self._taken for params in self._first)
+        left = sum(identity(params) not in self._had for params in self._first)
         if keys and not self._asked:
             logger.warning(
                 "The scheduler %s samples no candidates, so these keys have no effect: %s.",

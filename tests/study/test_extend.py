@@ -77,6 +77,7 @@ def assert_as_in_a_new_folder(*changes):
         (RS, {LENGTH: 6}, 6),  # every score is known, and the winner's model is not
         (RS | {"eval.freq": 1}, {"hpo.scheduler": "sha"}, 0),
         (RS, {"hpo.metric": "val_acc"}, 0),
+        (RS, {"hpo.metric": "server_global_eval.val_avg_loss"}, 0),
         (RS, {"hpo.metric": "val_f1"}, 0),  # which is scored from the checkpoints
         (RS | {"early_stop.patience": 1}, {"hpo.metric": "val_acc"}, None),
         (RS | {"early_stop.patience": 1, "eval.freq": 1}, {LENGTH: 12}, None),
@@ -226,6 +227,16 @@ def test_more_of_a_search_that_learns_trains_only_the_further_candidates(schedul
     after = run_scripted(scripted_config(scheduler, init_cand_num=9), runner, "extend").groups
     assert runner.rounds == 3 * 4 and len({group.params[LR] for group in after}) == 9
     assert [group.params for group in after[:6]] == [group.params for group in before]
+
+
+@pytest.mark.parametrize("scheduler", ["hb", "bohb"])
+def test_a_search_that_comes_round_in_a_small_space_is_reused_whole(scheduler):
+    keys = {"rounds": 9, "ss": {LR: [0.1, 0.2, 0.3, 0.4, 0.5]}}
+    before = run_scripted(scripted_config(scheduler, **keys)).groups
+    retested, runner = scripted_config(scheduler, final_repeats=1, **keys), ScriptedRunner()
+    after = run_scripted(retested, runner, "extend").groups
+    assert [group.params for group in after] == [group.params for group in before]
+    assert runner.rounds == 9
 
 
 def test_a_searcher_is_told_the_earlier_results_before_it_suggests():
