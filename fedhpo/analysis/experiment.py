@@ -150,6 +150,11 @@ class Experiment:
         return self.hpo["metric"]
 
     @property
+    def keeps_best(self) -> bool:
+        """Whether its trials are scored at their best evaluation."""
+        return self.federated and self.config.get("early_stop", {}).get("keep_best", False)
+
+    @property
     def unit(self) -> str:
         """What training is counted in."""
         return "round" if self.federated else "iteration"

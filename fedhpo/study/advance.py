@@ -51,7 +51,7 @@ def journal_entry(trial: TrialState, outcome: Outcome, target: int, metric: str)
         "curve": [
             (row["training_iteration"], flattened(row).get(metric)) for row in outcome.results
         ],
-        "last": outcome.results and outcome.results[-1],
+        "last": outcome.results and outcome.scored,
         "client_scores": outcome.client_scores,
         "decisions": len(outcome.decisions),
         "checkpoints": outcome.checkpoints,
@@ -59,7 +59,9 @@ def journal_entry(trial: TrialState, outcome: Outcome, target: int, metric: str)
     }
     if trial.borrowed and outcome.repeated:
         entry |= {"rounds": entry["rounds"] + outcome.repeated, "rebuilt": outcome.repeated}
-    if outcome.results and metric not in flattened(outcome.results[-1]):  # the latest value counts
+    if outcome.results and outcome.best:
+        entry["score"] = outcome.best[metric]
+    elif outcome.results and metric not in flattened(outcome.scored):  # the latest value counts
         reported = [row[metric] for row in map(flattened, outcome.results) if metric in row]
         entry["score"] = as_score(reported[-1]) if reported else trial.score
     return entry | {name: value for name, value in optional.items() if value}

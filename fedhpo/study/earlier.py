@@ -144,7 +144,8 @@ class EarlierRuns:
             elif policies or not key.startswith("hpo."):
                 matters = True
             elif key == "hpo.metric":
-                matters = any(values["early_stop.patience"] for values in settings)
+                watching = ("early_stop.patience", "early_stop.keep_best")
+                matters = any(values.get(name) for values in settings for name in watching)
             else:
                 acts = key == role.needs or any(holds(role.needs, v.get) for v in settings)
                 matters = role.varies != "never" and not key.startswith("hpo.table.")

@@ -81,6 +81,8 @@ class Source:
         rows = self._rows_between(0, end["round"] if end else round)
         if not self._is_scored(rows, end, round):
             raise LookupError(round)
+        if end and self.run.keeps_best:
+            return end["last"][self.metric]
         values = [row[self.metric] for row in map(flattened, rows) if self.metric in row]
         return values[-1] if values else None
 
@@ -113,6 +115,8 @@ class Source:
             rows = [row for row in rows if self.metric in row or status == "diverged"]
         first = self.entries[0]
         outcome = Outcome(stop, status, rows, checkpoints=saved)
+        if end and done and self.run.keeps_best and status != "diverged":
+            outcome.best = end["last"]
         outcome.restored = max(first["round"] - charged(first) - start, 0)
         try:
             path, count = self.logdir / files.DECISIONS, self.trial.decisions
@@ -136,6 +140,8 @@ class Source:
         return [row for row in self._rows if start < row[_ROUND] <= stop]
 
     def _is_scored(self, rows: list[files.Row], end: dict[str, Any] | None, target: int) -> bool:
+        if self.run.keeps_best and not (end and "last" in end):
+            return False  # only the journal says which result was the best
         if end and (end["status"] == "diverged" or self.run.metric == self.metric):
             return bool(rows)
         if not rows or not (end or rows[-1][_ROUND] == target):

@@ -45,7 +45,7 @@ class Outcome:
     round: int  # the round reached: short of the target if it ended early or time ran out
     status: Status = "ok"  # 'stopped' is a sound early end; only an 'ok' trial goes on
     results: list[dict[str, Any]] = field(default_factory=list)  # with 'training_iteration'
-    client_scores: dict[str, float] = field(default_factory=dict)  # of the last result
+    client_scores: dict[str, float] = field(default_factory=dict)  # of `scored`
     client_table: dict[str, list[Any]] = field(default_factory=dict)  # 'client', 'val_acc', ...
     decisions: list[dict[str, Any]] = field(default_factory=list)  # a learning policy's, by round
     checkpoints: dict[int, str] = field(default_factory=dict)  # round -> folder name in logdir
@@ -54,6 +54,12 @@ class Outcome:
     restored: int = 0  # rounds that came with a checkpoint from outside, and were not trained
     repeated: int = 0  # rounds before the job's that were run again, for lack of a checkpoint
     error: str | None = None  # the traceback of a failed trial
+    best: dict[str, Any] | None = None  # a result, maybe of an earlier job, that beats the last
+
+    @property
+    def scored(self) -> dict[str, Any]:
+        """The result that the score and the clients' scores are taken from."""
+        return self.best or self.results[-1]
 
 
 class Runner(Protocol):
