@@ -12,15 +12,14 @@ from fedhpo.config import CN
 from fedhpo.errors import InputError, RunError
 from fedhpo.execution.executor import Assignment, Executor, cut
 from fedhpo.store import trial_files as files
-from fedhpo.store.atomic import write_atomically
-from fedhpo.store.encoding import as_stored, flattened, to_json
+from fedhpo.store.encoding import as_stored
 from fedhpo.store.folder import Folder
-from fedhpo.store.tensorboard import write_events
 from fedhpo.study.earlier import EarlierRuns
+from fedhpo.study.outcomes import TrialFiles, journal_entry
 from fedhpo.study.progress import Progress
 from fedhpo.study.replay import Replay
 from fedhpo.study.retention import Retention
-from fedhpo.trials.group import Group, TrialState, as_score
+from fedhpo.trials.group import Group, TrialState
 from fedhpo.trials.ledger import Ledger
 from fedhpo.trials.template import Template
 from fedhpo.trials.work import Job, Outcome, Runner
@@ -33,38 +32,6 @@ Member = tuple[Group, TrialState]
 
 class SearchOver(BaseException):
     """Unwinds the scheduler when a budget is spent. Its `except Exception` does not catch this."""
-
-
-def journal_entry(trial: TrialState, outcome: Outcome, target: int, metric: str) -> dict[str, Any]:
-    """What the journal keeps of an outcome. Whole histories are in the trial's folder."""
-    entry: dict[str, Any] = {
-        "trial": trial.trial_id,
-        "target": target,
-        "round": outcome.round,
-        "status": outcome.status,
-        "done": outcome.status != "ok" or outcome.round >= target,
-        "rounds": outcome.round - trial.round - outcome.restored,
-    }
-    optional = {
-        "client_updates": outcome.client_updates,
-        "local_steps": outcome.local_steps,
-        "curve": [
-            (row["training_iteration"], flattened(row).get(metric)) for row in outcome.results
-        ],
-        "last": outcome.results and outcome.scored,
-        "client_scores": outcome.client_scores,
-        "decisions": len(outcome.decisions),
-        "checkpoints": outcome.checkpoints,
-        "error": outcome.error,
-    }
-    if trial.borrowed and outcome.repeated:
-        entry |= {"rounds": entry["rounds"] + outcome.repeated, "rebuilt": outcome.repeated}
-    if outcome.results and outcome.best:
-        entry["score"] = outcome.best[metric]
-    elif outcome.results and metric not in flattened(outcome.scored):  # the latest value counts
-        reported = [row[metric] for row in map(flattened, outcome.results) if metric in row]
-        entry["score"] = as_score(reported[-1]) if reported else trial.score
-    return entry | {name: value for name, value in optional.items() if value}
 
 
 class Advancer:
@@ -83,10 +50,11 @@ class Advancer:
         earlier: EarlierRuns,
     ) -> None:
         self.folder, self._ledger, self._replay = folder.path, ledger, replay
-        self._template = Template(**folder.header.get("template", {}))
+        template = Template(**folder.header.get("template", {}))
+        self._files = TrialFiles(folder.path, template, hpo.tensorboard)
         self._runner, self._executor, self._retention = runner, executor, retention
         self._progress, self._metric = progress, hpo.metric
-        self._tensorboard, self._earlier = hpo.tensorboard, earlier
+        self._earlier = earlier
         self._deadline = time.time() + (hpo.time_budget or math.inf)
         self._trained = False  # in this process: whatever the time budget, each start gets on
 
@@ -172,7 +140,7 @@ class Advancer:
                 outcome.results = [r | own if "trial_id" in r else r for r in outcome.results]
                 if outcome.results and not outcome.client_table:  # that of an earlier round
                     (logdir / files.CLIENTS).unlink(missing_ok=True)
-                self._write_files(group, trial, outcome)
+                self._files.write(group, trial, outcome)
                 stretch.copy_to(logdir)
                 entry = journal_entry(trial, outcome, to_round, self._metric)
                 entry |= {"done": stretch.done, "rounds": 0, "reused": entry["rounds"]}
@@ -277,7 +245,7 @@ class Advancer:
                     again = replace(
                         outcome, status=trial.status, results=[], decisions=[], repeated=trial.round
                     )
-                    self._write_files(group, trial, again)
+                    self._files.write(group, trial, again)
                     way = trial.arrived if target is None else target
                     counted.append(journal_entry(trial, again, way, self._metric) | {"done": False})
             if counted := as_stored(counted):
@@ -319,7 +287,7 @@ class Advancer:
         """One journal line for the cohort, so that a resume finds all of it or none."""
         entries = []
         for (group, trial), outcome in zip(cohort, outcomes, strict=True):
-            self._write_files(group, trial, outcome)
+            self._files.write(group, trial, outcome)
             entries.append(journal_entry(trial, outcome, to_round, self._metric))
         entries = as_stored(
             [entry | {"half_way": True} if half_way else entry for entry in entries]
@@ -333,24 +301,6 @@ class Advancer:
     def _absorb(self, trial: TrialState, entry: dict[str, Any]) -> None:
         self._ledger.absorb(entry)
         self._retention.hold(trial)
-
-    def _write_files(self, group: Group, trial: TrialState, outcome: Outcome) -> None:
-        logdir = self.folder / trial.trial_id
-        logdir.mkdir(exist_ok=True)
-        if not trial.begun:
-            config = self._template.fill(group.params, trial.repeat)
-            write_atomically(logdir / files.PARAMS, to_json(config, indent=True))
-        if outcome.results:
-            history = files.extend_lines(logdir / files.HISTORY, len(trial.curve), outcome.results)
-            files.write_progress(logdir / files.PROGRESS, history)
-            if self._tensorboard:
-                write_events(logdir, len(trial.curve), outcome.results)
-        if outcome.client_table:
-            write_atomically(logdir / files.CLIENTS, to_json(outcome.client_table))
-        if outcome.decisions:
-            files.extend_lines(logdir / files.DECISIONS, trial.decisions, outcome.decisions)
-        if outcome.error:
-            write_atomically(logdir / files.ERROR, outcome.error.encode(errors="replace"))
 
 
 def stop_if_all_raised(ledger: Ledger, at_least: int) -> None:

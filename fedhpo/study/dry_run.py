@@ -12,8 +12,8 @@ from fedhpo.errors import InputError
 from fedhpo.limits import LimitError
 from fedhpo.search.sampling import RandomSearcher, SobolSearcher
 from fedhpo.search.space import Space
-from fedhpo.study.advance import journal_entry
 from fedhpo.study.first import first_candidates
+from fedhpo.study.outcomes import journal_entry
 from fedhpo.study.replay import Replay
 from fedhpo.study.searchers import searcher_factory
 from fedhpo.study.study import DrivenStudy

@@ -147,6 +147,7 @@ def test_an_interrupted_folder_whose_method_has_changed_goes_on_as_an_extension(
     assert files_in("hpo") == ended
 
 
+@pytest.mark.parametrize("case", ["0.1.0/auto", "0.1.0/generic", "0.1.0/pfedhpo"], indirect=True)
 def test_a_finished_folder_whose_method_has_changed_is_left_as_it_is(case):
     name = read("finished/experiment.json")["config"]["hpo"]["scheduler"].removeprefix("wrap_")
     later = replace(fedhpo.get_scheduler(name), revision=99)
