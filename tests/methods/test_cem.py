@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import fedhpo
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.methods.cem.policy import SchedulePolicy
 from tests.commands import cli, cli_json, in_memory, write_config
 from tests.scripted import LR, ScriptedRunner, run_scripted, scripted_config
 
@@ -67,6 +69,27 @@ def test_the_best_episode_is_the_exported_schedule():
     exported = [cfg.lookup(LR), *(entry["params"][LR] for entry in cfg.train.schedule)]
     assert [step.action[LR] for step in best.transitions] == pytest.approx(exported)
     assert [entry["round"] for entry in cfg.train.schedule] == [5, 9]
+
+
+def test_the_stretches_share_a_draw_at_first_and_part_as_episodes_are_played():
+    policy, rng = SchedulePolicy(stretches=3, keys=2), np.random.default_rng(100)
+    first = policy.draw(60, rng)
+    assert (first == first[:, :1]).all()
+    assert first[:, 0].std() > 0.2
+    later = policy.draw(2000, rng)  # after 10 episodes for each of the 6 numbers
+    assert np.corrcoef(later[:, 0, 0], later[:, 1, 0])[0, 1] == pytest.approx(0.5, abs=0.06)
+
+
+def test_a_budget_makes_the_generations_smaller_and_the_elite_is_the_best_of_all_so_far():
+    words = ["hpo.scheduler=cem", "hpo.init_cand_num=16", "hpo.cem.interval=9", "hpo.budget=135"]
+    cli("tune", write_config(), *words)
+    experiment = Experiment.open("hpo")
+    generations = experiment.records("cem")
+    assert [len(generation["returns"]) for generation in generations] == [3] * 5
+    for number, generation in enumerate(generations[1:], 1):
+        best = sorted(experiment.groups[: 3 * number], key=lambda group: group.score)[:2]
+        places = [np.log10(group.params[LR]) / 3 + 1 for group in best]
+        assert generation["mean"] == [[pytest.approx(np.mean(places))]]
 
 
 def test_a_key_that_holds_for_a_whole_course_is_refused():

@@ -13,6 +13,7 @@ from fedhpo.analysis.decisions import of_groups
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report.drawing import GREY, Picture, axis, dots, figure, thinned
 from fedhpo.analysis.wording import shown
+from fedhpo.methods.cem.policy import SchedulePolicy
 from fedhpo.methods.common import (
     over_a_space,
     require_last_round,
@@ -26,8 +27,8 @@ from fedhpo.trajectories import Trajectory, TrajectoryDataset
 from fedhpo.trajectories.episodes import interval_ends, played
 from fedhpo.trials.group import TrialGroup, as_score
 
-FIRST_STD = 0.3
-LEAST_STD = 0.05  # a few elites would let a deviation collapse before its mean has arrived
+LEAST_EPISODES = 3  # of a generation that a budget has cut, unless n is less
+LEAST_ELITE = 2
 
 
 def pictures(experiment: Experiment) -> list[Picture]:
@@ -72,34 +73,40 @@ def _require_size(study: Study) -> None:
     limits.STAGES.require(stages, "cem's episodes, cut by hpo.cem.interval")
 
 
+def _generation_size(study: Study) -> int:
+    """n, or fewer if the budget would end the search early: refits gain more than episodes."""
+    hpo, rounds = study.cfg.hpo, study.cfg.federate.total_round_num
+    affordable = study.rounds_left // (rounds * hpo.repeat)
+    return min(hpo.init_cand_num, max(math.ceil(affordable / hpo.cem.generations), LEAST_EPISODES))
+
+
 def cem(study: Study) -> None:
-    """Play n episodes a generation, and refit the policy to those with the best returns."""
-    cfg, count = study.cfg, study.cfg.hpo.init_cand_num
+    """Play n episodes a generation, and refit the policy to the best of all so far."""
+    cfg, count = study.cfg, _generation_size(study)
     _require_size(study)
     ends = interval_ends(cfg.federate.total_round_num, cfg.hpo.cem.interval)
     start = 0.0  # a trainable has no score before its first iteration
     if not cfg.hpo.trainable:
         (start,) = study.probe([Probe({}, rounds=0)])
-    mean = np.full((len(ends), len(study.space)), 0.5)  # [stretches, keys]
-    std, groups = np.full_like(mean, FIRST_STD), list[TrialGroup]()
+    policy, groups = SchedulePolicy(len(ends), len(study.space)), list[TrialGroup]()
+    elite, kept = TrajectoryDataset(), max(math.ceil(cfg.hpo.cem.elite * count), LEAST_ELITE)
     for generation in range(cfg.hpo.cem.generations):
         # Under a budget, fewer episodes are played to the end, not all of them half way.
         affordable = study.rounds_left // (ends[-1] * cfg.hpo.repeat)
         if generation and not affordable:
             return
-        shape = (max(min(count, affordable), 1), *mean.shape)
-        actions = study.rng.normal(mean, std, shape).clip(0, 1)  # [episodes, stretches, keys]
+        actions = policy.draw(max(min(count, affordable), 1), study.rng)
         groups += _add(study, actions, ends)
         episodes = _play(study, groups[-len(actions) :], actions, ends, start)
         study.release(study.rank(groups)[1:])
         returns = episodes.get_all_trajectory_returns()
-        study.record("cem", {"start": start, "ends": ends, "mean": mean, "returns": returns})
-        episodes.keep_top_fraction_of_trajectories(max(cfg.hpo.cem.elite, 1 / len(actions)))
-        elite = [actions[t.info["episode"]] for t in episodes.trajectories if t.info["sound"]]
-        if elite:
-            # Spread around the old mean, so that it stays wide while the mean is on the move.
-            std = np.sqrt(np.mean((elite - mean) ** 2, axis=0)).clip(LEAST_STD, FIRST_STD)
-            mean = np.mean(elite, axis=0)
+        study.record("cem", {"start": start, "ends": ends, "mean": policy.mean, "returns": returns})
+        for episode in episodes.trajectories:
+            if episode.info["sound"]:
+                elite.append_trajectory(episode)
+        if elite.nTrajectories():
+            elite.keep_top_fraction_of_trajectories(min(kept / elite.nTrajectories(), 1))
+            policy.refit(np.array([episode.info["actions"] for episode in elite.trajectories]))
 
 
 def _add(study: Study, actions: np.ndarray, ends: list[int]) -> list[TrialGroup]:
@@ -120,9 +127,9 @@ def _play(
     for number, own in enumerate(zip(*scores, strict=True)):
         steps = zip(actions[number], ends, own, strict=True)
         trajectory = played(steps, ends[-1], start, study.cfg.hpo.larger_better)
-        trajectory.info = {"episode": number, "sound": math.isfinite(own[-1])}
+        trajectory.info = {"actions": actions[number], "sound": math.isfinite(own[-1])}
         episodes.append_trajectory(trajectory)
     return episodes
 
 
-CEM = over_a_space(cem, check=_check, pictures=pictures, trajectories=trajectories)
+CEM = over_a_space(cem, check=_check, pictures=pictures, trajectories=trajectories, revision=1)
