@@ -1,7 +1,7 @@
-# FLoRA: each client scores the candidates by training alone, with no communication. The server
+# FLoRA: as many clients as a round samples score 16 candidates each by training alone. The server
 # models those scores, picks one set of params, and runs a single federated course with it.
 data: {type: digits, splitter: lda, splitter_args: {alpha: 1.0}, splits: [0.6, 0.2, 0.2]}
-federate: {client_num: 8, total_round_num: 20}
+federate: {client_num: 8, sample_client_num: 4, total_round_num: 20}
 model: {type: lr}
 dataloader: {batch_size: 16}
 train: {local_update_steps: 4, optimizer: {lr: 0.01}}   # the untuned course, for comparison

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import fedhpo
 from fedhpo.methods.flora import best_of_surfaces
@@ -11,10 +12,11 @@ FLORA = ["hpo.scheduler=flora", "train.optimizer.lr=0.001"]
 
 def test_the_choice_is_the_best_of_the_mean_surface_and_no_clients_own():
     space = fedhpo.Space({"x": {"type": "float", "lower": 0.0, "upper": 1.0}})
-    x = np.linspace(0, 1, 41)
-    losses = np.stack([(x - centre) ** 2 for centre in (0.1, 0.5, 0.9)], axis=1) * [1e6, 1, 1]
-    losses[-3:, 0] = np.nan
-    assert abs(best_of_surfaces(space, [{"x": value} for value in x], losses, 0)["x"] - 0.5) < 0.06
+    x = np.linspace(0, 1, 123).reshape(41, 3).T  # each client has points of its own
+    losses = (x - [[0.1], [0.5], [0.9]]) ** 2 * [[1e6], [1], [1]]
+    losses[0, -3:] = np.nan
+    candidates = [[{"x": value} for value in own] for own in x]
+    assert abs(best_of_surfaces(space, candidates, losses, 0)["x"] - 0.5) < 0.06
 
 
 def test_flora_beats_a_poor_config_on_each_client_and_its_probes_get_no_folder():
@@ -28,10 +30,18 @@ def test_flora_beats_a_poor_config_on_each_client_and_its_probes_get_no_folder()
     assert b"Local scores against" in Path("hpo/report.html").read_bytes()
 
 
-def test_a_budget_takes_fewer_candidates_and_keeps_the_federated_course():
-    cli("tune", write_config(), *FLORA, "hpo.budget=100")
+@pytest.mark.parametrize(("budget", "clients", "each"), [(54, 1, 4), (150, 2, 6), (0, 3, 6)])
+def test_a_sample_of_clients_searches_and_a_budget_takes_clients_before_candidates(
+    budget, clients, each
+):
+    words = [f"hpo.budget={budget}", "federate.sample_client_num=3"]
+    assert "19 rounds of communication" in cli("tune", write_config(), *FLORA, *words).stdout
     summary = cli_json("show", "hpo")
-    assert (summary["spent"]["rounds"], summary["best"]["rounds"]) == (2 * 36 + 18, 9)
+    assert (summary["spent"]["rounds"], summary["best"]["rounds"]) == (clients * each * 9 + 18, 9)
+    tried = {"clients": clients, "candidates": clients * each}
+    assert summary["flora"] == tried | {"communication_rounds": 1 + 2 * 9}
+    own = recorded("hpo", "flora")["tried"]
+    assert len({repr(params) for client in own for params in client}) == clients * each
 
 
 def test_a_server_key_is_refused_by_name():
