@@ -27,7 +27,7 @@ from fedhpo.trials.work import Job, Outcome, Params, Stage
 
 _LENGTH = "federate.total_round_num"
 _PROPOSING = ("hpo.scheduler", "hpo.searcher", "hpo.ss")
-# These decide which trials there are, or add scores. A policy is given the whole config, and may read any other.
+# These decide which trials there are, or add scores. A policy may read any other key.
 _OF_THE_SEARCH = (
     *("hpo.scheduler", "hpo.searcher", "hpo.init_cand_num", "hpo.budget", "hpo.sha."),
     *("hpo.repeat", "hpo.final_repeats", "hpo.trial_index", "hpo.cohort_size"),

@@ -19,6 +19,7 @@ from fedhpo.search.space import Space
 from fedhpo.store import layout
 from fedhpo.store.changes import flatten
 from fedhpo.store.encoding import as_stored, to_json
+from fedhpo.store.shapes import require_header
 from fedhpo.trials.work import Params
 
 WARM_CANDIDATES = 3  # from each folder
@@ -170,5 +171,6 @@ def _noted(cfg: CN, name: str) -> list[Params] | None:
     folder = Path(cfg.hpo.working_folder).expanduser()
     for run in (folder, *reversed(layout.previous_runs(folder).values())):
         with suppress(FolderError, KeyError):
-            return layout.read_header(run)["warm_start"][name]
+            require_header(header := layout.read_header(run), str(run))
+            return header["warm_start"][name]
     return None
