@@ -78,17 +78,27 @@ def lead(experiment: Experiment) -> Lead | None:
         reached = min(winner.round, runner_up.round)
         ours, theirs = ({r for t in g.sound() for r, _ in t.curve if r <= reached} for g in ranked)
         round = max(ours & theirs, default=reached)
-    rivals = {trial.repeat: _score_at(trial, round) for trial in runner_up.sound()}
+    rivals = {trial.repeat: _score_at(experiment, trial, round) for trial in runner_up.sound()}
     sign = 1 if experiment.larger_better else -1
-    gaps = [sign * (_score_at(t, round) - rivals.get(t.repeat, math.nan)) for t in winner.sound()]
+    gaps = [
+        sign * (_score_at(experiment, trial, round) - rivals.get(trial.repeat, math.nan))
+        for trial in winner.sound()
+    ]
     pairs = sum(map(math.isfinite, gaps))
     mean, std = mean_and_std(gaps)
     return Lead(runner_up, round, pairs, mean, *interval(mean, std, pairs))
 
 
-def _score_at(trial: TrialState, round: int) -> float:
+def _score_at(experiment: Experiment, trial: TrialState, round: int) -> float:
     """A trial that stopped early counts as having arrived, as it does in the ranking."""
-    return trial.score if trial.round <= round else dict(trial.curve).get(round, math.nan)
+    if trial.round <= round:
+        return trial.score
+    if not experiment.keeps_best:
+        return dict(trial.curve).get(round, math.nan)
+    freq = experiment.config["eval"]["freq"]
+    scores = [s for r, s in trial.curve if r == round or (r < round and r % freq == 0)]
+    best = max if experiment.larger_better else min
+    return best(filter(math.isfinite, scores), default=math.nan)
 
 
 def lead_in_words(experiment: Experiment, found: Lead | None) -> str:
@@ -119,7 +129,7 @@ def verdict(experiment: Experiment) -> str:
 def overtraining(experiment: Experiment) -> str:
     """A sentence if the winner's score was clearly better before its last round; else nothing."""
     winner, sign = experiment.winner, -1 if experiment.larger_better else 1
-    if not winner or not experiment.federated:
+    if not winner or not experiment.federated or experiment.keeps_best:
         return ""
     curves = [dict(trial.curve) for trial in winner.sound()]
     rounds = sorted(set.intersection(*map(set, curves)))
@@ -129,7 +139,7 @@ def overtraining(experiment: Experiment) -> str:
         return ""
     return (
         f"The winner scored better at round {best} ({shown(means[best])}). "
-        "Fewer rounds, or early_stop.patience, may help."
+        "Fewer rounds, or early_stop.keep_best, may help."
     )
 
 

@@ -27,7 +27,8 @@ def train(cfg: Config, data: Any = None, model: Any = None) -> dict[str, float]:
     """Train one course, and return its last evaluation by full metric name.
 
     Its config, history and model go to a new folder under `outdir`. `cfg`, `data` and `model` are
-    as for `tune`. The scores of a course that diverged are not finite.
+    as for `tune`. The scores of a course that diverged are not finite. With
+    `early_stop.keep_best`, the evaluation and the model are the course's best.
 
     Example:
         >>> cfg = {"data.type": "wine", "federate.total_round_num": 10, "eval.metrics": ["acc"]}
@@ -46,9 +47,10 @@ class Course:
 
     @property
     def evaluation(self) -> dict[str, float]:
-        """The last evaluation."""
-        last = self.outcome.results[-1]
-        return {name: value for name, value in last.items() if name not in _NOT_METRICS}
+        """The last evaluation, or with `early_stop.keep_best` the best."""
+        return {
+            name: value for name, value in self.outcome.scored.items() if name not in _NOT_METRICS
+        }
 
 
 def run_course(cfg: CN, data: Any, model: Any, progress: Progress) -> Course:

@@ -2,14 +2,16 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from fedhpo.course.cohort import Cohort, RoundReport
 from fedhpo.course.plan.shared import Shared
+from fedhpo.course.scores.best import BestSoFar
 from fedhpo.course.scores.evaluation import Evaluation
-from fedhpo.course.state import CourseState
+from fedhpo.course.state import Best, CourseState
 from fedhpo.engines.device import reproducible
 from fedhpo.engines.threads import one_torch_thread
 from fedhpo.metrics.names import WEIGHTED_AVG
@@ -17,17 +19,25 @@ from fedhpo.trials.work import Outcome, Status
 
 
 def advance_cohort(
-    cohort: Cohort, to_round: int, deadline: float, on_rounds: Callable[[int], None]
+    cohort: Cohort,
+    to_round: int,
+    deadline: float,
+    on_rounds: Callable[[int], None],
+    kept: Sequence[Best | None] = (),
 ) -> list[tuple[Outcome, CourseState | None]]:
     """Train up to `to_round`, or to the first round that ends after `deadline` (monotonic time).
 
-    Each trial's outcome comes with its last state, unless it diverged.
+    Each trial's outcome comes with its last state, unless it diverged. `kept` has the `best` of
+    each state that the cohort was made from.
     """
     shared = cohort.shared
     outcomes = [Outcome(cohort.round) for _ in range(len(cohort))]
     states: dict[int, CourseState] = {}
     latest: dict[int, Evaluation] = {}
     names: list[str] = []  # of the metrics, once a diverged trial needs them
+    diverged: set[int] = set()
+    rule = shared.early_stop
+    bests = BestSoFar(rule, shared.target.full, kept) if rule and rule.keeps_best else None
     live = np.arange(len(cohort))  # the outcome of each trial still in the cohort
     spent = np.zeros((2, len(cohort)), dtype=np.int64)  # client updates, local steps
     with reproducible(shared.task.device), one_torch_thread(shared.task.is_small):
@@ -57,6 +67,9 @@ def advance_cohort(
                     latest[job] = now
                     now.result.update({name: values[trial] for name, values in diffs.items()})
                     outcomes[job].results.append(now.result)
+                    if bests:
+                        seen = Best(cohort.state(trial), now.result, _client_table(now, shared))
+                        bests.see(job, seen, watched)
                     if watched and cohort.stalls(trial, now.result[shared.target.full]):
                         ends[trial] = "stopped"
             if arrived or time.monotonic() >= deadline:
@@ -64,10 +77,13 @@ def advance_cohort(
             for trial, status in ends.items():
                 job = int(live[trial])
                 outcomes[job].round, outcomes[job].status = cohort.round, status
-                if status != "diverged":
+                if status == "diverged":
+                    diverged.add(job)
+                    names = names or list((latest.get(job) or cohort.evaluate()[0]).result)
+                if bests:
+                    states[job] = bests.closed(job, outcomes[job], cohort.state(trial))
+                elif status != "diverged":
                     states[job] = cohort.state(trial)
-                elif not names:
-                    names = list((latest.get(job) or cohort.evaluate()[0]).result)
             if ends:
                 staying = np.delete(np.arange(len(live)), list(ends))
                 live = live[staying]
@@ -75,12 +91,17 @@ def advance_cohort(
                     cohort.keep(staying)
     for job, outcome in enumerate(outcomes):
         outcome.client_updates, outcome.local_steps = spent[:, job].tolist()
-        if outcome.status == "diverged":
+        if job in diverged:
             outcome.results.append(
                 dict.fromkeys(names, math.nan) | {"training_iteration": outcome.round}
             )
+        if outcome.status == "diverged":
+            states.pop(job, None)
+        elif outcome.results and (best := states[job].best) and not states[job].is_best:
+            outcome.best = best.result
+            _add_clients(outcome, best.client_table, shared)
         elif job in latest:
-            _add_clients(outcome, latest[job], shared)
+            _add_clients(outcome, _client_table(latest[job], shared), shared)
     return [(outcome, states.get(job)) for job, outcome in enumerate(outcomes)]
 
 
@@ -98,9 +119,13 @@ def _diffs(shared: Shared, last: RoundReport | None) -> dict[str, list[float]]:
         }
 
 
-def _add_clients(outcome: Outcome, evaluation: Evaluation, shared: Shared) -> None:
-    known, target = shared.task.data.names, shared.target
+def _client_table(evaluation: Evaluation, shared: Shared) -> dict[str, list[Any]]:
+    known = shared.task.data.names
     names = [known[client] for client in evaluation.clients.tolist()]
-    outcome.client_table = {"client": names, **evaluation.by_client()}
-    scores = outcome.client_table[f"{target.split}_{target.metric}"]
-    outcome.client_scores = dict(zip(names, scores, strict=True))
+    return {"client": names, **evaluation.by_client()}
+
+
+def _add_clients(outcome: Outcome, table: dict[str, list[Any]], shared: Shared) -> None:
+    scores = table[f"{shared.target.split}_{shared.target.metric}"]
+    outcome.client_table = table
+    outcome.client_scores = dict(zip(table["client"], scores, strict=True))

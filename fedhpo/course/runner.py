@@ -23,7 +23,7 @@ from fedhpo.course.inputs import Inputs, Seen
 from fedhpo.course.plan.planner import Planner, Shape
 from fedhpo.course.plan.segments import Plan
 from fedhpo.course.policy import build_policy
-from fedhpo.course.state import CheckpointChecks, CourseState, load_course, save_course
+from fedhpo.course.state import Best, CheckpointChecks, CourseState, load_course, save_course
 from fedhpo.course.trained import Trained
 from fedhpo.data.dataset import FederatedData
 from fedhpo.engines.interface import Weights
@@ -204,7 +204,8 @@ class FederatedRunner:
             nonlocal done
             done_before = done
             try:
-                return advance_cohort(self._gather(some), to_round, deadline, count)
+                cohort, bests = self._gather(some)
+                return advance_cohort(cohort, to_round, deadline, count, bests)
             except InputError:
                 raise
             except BaseException as fault:
@@ -223,7 +224,7 @@ class FederatedRunner:
                 self._checkpoints.written(job.logdir / name)
         return [outcome for outcome, _ in ended]
 
-    def _gather(self, jobs: Sequence[Job]) -> Cohort:
+    def _gather(self, jobs: Sequence[Job]) -> tuple[Cohort, list[Best | None]]:
         plans = [self.plan(job.stages) for job in jobs]
         device = plans[0].shared.task.device
         states = [load_course(job.checkpoint, device) if job.checkpoint else None for job in jobs]
@@ -232,7 +233,8 @@ class FederatedRunner:
                 raise FolderError(
                     f"{job.checkpoint}: not the checkpoint of {job.trial_id} at round {job.round}."
                 )
-        return Cohort(plans, [job.repeat for job in jobs], states)
+        bests = [state.best if state else None for state in states]
+        return Cohort(plans, [job.repeat for job in jobs], states), bests
 
     def usable(self, checkpoint: Path | None) -> bool:
         """Whether a checkpoint is there and whole."""
@@ -240,13 +242,13 @@ class FederatedRunner:
 
     def weights(self, stages: tuple[Stage, ...], checkpoint: Path) -> Weights:
         """The global model in a checkpoint, as a `state_dict` on the CPU."""
-        weights = load_course(checkpoint, torch.device("cpu")).weights
+        weights = load_course(checkpoint, torch.device("cpu")).scored.weights
         return self.plan(stages).shared.task.state_dict(weights)
 
     def trained(self, stages: tuple[Stage, ...], repeat: int, checkpoint: Path) -> Trained:
-        """The models in a checkpoint."""
+        """The models in a checkpoint; under `keep_best`, those of its best evaluation."""
         plan = self.plan(stages)
-        return Trained(plan, repeat, load_course(checkpoint, plan.shared.task.device))
+        return Trained(plan, repeat, load_course(checkpoint, plan.shared.task.device).scored)
 
     def data_of(self, stages: tuple[Stage, ...]) -> FederatedData:
         """A trial's own data, which a searched key may change."""

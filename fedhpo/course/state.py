@@ -1,7 +1,8 @@
 """All that a course carries from one round to the next, and its checkpoint."""
 
+import math
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,22 @@ class CourseState:
     memory: Memory = field(default_factory=Memory)
     policy: Any = None  # the learning policy's `state_dict`
     progress: Patience = field(default_factory=Patience)
+    best: "Best | None" = None  # under `keep_best`: of the evaluations at multiples of `eval.freq`
+    is_best: bool = False  # whether an evaluation at `round` itself has beaten that one
+
+    @property
+    def scored(self) -> "CourseState":
+        """The state that the trial's score belongs to, which is the one to predict with."""
+        return self if self.best is None or self.is_best else self.best.state
+
+
+@dataclass(frozen=True, eq=False)
+class Best:
+    """A course at an evaluation."""
+
+    state: CourseState
+    result: dict[str, Any]
+    client_table: dict[str, list[Any]]
 
 
 def _as_array(tensor: torch.Tensor) -> np.ndarray:
@@ -73,15 +90,27 @@ def _unpack(value: Any, arrays: dict[str, np.ndarray], device: torch.device | No
 
 def save_course(checkpoint: Path, state: CourseState) -> None:
     """Write `state` into the folder `checkpoint`."""
-    arrays = {f"model/{name}": _as_array(w) for name, w in state.weights.items()}
-    notes = {
+    arrays: dict[str, np.ndarray] = {}
+    notes = _notes(state, arrays, "model")
+    if best := state.best:
+        reported = {"result": best.result, "client_table": best.client_table}
+        notes["best"] = _notes(best.state, arrays, "best") | {"reported": _pack(reported, arrays)}
+        notes["is_best"] = state.is_best
+    save_state(checkpoint, arrays, notes)
+
+
+def _notes(state: CourseState, arrays: dict[str, np.ndarray], prefix: str) -> dict[str, Any]:
+    arrays |= {f"{prefix}/{name}": _as_array(w) for name, w in state.weights.items()}
+    progress = dict(vars(state.progress))
+    if state.progress.kept == math.inf:
+        del progress["kept"]  # which 0.1.0 could not read
+    return {
         "round": state.round,
         "weights": list(state.weights),
         "memory": _pack(state.memory.as_data(), arrays),
         "policy": _pack(state.policy, arrays),
-        "progress": _pack(vars(state.progress), arrays),
+        "progress": _pack(progress, arrays),
     }
-    save_state(checkpoint, arrays, notes)
 
 
 def _read_memory(notes: Any, arrays: dict[str, np.ndarray], device: torch.device) -> Memory:
@@ -100,9 +129,20 @@ def _read_memory(notes: Any, arrays: dict[str, np.ndarray], device: torch.device
 def load_course(checkpoint: Path, device: torch.device) -> CourseState:
     """The state that `save_course` wrote. A policy's tensors stay on the CPU."""
     arrays, notes = load_state(checkpoint)
+    state = _read_state(notes, arrays, "model", device)
+    if "best" not in notes:
+        return state
+    then = _read_state(notes["best"], arrays, "best", device)
+    best = Best(then, **_unpack(notes["best"]["reported"], arrays))
+    return replace(state, best=best, is_best=notes["is_best"])
+
+
+def _read_state(
+    notes: Any, arrays: dict[str, np.ndarray], prefix: str, device: torch.device
+) -> CourseState:
     return CourseState(
         notes["round"],
-        {name: torch.from_numpy(arrays[f"model/{name}"]).to(device) for name in notes["weights"]},
+        {n: torch.from_numpy(arrays[f"{prefix}/{n}"]).to(device) for n in notes["weights"]},
         _read_memory(notes, arrays, device),
         _unpack(notes["policy"], arrays),
         Patience(**_unpack(notes["progress"], arrays)),

@@ -27,7 +27,7 @@ class Reached:
     outcomes: Sequence[Outcome]
 
     def score(self, metric: str) -> float:
-        return float(np.mean([as_score(outcome.results[-1][metric]) for outcome in self.outcomes]))
+        return float(np.mean([as_score(outcome.scored[metric]) for outcome in self.outcomes]))
 
     def by_client(self, metric: str) -> np.ndarray:
         """A metric such as 'val_acc' for each scored client."""

@@ -150,7 +150,7 @@ class Rivals:
         }
         scoring |= {"hpo.metric": self._target.full, "hpo.ss": ""}
         cfg = cfg.with_params(changes | scoring, check=False)
-        if not cfg.early_stop.patience:
+        if not (cfg.early_stop.patience or cfg.early_stop.keep_best):
             cfg = cfg.with_params({"eval.freq": self._rounds}, check=False)
         return FederatedRunner(cfg, *self._runner.passed, self._models[0].task.data)
 

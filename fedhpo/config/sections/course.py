@@ -161,3 +161,5 @@ def extend_eval(cfg: CN) -> None:
     key("patience", 0, "Stop after this many evaluations without gain; 0 is never.", Whole(0))
     key("delta", 0.0, "The least change of hpo.metric that counts as a gain.", Number(0))
     key("improve_indicator_mode", "best", "Compare with the best score or the mean.", modes)
+    best = "Score and save a trial at its best evaluation, not its last."
+    key("keep_best", False, best, varies="never", needs="early_stop.keep_best")

@@ -158,10 +158,10 @@ def read_shared(cfg: CN, task: Task, notices: Notices) -> Shared:
             f"{len(task.data.names)} clients. Lower it, or leave it out to evaluate on all."
         )
     early_stop = None
-    if cfg.early_stop.patience > 0:
-        by_mean = cfg.early_stop.improve_indicator_mode == "mean"
+    if (rule := cfg.early_stop).patience > 0 or rule.keep_best:
+        by_mean = rule.improve_indicator_mode == "mean"
         early_stop = EarlyStop(
-            cfg.early_stop.patience, cfg.early_stop.delta, by_mean, target.larger_better
+            rule.patience, rule.delta, by_mean, target.larger_better, rule.keep_best
         )
     pooled = cfg.federate.make_global_eval or target.summary == GLOBAL
     scored = metrics, tuple(splits), cfg.eval.freq, cfg.eval.sample_client_num, pooled, early_stop
