@@ -89,10 +89,8 @@ def obstacles(header: dict[str, Any], experiment: dict[str, Any]) -> dict[str, s
 
 
 def _refusal(folder: Path, differences: dict[str, str], way_out: str) -> FolderError:
-    lines = [f"  {name}: {text}" for name, text in differences.items()]
-    return FolderError(
-        "\n".join([f"{folder} holds a search with other settings:", *lines, way_out])
-    )
+    listed = "; ".join(f"{name}: {text}" for name, text in differences.items())
+    return FolderError(f"{folder} holds a search with other settings: {listed}. {way_out}")
 
 
 def require_extendable(folder: Path, header: dict[str, Any], experiment: dict[str, Any]) -> None:

@@ -109,7 +109,7 @@ def test_without_the_flag_a_change_is_refused_and_the_flag_is_named():
     cli("tune", write_config())
     before = files_in("hpo")
     refusal = cli("tune", "tune.yaml", "hpo.repeat=2", status=2).stderr
-    assert "hpo.repeat: 1 -> 2" in refusal and "--extend" in refusal
+    assert "other settings: hpo.repeat: 1 -> 2. Go on with --extend" in refusal
     assert "--extend" not in cli("tune", "tune.yaml", "seed=7", status=2).stderr
     for other in ("--overwrite", "--retry-failed"):
         assert other in cli("tune", "tune.yaml", "--extend", other, status=2).stderr
