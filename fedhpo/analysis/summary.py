@@ -9,6 +9,7 @@ from fedhpo.analysis.assessment import Assessment, cautions
 from fedhpo.analysis.contributions import contributions
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.extension import extension_of
+from fedhpo.analysis.personalized import stored_personalized
 from fedhpo.analysis.wording import headline_scores, with_spread
 from fedhpo.store.encoding import as_stored, to_csv
 from fedhpo.trials.group import Group, mean_and_std
@@ -59,6 +60,8 @@ def summarize(experiment: Experiment) -> dict[str, Any]:
         summary["warnings"] = cautions(experiment, assessment)
     if ledger.per_client is not None:
         summary["per_client"] = ledger.per_client
+    if personalized := stored_personalized(experiment):
+        summary["personalized"] = personalized
     if ledger.final and ledger.final.settled:
         summary["final"] = _scores(ledger.final)
     if ledger.ended not in (None, "done"):

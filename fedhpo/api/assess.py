@@ -11,10 +11,9 @@ from fedhpo.analysis.wording import headline_scores
 from fedhpo.course.runner import FederatedRunner
 from fedhpo.course.trained import Trained
 from fedhpo.errors import is_trials_fault, logger
-from fedhpo.metrics.held_out import HeldOut, Outputs, interval, joined, lead_margins, margins
-from fedhpo.metrics.names import GLOBAL, UNSEEN, WEIGHTED_AVG, MetricName, parse_metric
+from fedhpo.metrics.held_out import HeldOut, interval, joined, lead_margins, margins
+from fedhpo.metrics.names import UNSEEN, parse_metric
 from fedhpo.metrics.registry import is_built_in
-from fedhpo.metrics.summaries import summarize
 from fedhpo.trials.group import Group
 
 _MOST_REPEATS = 5  # whose outputs are resampled
@@ -67,7 +66,7 @@ def _scores(repeats: list[Trained], reported: dict[str, float]) -> dict[str, Any
             if not len((held := first.held_out(split, clients)).y):
                 continue
             constant = first.constant(held)
-            found["constant"] |= _results(held, constant, split, shared.metrics, unseen, reported)
+            found["constant"] |= first.results(held, constant, split, unseen)
             if split != judged:
                 continue
             scored = joined([*(trained.outputs(split, clients) for trained in repeats), constant])
@@ -86,28 +85,6 @@ def _scores(repeats: list[Trained], reported: dict[str, float]) -> dict[str, Any
             if not unseen and first.task.data.classifies:
                 found["never_predicted"] = _never_predicted(first, held, held.predicted(scored))
     return found
-
-
-def _results(
-    held: HeldOut,
-    scored: Outputs,
-    split: str,
-    metrics: tuple[str, ...],
-    unseen: bool,
-    reported: dict[str, float],
-) -> dict[str, float]:
-    """One model's evaluation, under the names that the winner's has."""
-    names, values = summarize(split, held.by_client(metrics, scored), np.diff(held.offsets))
-    results = dict(zip(names, values[0].tolist(), strict=True))
-    if unseen:
-        weighted = {
-            n.removeprefix(WEIGHTED_AVG): v for n, v in results.items() if WEIGHTED_AVG in n
-        }
-        return {UNSEEN + name: value for name, value in weighted.items()}
-    if MetricName(GLOBAL, split, "loss").full in reported:
-        pooled = held.by_client(metrics, scored, pooled=True)
-        results |= {MetricName(GLOBAL, split, m).full: value.item() for m, value in pooled.items()}
-    return results
 
 
 def _never_predicted(trained: Trained, held: HeldOut, predicted: np.ndarray) -> dict[str, int]:

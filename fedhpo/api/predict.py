@@ -23,7 +23,9 @@ from fedhpo.errors import ConfigError, DataError, did_you_mean, logger
 from fedhpo.metrics.predictions import Predictions
 from fedhpo.metrics.targets import Targets
 from fedhpo.models.build import first_outputs
+from fedhpo.models.client_files import mixed
 from fedhpo.models.copies import copy_model
+from fedhpo.models.state import widened
 
 _FLAT_CELLS, _DEEP_ROWS = 1 << 17, 256  # of the inputs in one forward pass
 _SMALL = 1 << 28  # parameters times rows, up to which torch's threads do not pay
@@ -114,6 +116,7 @@ class InUse:
 
     def __init__(self, saved: Saved) -> None:
         self.saved, self.about = saved, saved.about
+        self._has_own = bool(saved.clients or saved.owners)
         self.targets = Targets(**self.about.get("labels", {}))
         self.class_texts = list(self.targets.written or self.about["classes"] or ())
         self.classes = _typed(self.class_texts) if self.class_texts else None
@@ -139,11 +142,11 @@ class InUse:
                 )
             rows = pd.DataFrame(cells, columns=names)
         table = NewRows(rows, self.about)
-        return table.inputs(), table, table.clients() if self.saved.clients else None
+        return table.inputs(), table, table.clients() if self._has_own else None
 
     def apply(self, rows: Any, client: Any) -> "Applied":
         x, table, named = self.read(rows)
-        if client is not None and not self.saved.clients:
+        if client is not None and not self._has_own:
             logger.info("client has no effect: all clients have the same model.")
         outputs: np.ndarray | None = None
         for module, index in self._modules(len(x), named, client):
@@ -158,10 +161,10 @@ class InUse:
         return next(self._modules(1, None, client))[0]
 
     def _modules(self, count: int, named: Any, client: Any) -> Iterator[tuple[nn.Module, Any]]:
-        saved, own = self.saved, self.saved.clients
-        if own is None or (client is None and named is None):
-            if own is not None:
-                self._lacks_client(own.names)
+        saved, owners = self.saved, self.saved.owners
+        if not self._has_own or (client is None and named is None):
+            if self._has_own:
+                self._lacks_client(owners)
             yield saved.module, slice(None)
             return
         given = named if client is None else [client] if np.ndim(client) == 0 else client
@@ -170,28 +173,37 @@ class InUse:
             raise DataError(
                 f"client has {len(codes):,} names for {count:,} rows. Give one for each."
             )
-        codes, names = np.broadcast_to(codes, count), same_texts(distinct, own.names)
-        known, counts = set(own.names), np.bincount(codes)
+        codes, names = np.broadcast_to(codes, count), same_texts(distinct, owners)
+        known, counts = set(owners), np.bincount(codes)
         if unknown := [code for code, name in enumerate(names) if name not in known]:
             shown = listing([f"'{names[code]}'" for code in unknown], 5)
             is_client = names[0] in self.about["model"].get("other_clients", ())
-            if client is not None and np.ndim(client) == 0 and not is_client:
+            is_named = client is not None and np.ndim(client) == 0 and not is_client
+            hint = did_you_mean(names[0], known) if is_named else ""
+            # The global model of a personalised search is whole, and is there for strangers.
+            if is_named and (not saved.personalized or self.about["model"]["partial"]):
                 raise DataError(
-                    f"The client {shown} has no model of its own.{did_you_mean(names[0], known)} "
-                    f"These have: {listing(own.names)}."
+                    f"The client {shown} has no model of its own.{hint} "
+                    f"These have: {listing(owners)}."
                 )
             partial = ", whose local parts were never trained" * self.about["model"]["partial"]
             logger.warning(
                 "%s rows are of clients without a model of their own (%s). They get the global "
-                "model%s.",
-                *(f"{counts[unknown].sum():,}", shown, partial),
+                "model%s.%s",
+                *(f"{counts[unknown].sum():,}", shown, partial, hint),
             )
         module, shared = copy_model(saved.module).eval(), saved.module.state_dict()
+        tuned, personalized = copy_model(module), saved.personalized
         for name, rows in zip(
             names, np.split(np.argsort(codes, kind="stable"), counts.cumsum()), strict=False
         ):
-            module.load_state_dict(shared | own.of(name), strict=False)
-            yield module, rows
+            weights = shared | (saved.clients.of(name) if saved.clients else {})
+            module.load_state_dict(weights, strict=False)
+            if personalized and (mix := personalized.mix.get(name)):
+                tuned.load_state_dict(weights | personalized.of(name), strict=False)
+                yield _Mixed(module, tuned, mix, personalized.logs).eval(), rows
+            else:
+                yield module, rows
 
     def _lacks_client(self, names: list[str]) -> None:
         column = self.about.get("client_column")
@@ -204,6 +216,19 @@ class InUse:
             "were scored. %s",
             way_out,
         )
+
+
+class _Mixed(nn.Module):
+    """A client's model under `hpo.personalize`."""
+
+    def __init__(self, shared: nn.Module, own: nn.Module, mix: float, logs: bool) -> None:
+        super().__init__()
+        self.shared, self.own, self.mix, self.logs = shared, own, mix, logs
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        both = [widened(model(x.clone())) for model in (self.shared, self.own)]  # may work in place
+        shared, own = (outputs.flatten(1) if outputs.ndim > 2 else outputs for outputs in both)
+        return mixed(shared, own, self.mix, self.logs)
 
 
 @torch.no_grad()

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,21 @@ class Saved:
     about: dict[str, Any]
     module: nn.Module
     clients: ClientModels | None
+    personalized: ClientModels | None = None  # whose outputs are mixed with those of the above
+
+    @property
+    def owners(self) -> list[str]:
+        """The clients that have a model of their own, or have chosen the shared one for that."""
+        tuned = self.personalized
+        if self.clients:
+            return list(dict.fromkeys([*self.clients.names, *(tuned.names if tuned else ())]))
+        return list(tuned.mix) if tuned and tuned.names else []
+
+    @property
+    def files(self) -> list[Path]:
+        """All that the model may be read from."""
+        beside = (layout.clients_file(self.path, kind) for kind in ("clients", "personalized"))
+        return [self.path, *beside]
 
     def example(self) -> torch.Tensor:
         """Two rows of zeros."""
@@ -68,7 +84,7 @@ def open_model(where: str | os.PathLike[str], model: Any) -> Saved:
     load_weights(path, module, str(path), "Pass the model that it was trained with as model=.")
     if is_old:
         about["model"]["outputs"] = _old_reading(about, config, module, path)
-    return Saved(path, about, module, _clients(path, about["model"], is_old))
+    return Saved(path, about, module, _clients(path, about["model"], is_old), _personalized(path))
 
 
 def _model_file(where: str | os.PathLike[str]) -> Path:
@@ -223,6 +239,24 @@ def _clients(path: Path, described: dict[str, Any], is_old: bool) -> ClientModel
             *(path, f" {_WRITE_AGAIN}" * is_old),
         )
     return found
+
+
+def _personalized(path: Path) -> ClientModels | None:
+    file = layout.clients_file(path, "personalized")
+    if file.is_file():
+        found = read_client_models(file)
+        if found.model == hashlib.sha256(path.read_bytes()).hexdigest():
+            return found
+        logger.warning("%s was saved with another model than %s, and is left out.", file, path)
+    elif path.name == layout.BEST_MODEL:
+        with suppress(FolderError, LookupError, TypeError):
+            if layout.read_header(path.parent)["config"]["hpo"]["personalize"]:
+                logger.warning(
+                    "%s is missing, so the shared model predicts. Run `fedhpo tune` on its config "
+                    "again, which repeats only the stage of hpo.personalize.",
+                    file,
+                )
+    return None
 
 
 def _kept_in_checkpoint(path: Path) -> ClientModels:

@@ -8,6 +8,7 @@ from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report.page import render
 from fedhpo.analysis.summary import results_table
 from fedhpo.api.outputs import require_safe_outputs
+from fedhpo.api.personalize import copy_personalized, require_personalizable, write_personalized
 from fedhpo.api.tuned_on import for_retraining
 from fedhpo.config import CN
 from fedhpo.execution.choice import open_executor
@@ -40,6 +41,8 @@ class Search:
     def __post_init__(self) -> None:
         if self.cfg.hpo.tensorboard:
             require_tensorboard()
+        if self.cfg.hpo.personalize:
+            require_personalizable(self.cfg, self.runner)
 
     def cost(self) -> Spent:
         """What the search will spend, at most."""
@@ -96,6 +99,10 @@ def _write_winner(experiment: Experiment, cfg: CN, runner: Any) -> None:
 
     if found := assess(experiment, winner, runner):
         _update(experiment.path / layout.ASSESSMENT, to_json(found, indent=True) + b"\n")
+    if cfg.hpo.personalize:
+        write_personalized(experiment, winner, runner)
+    if cfg.federate.save_to:
+        copy_personalized(experiment.path, Path(cfg.federate.save_to).expanduser())
 
 
 def _update(path: Path, content: bytes) -> None:

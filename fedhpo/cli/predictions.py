@@ -12,13 +12,12 @@ from fedhpo.cli.terminal import print_lines, printable, say
 from fedhpo.data.tables.rewriting import as_written, csv_text
 from fedhpo.store.encoding import to_json
 from fedhpo.store.files import input_files
-from fedhpo.store.layout import clients_file
 
 
 def write_predictions(model: str, rows: str, output: str | None, client: str | None) -> None:
     """The rows with their predictions as CSV, to a file or to standard output."""
     saved = open_model(model, None)
-    inputs = [saved.path, clients_file(saved.path), *input_files(rows)]
+    inputs = [*saved.files, *input_files(rows)]
     path = output_path(output, inputs, ".csv") if output else None
     applied = InUse(saved).apply(rows, client)
     lines = _lines(applied)
@@ -70,6 +69,6 @@ def write_onnx(model: str, output: str, client: str | None) -> None:
     from fedhpo.api.export import onnx_bytes
 
     saved = open_model(model, None)
-    path: Path = output_path(output, [saved.path, clients_file(saved.path)], ".onnx")
+    path: Path = output_path(output, saved.files, ".onnx")
     write_output(path, onnx_bytes(InUse(saved), client))
     print(printable(path))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
 
+from fedhpo.analysis import personalized
 from fedhpo.analysis.assessment import span
 from fedhpo.analysis.certainty import overtraining, verdict
 from fedhpo.analysis.contributions import contributions
@@ -82,6 +83,7 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
         scores = _test_scores(summary["final"]) or f"score {score_of(final)}"
         lost = f", {lost_repeats(final)}" if final.failed else ""
         lines.append(("Retest", f"{scores} ({summary['final']['repeats']} fresh repeats{lost})"))
+    lines += _personalized(experiment, summary)
     raised = (t for group in experiment.groups for t in group.trials if t.error)
     if first := next(raised, None):
         cause = str(first.error).strip().splitlines()[-1]
@@ -111,6 +113,16 @@ def _beside_constant(summary: dict[str, Any]) -> list[tuple[str, str]]:
         beside.append(f"a constant gets {shown(summary['constant'].get(name))}")
         texts.append(f"{short} {scores[short]} ({'; '.join(beside)})")
     return [("" if line else "Test", text) for line, text in enumerate(texts)]
+
+
+def _personalized(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str, str]]:
+    if (found := summary.get("personalized")) is None:
+        return [("Warning", personalized.MISSING)] * personalized.is_missing(experiment, summary)
+    texts = [f"{personalized.outcome(found)} {personalized.cost_in_words(found)}"]
+    if not found["fell_back"]:
+        texts += [f"{m} {own} (shared {shared})" for m, own, shared in personalized.compared(found)]
+        texts += filter(None, [personalized.gain_in_words(found)])
+    return [("" if line else "Personal", text) for line, text in enumerate(texts)]
 
 
 def _test_scores(scores: dict[str, Any]) -> str:

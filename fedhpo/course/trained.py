@@ -16,6 +16,8 @@ from fedhpo.engines.device import reproducible
 from fedhpo.engines.streams import Purpose
 from fedhpo.engines.threads import one_torch_thread
 from fedhpo.metrics.held_out import HeldOut, Outputs
+from fedhpo.metrics.names import GLOBAL, UNSEEN, WEIGHTED_AVG, MetricName
+from fedhpo.metrics.summaries import summarize
 from fedhpo.models.criteria import Weighted, absolute_error
 from fedhpo.store.encoding import loosely_stored
 
@@ -67,6 +69,20 @@ class Trained:
             else:
                 scored = score(task, weights, rows_of(task, split, clients))
         return scored[0].numpy(force=True), scored[1].numpy(force=True)
+
+    def results(self, held: HeldOut, scored: Outputs, split: str, unseen: bool) -> dict[str, float]:
+        """One model's evaluation on `held`, under the names that a course gives it."""
+        shared = self.plan.shared
+        by_client = held.by_client(shared.metrics, scored)
+        names, values = summarize(split, by_client, np.diff(held.offsets))
+        results = dict(zip(names, values[0].tolist(), strict=True))
+        if unseen:
+            weighted = [name for name in results if name.startswith(WEIGHTED_AVG)]
+            return {UNSEEN + name.removeprefix(WEIGHTED_AVG): results[name] for name in weighted}
+        if shared.pooled:
+            pooled = held.by_client(shared.metrics, scored, pooled=True)
+            results |= {MetricName(GLOBAL, split, m).full: v.item() for m, v in pooled.items()}
+        return results
 
     @torch.no_grad()
     def constant(self, held: HeldOut) -> Outputs:

@@ -2,11 +2,15 @@
 
 Each tensor has a first axis of rows. The metadata gives each client's row; several may share one.
 Models that clients have fine-tuned for their scores are there too, under names of their own.
+The models of `hpo.personalize` have a second file of this form, with their mixing weights.
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, BinaryIO
+
+import torch
 
 from fedhpo.errors import ConfigError
 from fedhpo.models.files import METADATA_KEY
@@ -23,6 +27,8 @@ class ClientModels:
     tensors: Weights
     model: str = ""  # the SHA-256 of the model's file
     tuned: "ClientModels | None" = None
+    mix: dict[str, float] = field(default_factory=dict)  # by the client's name, for `mixed`
+    logs: bool = False  # for `mixed`
 
     @property
     def names(self) -> list[str]:
@@ -51,6 +57,66 @@ class ClientModels:
         return all(0 <= row < len(tensor) for row in rows for tensor in self.tensors.values())
 
 
+def mixed(shared: torch.Tensor, own: torch.Tensor, mix: Any, logs: bool) -> torch.Tensor:
+    """Two models' outputs, with the weight `mix` on `own`. With `logs`, log-probabilities."""
+    outputs = mix * own + (1 - mix) * shared
+    return outputs.log_softmax(-1) if logs else outputs
+
+
+class MixedModelsWriter:
+    """Writes clients' models as they come, since all of them together may exceed the memory.
+
+    safetensors writes only whole files, so this lays one out: the header's length, the header,
+    and the tensors' bytes. The header comes last, into the room that was left for it.
+    """
+
+    def __init__(self, file: BinaryIO, model: str) -> None:
+        self._file, self._model = file, model
+
+    def begin(self, mix: dict[str, float], like: Weights, logs: bool) -> None:
+        """Make room for a model with the tensors `like` for each client whose mix is not 0."""
+        import safetensors.torch
+
+        clients = [client for client in mix if mix[client]]
+        self._rows, self._like, self._logs = {c: r for r, c in enumerate(clients)}, like, logs
+        empty = {name: torch.empty(0, dtype=value.dtype) for name, value in like.items()}
+        kinds, end, self._written = json.loads(safetensors.torch.save(empty)[8:]), 0, 0
+        self._tensors: dict[str, Any] = {}
+        for name in sorted(like, key=lambda name: -like[name].itemsize):  # which aligns them all
+            start, end = end, end + len(clients) * like[name].nbytes
+            place = {"shape": [len(clients), *like[name].shape], "data_offsets": [start, end]}
+            self._tensors[name] = kinds[name] | place
+        self._room = self._padded(len(self._header(mix)))
+
+    def add(self, weights: Weights) -> None:
+        """The models of the next clients, [clients, *shape]."""
+        for name, like in self._like.items():
+            start = self._tensors[name]["data_offsets"][0] + self._written * like.nbytes
+            self._file.seek(8 + self._room + start)
+            flat = weights[name].to("cpu", like.dtype).flatten().clone()  # for a stride of 1
+            self._file.write(flat.view(torch.uint8).numpy().data)
+        self._written += len(next(iter(weights.values())))
+
+    def finish(self, mix: dict[str, float]) -> None:
+        """`mix` is as it began, but with a 0 for any client that has given its model up."""
+        if not any(mix.values()):
+            self._tensors = {}
+            self._room = self._padded(len(self._header(mix)))
+            self._file.truncate(0)
+        self._file.seek(0)
+        self._file.write(self._room.to_bytes(8, "little") + self._header(mix).ljust(self._room))
+
+    def _header(self, mix: dict[str, float]) -> bytes:
+        rows = {client: self._rows[client] for client in mix if mix[client]}
+        about = {"clients": rows, "model": self._model, "mix": mix, "logs": self._logs}
+        header = {"__metadata__": {METADATA_KEY: json.dumps(about)}} | self._tensors
+        return json.dumps(header).encode()
+
+    @staticmethod
+    def _padded(length: int) -> int:
+        return length + -length % 8
+
+
 def read_client_models(path: Path) -> ClientModels:
     """The content of the file `path`."""
     import safetensors
@@ -61,9 +127,10 @@ def read_client_models(path: Path) -> ClientModels:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         own = {n.removeprefix(_TUNED): tensors.pop(n) for n in [*tensors] if n.startswith(_TUNED)}
         tuned = ClientModels(dict(about.get("finetuned", {})), own)
-        found = ClientModels(
-            dict(about["clients"]), tensors, about["model"], tuned if own else None
-        )
+        rows = dict(about["clients"])
+        mix = {name: float(weight) for name, weight in dict(about.get("mix", {})).items()}
+        mixing = mix, bool(about.get("logs"))
+        found = ClientModels(rows, tensors, about["model"], tuned if own else None, *mixing)
         if found.is_whole() and tuned.is_whole():
             return found
         cause = "a client's row is missing"

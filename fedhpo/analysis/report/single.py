@@ -7,7 +7,7 @@ from fedhpo.analysis import certainty
 from fedhpo.analysis.assessment import Assessment
 from fedhpo.analysis.certainty import edges
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.report import explained, figures, task
+from fedhpo.analysis.report import explained, figures, personalized, task
 from fedhpo.analysis.report.blocks import Page, Remark, Section, Table
 from fedhpo.analysis.summary import (
     lost_repeats,
@@ -36,6 +36,7 @@ def page(experiment: Experiment) -> Page:
     sections = [
         Section("task", "The task", task.task(experiment, assessment)),
         Section("test", "Test scores", task.scores(experiment, assessment, summary)),
+        personalized.section(experiment, summary),
         *measured,
         Section("winner", f"{won}, and how sure that is", _winner(experiment)),
         Section("leaderboard", "Leaderboard", _leaderboard(experiment) + _errors(experiment)),
