@@ -265,6 +265,26 @@ def test_an_interrupted_stage_is_resumed_and_a_finished_one_is_not_repeated(monk
     assert files_in("hpo") == before
 
 
+def test_an_extension_adds_the_stage_and_keeps_it_while_the_winner_stays(no_stage):
+    rows = table()
+    plain, whole = searched(rows, {"hpo.personalize": False}), searched(rows, folder="whole")
+    added = searched(rows, extend=True)
+    assert added["spent"]["rounds"] == 0 and added["best"]["test"] == plain["best"]["test"]
+    assert added["personalized"] == whole["personalized"]
+    longer = searched(rows, {"federate.total_round_num": 5}, "whole", extend=True)
+    assert (
+        longer["personalized"]["shared"]["test"] == longer["best"]["test"] != plain["best"]["test"]
+    )
+    assert cli_json("show", "whole/previous/1")["personalized"] == whole["personalized"]
+    no_stage()
+    wider = searched(rows, {"hpo.ss": {"train.optimizer.lr": [1e-4, 0.03, 0.1]}}, extend=True)
+    assert wider["personalized"] == whole["personalized"]
+    loss = loss_on(rows[rows.split == "test"], fedhpo.load_model("hpo"))
+    assert loss == pytest.approx(whole["personalized"]["test"][LOSS], rel=1e-4)
+    assert "personalized" not in searched(rows, {"hpo.personalize": False}, extend=True)
+    assert not list(Path("hpo").glob("*personalized*"))
+
+
 def test_lost_or_damaged_models_are_told_of_and_written_again(caplog):
     rows, path = table(), Path("hpo", layout.BEST_PERSONALIZED)
     searched(rows)
