@@ -43,7 +43,7 @@ def compared(found: dict[str, Any]) -> list[tuple[str, str, str]]:
 def outcome(found: dict[str, Any]) -> str:
     """Who has a model of its own, and why others fell back."""
     if found["fell_back"]:
-        return "Fell back to the shared model for all clients: no fine-tuning validates better."
+        return "Fell back to the shared model for all clients: fine-tuning does no better."
     clients = found["per_client"].values()
     text = f"{sum(bool(c['mix']) for c in clients):,} of {len(clients):,} clients are fine-tuned."
     if count := found["taken_back"]:

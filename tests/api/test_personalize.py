@@ -125,6 +125,7 @@ def test_several_labels():
 
 def normed_convolution():
     layers = nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.ReLU(inplace=True), nn.Flatten()
+    layers[0].bias.requires_grad_(False)
     return nn.Sequential(*layers, nn.Linear(8, 2), nn.LogSoftmax(1))
 
 

@@ -98,11 +98,10 @@ class _Stage:
             for split in self._judge.splits:
                 both = self._mixed(start, tuned, split, block, mix[block])[1]
                 self._judge.take(split, block, both)
-            # Without validation rows, only the training rows can show a client that it diverged.
-            if not self._validated[block].all():
-                outputs = torch.cat(self._mixed(start, tuned, "train", block, mix[block]))
-                before, after = tuner.summed_losses(outputs, "train", block)
-                mix[block] *= self._validated[block] | (after <= before)
+            # A model that diverged may get a few validation rows right, but not the training rows.
+            outputs = torch.cat(self._mixed(start, tuned, "train", block, mix[block]))
+            before, after = tuner.summed_losses(outputs, "train", block)
+            mix[block] *= after <= before
         return replace(choices, mix=mix).only(mix > 0)
 
     def _mixed(

@@ -93,8 +93,9 @@ class Tuner:
         for stretch, length in enumerate(EPOCHS):
             if len(going := np.flatnonzero(epochs >= length)):
                 further = self._train(of_trials(weights, going), clients[going], lr[going], stretch)
-                for name, value in weights.items():
-                    value[upload(going, value.device)] = further[name].to(value.dtype)
+                index = upload(going, self._task.device)
+                for name in self._task.changing:
+                    weights[name][index] = further[name].to(weights[name].dtype, copy=True)
         self.spent["client_updates"] += len(clients)
         return weights
 
