@@ -17,6 +17,7 @@ COMMANDS = {
     "fts-landmine": ("fts_landmine", "FTS against plain Thompson sampling on real data"),
     "pfedhpo-planted": ("planted_pfedhpo", "pFedHPO on known learning rates"),
     "pfedhpo-real": ("pfedhpo_real", "pFedHPO against one shared learning rate on real data"),
+    "warm-start": ("warm_start", "a warm start from a like task against a cold search"),
     "personalize": ("personalize", "hpo.personalize against the tuned shared model on real data"),
 }
 

@@ -12,6 +12,7 @@ from fedhpo.analysis.assessment import span
 from fedhpo.analysis.certainty import overtraining, verdict
 from fedhpo.analysis.contributions import contributions
 from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.extension import extension_lines
 from fedhpo.analysis.summary import (
     lost_repeats,
     ranked_by,
@@ -84,6 +85,7 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
         lost = f", {lost_repeats(final)}" if final.failed else ""
         lines.append(("Retest", f"{scores} ({summary['final']['repeats']} fresh repeats{lost})"))
     lines += _personalized(experiment, summary)
+    lines += extension_lines(experiment, summary)
     raised = (t for group in experiment.groups for t in group.trials if t.error)
     if first := next(raised, None):
         cause = str(first.error).strip().splitlines()[-1]
@@ -97,7 +99,7 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
     if finished and layout.BEST_MODEL in files:
         quoted = shlex.quote(folder)
         lines.append(("Next", f"fedhpo predict {quoted} NEW_ROWS, or fedhpo explain {quoted}"))
-    if summary["status"] == "interrupted":
+    if summary["status"] == "interrupted" and experiment.path == experiment.root:
         lines.append(("Resume", "run the same command again"))
     return lines
 

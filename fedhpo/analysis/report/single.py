@@ -7,6 +7,7 @@ from fedhpo.analysis import certainty
 from fedhpo.analysis.assessment import Assessment
 from fedhpo.analysis.certainty import edges
 from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.extension import extension_lines
 from fedhpo.analysis.report import explained, figures, personalized, task
 from fedhpo.analysis.report.blocks import Page, Remark, Section, Table
 from fedhpo.analysis.summary import (
@@ -33,6 +34,9 @@ def page(experiment: Experiment) -> Page:
     measured = explained.sections(experiment)  # which replaces the estimated importances
     params = [*figures.params(experiment), *([] if measured else figures.importances(experiment))]
     legend = [Remark(figures.PARAMS_LEGEND)] if params else []
+    earlier = [
+        Remark(f"{text}.", lead=f"{lead}:") for lead, text in extension_lines(experiment, summary)
+    ]
     sections = [
         Section("task", "The task", task.task(experiment, assessment)),
         Section("test", "Test scores", task.scores(experiment, assessment, summary)),
@@ -40,7 +44,7 @@ def page(experiment: Experiment) -> Page:
         *measured,
         Section("winner", f"{won}, and how sure that is", _winner(experiment)),
         Section("leaderboard", "Leaderboard", _leaderboard(experiment) + _errors(experiment)),
-        Section("progress", "Progress of the search", (), figures.progress(experiment)),
+        Section("progress", "Progress of the search", earlier, figures.progress(experiment)),
         Section("curves", "Progress of the trials", (), figures.curves(experiment)),
         Section("params", "Score against each param", legend, params),
         Section("clients", "Spread over clients", (), figures.clients(experiment)),
@@ -93,7 +97,8 @@ def _winner(experiment: Experiment) -> list[Remark | Table]:
 
 def _span(entry: dict[str, Any]) -> str:
     if "lower" in entry:
-        scale = ", log" if entry.get("log") else ""
+        scale = f" in steps of {shown(entry['step'])}" if entry.get("step") else ""
+        scale += ", log" if entry.get("log") else ""
         return f"{shown(entry['lower'])} to {shown(entry['upper'])}{scale}"
     choices = entry.get("choices", ())
     return ", ".join(map(written, choices)) if len(choices) <= 8 else f"{len(choices):,} choices"
