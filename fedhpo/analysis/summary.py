@@ -55,6 +55,9 @@ def summarize(experiment: Experiment) -> dict[str, Any]:
         "failed": statuses.count("failed"),
         "diverged": statuses.count("diverged"),
     }
+    if winner and experiment.keeps_best:
+        results = (trial.last_result for trial in winner.sound())
+        summary["best"]["kept_rounds"] = [result["training_iteration"] for result in results]
     if (assessment := Assessment.of(experiment)).constant:
         summary["constant"], summary["intervals"] = assessment.constant, assessment.intervals
         summary["warnings"] = cautions(experiment, assessment)

@@ -73,6 +73,9 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
         unnamed = "params for each client" if "per_client" in summary else best["group_id"]
         lines.append(("Winner" if finished else "So far", params or unnamed))
         lines.append(("Verdict", verdict(experiment)))
+        if kept := best.get("kept_rounds"):
+            rounds = ", ".join(map(str, kept)) + " (by repeat)" * (len(kept) > 1)
+            lines.append(("Kept", f"its best evaluation, of round {rounds}"))
         if overtrained := overtraining(experiment):
             lines.append(("", overtrained))
         if best["test"]:
@@ -143,6 +146,8 @@ def print_course(course: "Course") -> None:
         course.outcome.status, "ended"
     )
     out.print(f"The course {ending} in round {course.outcome.round}.", style="bold")
+    if best := course.outcome.best:
+        out.print(f"Its best evaluation is kept, of round {best['training_iteration']}.")
     kind = "all rows pooled" if are_pooled(evaluation) else "mean over clients, weighted by rows"
     table = Table("metric", kind, box=None, pad_edge=False)
     for name, short in headline_scores(evaluation).items():

@@ -110,3 +110,9 @@ def test_an_extension_ends_as_a_new_search_would(rounds):
     ]
     assert sorted(scores[0]) == pytest.approx(sorted(scores[1]), rel=1e-5)
     assert kept_round() == 4
+
+
+def test_the_summaries_name_the_round_that_is_kept():
+    assert "its best evaluation, of round 4" in cli("tune", write_config(SPOILT)).stdout
+    assert cli_json("show", "hpo")["best"]["kept_rounds"] == [4]
+    assert "kept, of round 4" in cli("train", "hpo/best_config.yaml").stdout
