@@ -18,8 +18,9 @@ hpo:
   working_folder: runs/digits_fedex
   fedex:
     sched: aggressive     # steps of a fixed size, whatever the scale of the loss
-    eta0: 0.5
     diff: true            # score an arm by how far it lowers the client's loss
+    clip: 3               # cut each update to 3 times the round's median norm
+    server_step: true     # clients pick the server's step in each round
     ss:                   # 8 arms: every combination
       train.optimizer.lr: [0.001, 0.01, 0.1, 0.3]
       train.local_update_steps: [1, 5]

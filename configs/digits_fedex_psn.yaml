@@ -21,5 +21,7 @@ hpo:
     psn: true
     pi_lr: 0.01           # the rate of the network that gives the probabilities
     diff: true
+    clip: 3               # cut each update to 3 times the round's median norm
+    server_step: true     # clients pick the server's step in each round
     ss:
       train.optimizer.lr: [0.03, 0.3, 3.0, 30.0]

@@ -14,7 +14,10 @@ hpo:
   pbt:
     max_stage: 6
     perf_threshold: 0.0   # a loss at which the search may end early
-  table: {eps: 0.1}       # how far a client's params may lie from its member's, of the range
+  table:
+    lr_decades: 1.5       # a client's rate lies within a factor of 32 of its member's
+    eps: 0.1              # and its other keys within a tenth of the range
+  fedex: {clip: 3}        # cut each update to 3 times the round's median norm
   metric: client_summarized_weighted_avg.val_avg_loss
   working_folder: runs/digits_fedpop
   ss:

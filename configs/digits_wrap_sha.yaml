@@ -19,8 +19,11 @@ hpo:
   scheduler: wrap_sha
   init_cand_num: 9
   working_folder: runs/digits_wrap_sha
-  table: {num: 8, eps: 0.2} # 8 arms, each up to a tenth of the range from the candidate
-  fedex: {diff: true}
+  table:
+    num: 8                # arms for each candidate
+    lr_decades: 1.5       # their rates lie within a factor of 32 of the candidate's
+    eps: 0.1              # and their other keys within a tenth of the range
+  fedex: {diff: true, sched: aggressive, clip: 3, server_step: true}
   ss:
     # Client keys: these make the arms.
     train.optimizer.lr: {type: float, lower: 1e-3, upper: 1.0, log: true}

@@ -215,6 +215,8 @@ ALGORITHMS = Registry(
         "topk": "algorithms.topk:TopK",
         "uniform": "algorithms.uniform_quantization:UniformQuantization",
         "stragglers": "algorithms.stragglers:Stragglers",
+        "fedex_clip": "methods.fedex.links:Clip",
+        "fedex_server_step": "methods.fedex.links:ServerStep",
     },
 )
 

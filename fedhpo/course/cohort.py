@@ -165,16 +165,20 @@ class Cohort:
             before = start_losses(shared, self.weights, this.memories, clients, "val")
         trained = self._train(this)
         self.weights, self.round = trained.average, round
+        decisions = {
+            trial: {"round": round, "server_val_rows": rows}
+            for trial, rows in this.validated.items()
+        }
         if before is None or trained.losses is None:
-            return RoundReport(clients, counts, trained.steps)
+            return RoundReport(clients, counts, trained.steps, decisions=decisions)
         after = trained.losses.numpy(force=True).astype(np.float64)
-        sizes, decisions = self._task.splits["val"].sizes[clients], {}
+        sizes = self._task.splits["val"].sizes[clients]
         for trial, policy in learners.items():
             names, params, _ = picks[trial]
             reports = (values[trial, : len(names)].copy() for values in (before, after, sizes))
             policy.update(Feedback(round, names, params, *reports))
             if isinstance(policy, Policy) and (decision := policy.decision_record()) is not None:
-                decisions[trial] = {"round": round, **decision}
+                decisions[trial] = {"round": round, **decision, **decisions.get(trial, {})}
         return RoundReport(clients, counts, trained.steps, before, after, decisions)
 
     def _choose(

@@ -24,6 +24,7 @@ class Purpose(IntEnum):
     ALGORITHM = 8
     PERSONAL = 9
     UNSEEN = 10
+    VALIDATION = 17
 
 
 def key(*parts: int) -> int:

@@ -53,6 +53,14 @@ class Round:
         """Each client's mean loss on its training rows, before it trains: [m]."""
         raise NotImplementedError
 
+    def validate(self, weights: Tensor, count: int) -> Tensor | None:
+        """The mean validation loss of each row of `weights`, [k, P], on up to `count` clients.
+
+        They are drawn from those that were not sampled, or if there are none, from the round's
+        own. Without validation rows the result is None. The rows are counted in `policy.jsonl`.
+        """
+        raise NotImplementedError
+
     def setting(self, key: str) -> list[Any]:
         """Each client's value of the dotted `key`. None for an optimiser's argument not given."""
         raise NotImplementedError

@@ -1,7 +1,7 @@
 """FedEx (Khodak et al. 2021) as a strategy of Flower's message API."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ from fedhpo.config import load_config
 from fedhpo.errors import ConfigError, logger
 from fedhpo.methods.fedex.arms import Factor, read_factors
 from fedhpo.methods.fedex.exponentiated import ExponentiatedGradient
+from fedhpo.methods.fedex.links import clip_factors
 from fedhpo.trials.work import chosen
 
 try:
-    from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+    from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
     from flwr.serverapp import Grid
     from flwr.serverapp.strategy import FedAvg
 except ImportError as error:
@@ -38,6 +39,8 @@ class FedEx(FedAvg):
         gamma: The discount on earlier rounds in the baseline, from 0 to 1.
         cutoff: The entropy below which learning stops and the likeliest arm is played.
         diff: Whether an arm is scored by the change of the validation loss.
+        clip: Each update is scaled down to this multiple of the round's median norm. 0 is off,
+            and 3 keeps one arm that is too bold from wrecking the average.
         seed: Fixes the draws of arms, but not which nodes Flower samples.
         **fedavg: For `FedAvg`.
     """
@@ -52,13 +55,15 @@ class FedEx(FedAvg):
         gamma: float = 0.0,
         cutoff: float = 0.0,
         diff: bool = False,
+        clip: float = 0.0,
         seed: int | None = None,
         **fedavg: Any,
     ) -> None:
         super().__init__(**fedavg)
         steps = {"eta0": eta0, "sched": sched, "gamma": gamma, "cutoff": cutoff}
-        own = load_config({"hpo": {"fedex": steps | {"diff": diff, "flatten_ss": flatten_ss}}})
-        own = own.hpo.fedex
+        others = {"diff": diff, "flatten_ss": flatten_ss, "clip": clip}
+        own = load_config({"hpo": {"fedex": steps | others}}).hpo.fedex
+        self._clip = own.clip
         self._factors = _checked_factors(arms, own.flatten_ss)
         sizes = [len(factor) for factor in self._factors]
         self._learner = ExponentiatedGradient(sizes, own.eta0, own.sched, own.gamma, own.cutoff)
@@ -122,7 +127,10 @@ class FedEx(FedAvg):
             elif not diverged:
                 kept.append(reply)
         self._learn(reports)
-        arrays, metrics = super().aggregate_train(server_round, self._averageable(kept))
+        kept = self._averageable(kept)
+        if self._clip and self._arrays is not None:
+            _clip_updates([r for r in kept if not r.has_error()], self._arrays, self._clip)
+        arrays, metrics = super().aggregate_train(server_round, kept)
         return self._arrays if arrays is None else arrays, metrics
 
     def aggregate_evaluate(
@@ -193,6 +201,29 @@ class FedEx(FedAvg):
                 f"Flower node {reply.metadata.src_node_id}: a reply without {wanted} {effect}. "
                 "Have the ClientApp send that. Further such replies are not reported."
             )
+
+
+def _clip_updates(replies: list[Message], sent: ArrayRecord, multiple: float) -> None:
+    """Move the floating-point arrays of the `replies` that went too far back towards `sent`."""
+    start = {name: array.numpy() for name, array in sent.items()}
+
+    def update(record: ArrayRecord) -> Iterator[tuple[str, np.ndarray]]:
+        for name, array in record.items():
+            if np.dtype(array.dtype).kind != "f":  # a counter, such as a batch norm's
+                continue
+            if name not in start or tuple(array.shape) != start[name].shape:
+                raise ConfigError(
+                    f"FedEx: clip measures a reply against the arrays that were sent, and none of "
+                    f"those is '{name}' with the shape {list(array.shape)}."
+                )
+            yield name, array.numpy().astype(np.float64) - start[name]
+
+    records = [next(iter(reply.content.array_records.values())) for reply in replies]
+    with np.errstate(over="ignore"):
+        norms = [math.hypot(*(np.linalg.norm(d) for _, d in update(each))) for each in records]
+    for record, factor in zip(records, clip_factors(norms, multiple), strict=True):
+        for name, delta in list(update(record)) if factor < 1 else ():
+            record[name] = Array(np.asarray(start[name] + factor * delta, record[name].dtype))
 
 
 def _metrics(reply: Message) -> dict[str, Any]:

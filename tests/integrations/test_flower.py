@@ -149,6 +149,31 @@ def test_a_round_without_a_sound_reply_changes_nothing(answer):
     assert (done.first, done.weight, len(done.configs)) == (0.5, 7.0, 4)
 
 
+def test_clip_cuts_an_update_to_a_multiple_of_the_median_norm():
+    def weight(**settings):  # it starts at 7, so the norms are 1, 2, 4 and 1,000
+        sound = [reply(value) for value in (8.0, 5.0, 11.0, 1007.0)]
+        return one_round(*sound, reply(math.inf), Error(0, "gone"), **settings).weight
+
+    assert weight() == pytest.approx(7 + 1003 / 4)
+    assert weight(clip=3) == pytest.approx(7 + (1 - 2 + 4 + 9) / 4)
+
+
+def test_clip_measures_all_arrays_together_and_leaves_counters_alone():
+    def arrays(a, b, count):
+        return ArrayRecord([np.float32([a]), np.array(b, np.float32), np.array([count])])
+
+    def averaged(*sent):
+        contents = [RecordDict({**reply(), "arrays": each}) for each in sent]
+        grid = FakeGrid(3, lambda node, message: contents[node])
+        strategy = FedEx(ARMS, clip=1, fraction_evaluate=0.0)
+        return strategy.start(grid, arrays(0, 0, 0), 1).arrays.to_numpy_ndarrays()
+
+    found = averaged(arrays(0, 1, 9), arrays(5, 0, 9), arrays(30, 40, 900))
+    assert [value.item() for value in found] == pytest.approx([8 / 3, 5 / 3, 306])
+    with pytest.raises(fedhpo.ConfigError, match=r"is '1' with the shape \[2\]"):
+        averaged(*(arrays(1, [1, 2], 0) for _ in range(3)))
+
+
 def test_missing_metrics_are_named_once(caplog):
     course(2, lambda node, message: reply(), rounds=3, diff=True)
     (warning,) = [record.message for record in caplog.records if record.name == "fedhpo"]
@@ -195,6 +220,7 @@ def test_any_replies_leave_a_distribution_and_finite_weights(answers):
         ({"lr": [0.1, None]}, {}, "cannot send"),
         (ARMS, {"sched": "fast"}, "sched"),
         (ARMS, {"gamma": 2}, "gamma"),
+        (ARMS, {"clip": -1}, "clip"),
     ],
 )
 def test_bad_settings_are_refused(arms, settings, message):

@@ -73,9 +73,10 @@ def test_a_client_trains_with_each_key_of_its_arm(key, values):
     assert mixed["scores"] == approx([pure[arm][k] for k, arm in enumerate(arms)], abs=1e-5)
 
 
-@pytest.mark.parametrize("psn", [False, True])
-def test_a_course_with_server_momentum_cut_in_round_3_of_6_equals_an_unbroken_one(psn):
+@pytest.mark.parametrize(("psn", "links"), [(False, False), (True, False), (False, True)])
+def test_a_course_with_server_momentum_cut_in_round_3_of_6_equals_an_unbroken_one(psn, links):
     server = {"fedopt.use": True, "fedopt.optimizer.momentum": 0.9}
+    server |= {"hpo.fedex.clip": 1.5, "hpo.fedex.server_step": True} if links else {}
     own = {"hpo.fedex.psn": psn, "hpo.fedex.sched": "adaptive", "hpo.fedex.gamma": 0.5}
     cfg, stages = fedhpo.load_config(COURSE, ALONE | server | own), (Stage(0, 0, {}),)
 
@@ -119,11 +120,21 @@ def test_wrapping_builds_arms_near_each_candidates_client_params():
     for group in experiment.ledger.groups:
         arms = list(group.stages[-1].params[ARMS].values())
         assert (len(arms), arms[0]) == (12, {LR: group.params[LR]})
-        assert 0.01 < max(abs(arm[LR] - group.params[LR]) for arm in arms) <= 0.05
+        assert 0.05 < max(abs(arm[LR] - group.params[LR]) for arm in arms) <= 0.1
     winner = experiment.ledger.winner()
     assert fedhpo.load_config("hpo/best_config.yaml").hpo.table.idx == winner.number
     assert ARMS not in Path("hpo/results.csv").read_text()
     assert retrained() == approx(winner.score, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [ALONE, WRAPPED, WRAPPED | {"hpo.scheduler": "fedpop", "hpo.pbt.max_stage": 1}],
+)
+def test_a_spread_of_the_rate_that_cannot_act_is_named(settings):
+    space = {"hpo.ss": {"train.local_update_steps": [1, 2]}} if "hpo.ss" in settings else {}
+    config = write_config(COURSE | settings | space | {"hpo.table.lr_decades": 1.5})
+    assert "hpo.table.lr_decades has no effect" in cli("tune", config).stderr
 
 
 def test_a_child_of_any_wrapped_scheduler_gets_arms_around_its_own_params():

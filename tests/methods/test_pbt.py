@@ -1,4 +1,5 @@
 import itertools
+import json
 import math
 from pathlib import Path
 
@@ -135,6 +136,25 @@ def test_a_fedpop_member_that_copies_another_draws_new_slots(member, kept):
     heir.load_state_dict(donor.state_dict())
     after = heir.choose(2, "abc", np.random.default_rng(2))
     assert ({own[LR] for own in after} == {own[LR] for own in before}) == kept
+
+
+def test_a_fedpop_search_moves_small_integers_and_a_config_of_0_1_0_draws_as_it_did():
+    def tried(folder):
+        lines = Path(folder, "policy.jsonl").read_text().splitlines()
+        return {own[steps] for line in lines for own in json.loads(line)["params"]}
+
+    steps = "train.local_update_steps"
+    hpo = {"scheduler": "fedpop", "init_cand_num": 1, "fedex.clip": 1.0}
+    hpo["ss"] = {steps: {"type": "int", "lower": 1, "upper": 5}}
+    analysis = fedhpo.tune(SMALL | {"hpo": hpo})
+    own, metric = analysis.best_config[steps], "client_summarized_weighted_avg.val_loss"
+    assert set() < tried("hpo/r1_g0000_0") <= {own - 1, own + 1}
+    score = pytest.approx(analysis.best_result[metric], rel=1e-5)
+    assert fedhpo.train("hpo/best_config.yaml")[metric] == score
+    fedhpo.train(fedhpo.load_config("hpo/best_config.yaml", {"hpo.table.always_move": False}))
+    assert tried("exp/train_2") == {own}
+    unclipped = fedhpo.load_config("hpo/best_config.yaml", {"hpo.fedex.clip": 0})
+    assert fedhpo.train(unclipped)[metric] != score
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from fedhpo.config import CN
-from fedhpo.config.conditions import ADD_ONS, METHOD, alternatives, holds
+from fedhpo.config.conditions import ADD_ONS, METHOD, alternatives, holds, meets
 from fedhpo.errors import ConfigError
 from fedhpo.hooks import Algorithm, CourseInfo
 from fedhpo.register import ALGORITHMS
@@ -117,8 +117,12 @@ def read_chain(
             seen[key] = cfg.lookup(key)
         return seen[key]
 
+    def has_effect(key: str) -> bool:
+        needs = cfg.role_of(key).needs
+        return not needs or holds(needs, value_of)
+
     def is_on(switch: str) -> bool:
-        if holds(switch, value_of):
+        if any(meets(*each, value_of) and has_effect(each[0]) for each in alternatives(switch)):
             return True
         if not (by_client or has_policy) or not switch:
             return False

@@ -60,6 +60,7 @@ class _Play:
         self._awaited: dict[int, int] = {}  # clients that are yet to train
         self._diverged = np.zeros(cohort.clients.shape, bool)
         self._updates: dict[int, torch.Tensor] = {}  # what is added to a trial's weights
+        self._unapplied: list[tuple[TrialRound, torch.Tensor]] = []  # until buffers are averaged
         self._keeps: list[tuple[ClientRows, np.ndarray, Weights]] = []
         self._steps = np.zeros(len(cohort.clients), np.int64)
         self._changes_steps = self._pulls = False
@@ -238,20 +239,26 @@ class _Play:
     def _combine(self, round: TrialRound, deltas: torch.Tensor) -> None:
         having, diverged = round.segment.chain.having, self._diverged[round.trial, round.slots]
         if self._cohort.work.drop_diverged is not None and diverged.any():
-            round.close()
+            slots = np.flatnonzero(~diverged)
+            round, deltas = round.only(slots), deltas[slots.tolist()]
             if diverged.all():
                 return
-            slots, generators = np.flatnonzero(~diverged), round.generators
-            round, deltas = TrialRound(self._cohort, round.trial, slots), deltas[slots.tolist()]
-            round.generators = generators
         for link in having["upload"]:
             deltas = round.passed(link, "upload", deltas, *deltas.shape)
         if having["combine"]:
-            self._apply(
-                round, round.passed(having["combine"][0], "combine", deltas, deltas.shape[1])
-            )
+            update = round.passed(having["combine"][0], "combine", deltas, deltas.shape[1])
         else:
-            self._apply(round, round.shares @ deltas)
+            update = round.shares @ deltas
+        if having["apply"] and self._has_buffers:
+            # `round.validate` must see the new weights with the new statistics of a batch norm.
+            same = round.only(None if isinstance(round.slots, slice) else round.slots)
+            self._unapplied.append((same, update.clone()))
+        else:
+            self._apply(round, update)
+
+    @cached_property
+    def _has_buffers(self) -> bool:
+        return bool({*self._task.changing} - {*self._shared.vector.names, *self._shared.local})
 
     def _apply(self, round: TrialRound, update: torch.Tensor) -> None:
         for link in round.segment.chain.having["apply"]:
@@ -284,6 +291,9 @@ class _Play:
 
     def _next_weights(self, average: Weights) -> Weights:
         cohort, vector = self._cohort, self._shared.vector
+        cohort.averaged = average
+        for round, update in self._unapplied:
+            self._apply(round, update)
         applying = [r for r in self._rounds.values() if r.segment.chain.having["apply"]]
         if applying and vector.size:
             means = vector.flat(average).sub_(cohort.flat).unbind()

@@ -1,7 +1,8 @@
 """The `Round` that hooks are given, over what a cohort's trials have in common."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import nn
 from fedhpo.course.chain.lasting import ServerView, StatesView, describe
 from fedhpo.course.chain.links import Link
 from fedhpo.course.chain.memory import Memory
+from fedhpo.course.chain.validating import mean_losses, validators
 from fedhpo.course.plan.client_settings import ClientParams
 from fedhpo.course.plan.segments import Segment
 from fedhpo.course.plan.shared import Shared
@@ -36,6 +38,8 @@ class CohortRound:
     clients: np.ndarray  # [trials, slots]; -1 is an empty slot, and those come last
     chosen: Mapping[int, Sequence[ClientParams]]  # by a policy, for some trials
     make_work: Callable[[], LocalWork]
+    averaged: Weights | None = None  # the round's average, once all clients have trained
+    validated: Counter[int] = field(default_factory=Counter)  # by trial: rows that hooks evaluated
 
     @cached_property
     def work(self) -> LocalWork:
@@ -210,6 +214,35 @@ class TrialRound(Round):
 
     def losses(self) -> torch.Tensor:
         return self._own(self.cohort.losses)
+
+    def validate(self, weights: torch.Tensor, count: int) -> torch.Tensor | None:
+        cohort, shared, trial = self.cohort, self.cohort.shared, self.trial
+        is_matrix = isinstance(weights, torch.Tensor) and weights.shape[1:] == cohort.like.shape
+        if not (is_matrix and len(weights) and isinstance(count, int | np.integer) and count > 0):
+            raise ConfigError(
+                f"The algorithm '{self._link.name}' gave round.validate {describe(weights)} and "
+                f"{count!r:.20}. It takes weights [k, {len(cohort.like)}] and a number of clients."
+            )
+        repeat = cohort.repeats[trial]
+        clients = validators(shared, self.segment, repeat, self.number, self.indices, count)
+        if not len(clients):
+            return None
+        cohort.validated[trial] += len(weights) * int(
+            shared.task.splits["val"].sizes[clients].sum()
+        )
+        models = {
+            name: value[trial].expand(len(weights), *value.shape[1:])
+            for name, value in (cohort.averaged or cohort.weights).items()
+        }
+        models |= shared.vector.weights(weights.to(cohort.like).contiguous())
+        return mean_losses(shared, models, self.memory, clients).to(cohort.like)
+
+    def only(self, slots: np.ndarray | None) -> "TrialRound":
+        """Close this round, and go on in one with the clients in `slots`."""
+        self.close()
+        rest = TrialRound(self.cohort, self.trial, slots)
+        rest.generators = self.generators
+        return rest
 
     def setting(self, key: str) -> list[Any]:
         segment, chosen = self.segment, self.cohort.chosen.get(self.trial)

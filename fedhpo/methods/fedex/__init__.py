@@ -20,8 +20,16 @@ def declare_keys(cfg: CN) -> None:
     key("diff", False, "Score an arm by the change of the validation loss.")
     key("psn", False, "Learn probabilities for each client.")
     key("pi_lr", 0.01, "Learning rate of the psn network.", Number(0), needs="hpo.fedex.psn")
+    text = "Cut each update to this multiple of the round's median norm, such as 3; 0 is off."
+    needs = "hpo.fedex.use or hpo.scheduler=fedpop or federate.method=fedex_clip"
+    key("clip", 0.0, text, Number(0), needs=needs)
+    text = "Let clients pick the server's step in each round by their validation loss."
+    key("server_step", False, text, needs="hpo.fedex.use or federate.method=fedex_server_step")
     text = "Arms that wrap_<name> builds for each candidate."
     declare(cfg, "hpo.table.num", 27, text, Count(1, limits.ARMS))
+    text = "Spread of the learning rate in arms or slots, in powers of ten; 0 leaves it to eps."
+    needs = "hpo.fedex.use or hpo.scheduler=fedpop or train.policy"
+    declare(cfg, "hpo.table.lr_decades", 0.0, text, Number(0, 10), needs=needs)
     cfg.register_cfg_check_fun(_require_sgd)
 
 

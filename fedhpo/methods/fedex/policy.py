@@ -52,6 +52,7 @@ class FedEx(Policy):
         """Move the probabilities towards the arms whose clients reported low losses."""
         self._rounds += 1
         self._clients, self._scores = feedback.clients, feedback.loss_after
+        self._val_rows = int(feedback.val_size.sum()) * (2 if self._diff else 1)
         if self._diff:
             with np.errstate(invalid="ignore"):
                 self._scores = feedback.loss_after - feedback.loss_before
@@ -82,6 +83,7 @@ class FedEx(Policy):
             "choices": self._choices.tolist(),
             "scores": _rounded(self._scores),
             "entropy": round(learner.entropy, _DECIMALS),
+            "val_rows": self._val_rows,
         }
         if self._rounds == 1:
             decision["factors"] = self._factors

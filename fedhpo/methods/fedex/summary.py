@@ -8,7 +8,8 @@ from fedhpo.analysis.report import drawing
 from fedhpo.analysis.report.drawing import BLUE, Picture, axis, figure, label, named_axis, thinned
 from fedhpo.analysis.wording import short_names, shown, written
 from fedhpo.errors import FolderError
-from fedhpo.store.trial_files import Row
+from fedhpo.store.encoding import flattened
+from fedhpo.store.trial_files import DECISIONS, Row, read_lines
 from fedhpo.trials.work import Params, chosen
 
 MAX_ROUNDS, MAX_CLIENTS, MAX_ARMS = 300, 200, 40
@@ -55,15 +56,39 @@ def learning(experiment: Experiment) -> Learning | None:
 
 
 def summary(experiment: Experiment) -> dict[str, Any]:
-    """The fields `fedex` and, if it was personalised, `per_client`."""
+    """The fields `fedex`, `per_client` if it was personalised, and the cost of `server_step`."""
     learnt = learning(experiment)
     fields = {"fedex": learnt.summary(), "per_client": learnt.per_client()} if learnt else {}
+    fields["server_step"] = _server_step(experiment)
     return {name: value for name, value in fields.items() if value}
 
 
+def _server_step(experiment: Experiment) -> dict[str, int] | None:
+    """The rounds with a server step, and the validation rows that it evaluated, in all trials."""
+    config, members = flattened(experiment.config, "."), experiment.ledger.members()
+    changes = [config, *(stage.params for group, _ in members for stage in group.stages)]
+    changes += [entry["params"] for own in changes for entry in own.get("train.schedule", ())]
+    if not any(own.get("hpo.fedex.server_step") for own in changes):
+        return None
+    try:
+        counts = [
+            row["server_val_rows"]
+            for _, trial in members
+            for row in read_lines(experiment.root / trial.trial_id / DECISIONS, trial.decisions)
+            if "server_val_rows" in row
+        ]
+    except FolderError:
+        return None
+    return {"rounds": len(counts), "val_rows": sum(counts)} if counts else None
+
+
 def lines(summary: dict[str, Any]) -> list[tuple[str, str]]:
-    """What FedEx settled on."""
-    return [("FedEx", _settled_in_words(summary))] if "fedex" in summary else []
+    """What FedEx settled on, and what its server step cost."""
+    told = [("FedEx", _settled_in_words(summary))] if "fedex" in summary else []
+    if cost := summary.get("server_step"):
+        rows = f"{cost['val_rows']:,} validation rows in {cost['rounds']:,} rounds"
+        told.append(("Cost", f"the server step evaluated {rows}"))
+    return told
 
 
 def arm_in_words(params: Params) -> str:

@@ -12,7 +12,7 @@ from fedhpo.errors import ConfigError
 from fedhpo.method import Method
 from fedhpo.methods.fedex.scheduler import FEDEX
 from fedhpo.register import get_scheduler
-from fedhpo.search.perturb import client_keys, nearby
+from fedhpo.search.perturb import Spread, client_keys, nearby, warn_of_idle_decades
 from fedhpo.study.study import Study
 from fedhpo.trials.work import Params
 
@@ -37,6 +37,7 @@ def wrapped(inner: Method, name: str) -> Method:
                 f"hpo.scheduler: wrap_{name} builds arms from the client keys in hpo.ss, and "
                 "there is none. Add one, such as train.optimizer.lr."
             )
+        warn_of_idle_decades(study.cfg, study.space)
         if inner.check:
             inner.check(study)
 
@@ -45,14 +46,15 @@ def wrapped(inner: Method, name: str) -> Method:
         return {**own, "hpo.fedex.ss": _arms_around(study, params)}
 
     implies = {**inner.implies, **FEDEX.implies}
-    return replace(inner, check=check, implies=implies, overrides=overrides)
+    revision = inner.revision + 1  # 0.1.0 drew narrower arms
+    return replace(inner, check=check, implies=implies, overrides=overrides, revision=revision)
 
 
 def _arms_around(study: Study, params: Params) -> dict[str, Params]:
     """The candidate's own client params, then others near them."""
     cfg, space = study.cfg, study.space
     rng = np.random.default_rng([cfg.seed, _ARM_STREAM, len(study.groups)])
-    keys, eps = client_keys(cfg, space), params.get("hpo.table.eps", cfg.hpo.table.eps)
-    count = params.get("hpo.table.num", cfg.hpo.table.num)
-    arms = [params, *(nearby(space, params, keys, rng, eps / 2, eps) for _ in range(count - 1))]
+    table = {name: params.get(f"hpo.table.{name}", usual) for name, usual in cfg.hpo.table.items()}
+    keys, spread = client_keys(cfg, space), Spread(table["eps"], table["lr_decades"])
+    arms = [params, *(nearby(space, params, keys, rng, spread) for _ in range(table["num"] - 1))]
     return {f"arm{k}": {key: arm[key] for key in keys if key in arm} for k, arm in enumerate(arms)}

@@ -11,7 +11,7 @@ import numpy as np
 
 from fedhpo.config import CN
 from fedhpo.course.policy import Feedback, Policy
-from fedhpo.search.perturb import client_keys, nearby, within
+from fedhpo.search.perturb import Spread, client_keys, nearby, within
 from fedhpo.search.space import Space
 from fedhpo.trials.work import Params
 
@@ -25,7 +25,9 @@ class FedPop(Policy):
 
     def __init__(self, cfg: CN, client_names: Sequence[str]) -> None:
         self._space = Space(cfg.hpo.ss)
-        self._eps, self._member = cfg.hpo.table.eps, cfg.hpo.table.idx
+        table = cfg.hpo.table
+        self._spread = Spread(table.eps, table.lr_decades, table.always_move)
+        self._member = table.idx
         values = cfg.flat()
         known = self._space.active({key: values[key] for key in self._space.keys if key in values})
         self._keys = client_keys(cfg, self._space)
@@ -40,8 +42,8 @@ class FedPop(Policy):
         return dimension.kind != "cate" or value in dimension.choices
 
     def _perturbed(self, params: Params, rng: np.random.Generator) -> Params:
-        moved = nearby(self._space, self._centre | params, self._keys, rng, self._eps, self._eps)
-        moved = within(self._space, moved, self._centre, self._eps)
+        moved = nearby(self._space, self._centre | params, self._keys, rng, self._spread)
+        moved = within(self._space, moved, self._centre, self._spread)
         return {key: moved[key] for key in self._keys if key in moved}
 
     def choose(self, round: int, clients: Sequence[str], rng: np.random.Generator) -> list[Params]:
@@ -73,6 +75,7 @@ class FedPop(Policy):
             "clients": list(feedback.clients),
             "params": list(feedback.params),
             "scores": feedback.loss_after.tolist(),
+            "val_rows": int(feedback.val_size.sum()),
         }
 
     def decision_record(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from fedhpo import limits
 from fedhpo.config import CN, global_cfg
 from fedhpo.errors import ConfigError, logger
 from fedhpo.methods.common import over_a_space, require_last_round, require_trials, round_keys
-from fedhpo.search.perturb import client_keys, mutated
+from fedhpo.search.perturb import client_keys, mutated, warn_of_idle_decades
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup
 
@@ -46,6 +46,7 @@ def _check_fedpop(study: Study) -> None:
             "fedpop needs a key in hpo.ss that can differ between clients, such as "
             "train.optimizer.lr. Add one, or use the scheduler pbt."
         )
+    warn_of_idle_decades(study.cfg, study.space)
 
 
 def _exploit_and_explore(study: Study, ranked: list[TrialGroup]) -> dict[TrialGroup, TrialGroup]:
@@ -76,4 +77,11 @@ def _on_target(cfg: CN, best: TrialGroup) -> bool:
 
 
 PBT = over_a_space(pbt, check=_check)
-FEDPOP = over_a_space(pbt, check=_check_fedpop, policy="fedpop")
+FEDPOP = over_a_space(
+    pbt,
+    check=_check_fedpop,
+    policy="fedpop",
+    # Slots are drawn inside the course, so a best_config.yaml without this key draws as it did.
+    overrides=lambda study, params: {"hpo.table.always_move": True},
+    revision=1,
+)
