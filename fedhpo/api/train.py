@@ -11,7 +11,7 @@ from fedhpo.api.runners import make_runner
 from fedhpo.api.tune import Config
 from fedhpo.api.tuned_on import for_retraining
 from fedhpo.config import CN, load_config
-from fedhpo.errors import ConfigError, FolderError, RunError
+from fedhpo.errors import ConfigError, FolderError, RunError, logger
 from fedhpo.output import losable_output
 from fedhpo.search.space import Space
 from fedhpo.store import trial_files as files
@@ -61,6 +61,8 @@ def run_course(cfg: CN, data: Any, model: Any, progress: Progress) -> Course:
     runner.check(stages)
     if not cfg.hpo.trainable:
         runner.check_policy(stages)
+    if cfg.hpo.personalize:
+        logger.info("hpo.personalize closes a search, so this course saves only the shared model.")
     logdir = _new_folder(Path(cfg.outdir).expanduser())
     with writing_to(logdir), losable_output():
         return _train_into(logdir, cfg, runner, stages, progress)

@@ -51,6 +51,7 @@ def print_plan(cfg: CN, as_json: bool) -> None:
         f"Metric: {hpo.metric} ({'larger' if hpo.larger_better else 'smaller'} is better)",
         f"Plan: {hpo.scheduler}, {cost.trials:,} trials, {cost.rounds:,} rounds, "
         f"{cost.client_updates:,} client updates (fewer if trials end early)",
+        *["Then: each client fine-tunes the winner, 8 epochs at 3 to 10 rates"] * hpo.personalize,
         f"Folder: {hpo.working_folder}",
     ]
     print_lines(lines)
