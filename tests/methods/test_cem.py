@@ -66,16 +66,17 @@ def test_the_best_episode_is_the_exported_schedule():
     best = episodes.trajectories[episodes.argmax_trajectory_return()]
     assert best.info["group_id"] == cli_json("show", "hpo")["best"]["group_id"]
     cfg = fedhpo.load_config("hpo/best_config.yaml")
-    exported = [cfg.lookup(LR), *(entry["params"][LR] for entry in cfg.train.schedule)]
+    changes = {1: cfg.lookup(LR)} | {e["round"]: e["params"][LR] for e in cfg.train.schedule}
+    exported = [changes[max(r for r in changes if r <= first)] for first in (1, 5, 9)]
     assert [step.action[LR] for step in best.transitions] == pytest.approx(exported)
-    assert [entry["round"] for entry in cfg.train.schedule] == [5, 9]
+    assert {1} < changes.keys() <= {1, 5, 9}
 
 
 def test_the_stretches_share_a_draw_at_first_and_part_as_episodes_are_played():
     policy, rng = SchedulePolicy(stretches=3, keys=2), np.random.default_rng(100)
     first = policy.draw(60, rng)
     assert (first == first[:, :1]).all()
-    assert first[:, 0].std() > 0.2
+    assert (np.sort(np.floor(first[:, 0] * 60), axis=0).T == np.arange(60)).all()
     later = policy.draw(2000, rng)  # after 10 episodes for each of the 6 numbers
     assert np.corrcoef(later[:, 0, 0], later[:, 1, 0])[0, 1] == pytest.approx(0.5, abs=0.06)
 

@@ -28,11 +28,21 @@ class SchedulePolicy:
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The actions of so many episodes: [episodes, stretches, keys]."""
+        if not self._played:
+            self._played = count
+            return self._spread(count, rng)
         shared = rng.standard_normal((count, 1, self.mean.shape[1]))
         own = rng.standard_normal((count, *self.mean.shape))
         noise = math.sqrt(1 - self.parted) * shared + math.sqrt(self.parted) * own
         self._played += count
         return (self.mean + self._std * noise).clip(0, 1)
+
+    def _spread(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """A Latin hypercube of constant schedules. A Gaussian would seldom reach a range's ends."""
+        stretches, keys = self.mean.shape
+        parts = rng.permuted(np.tile(np.arange(count), (keys, 1)), axis=1).T
+        units = (parts + rng.random((count, keys))) / count
+        return np.repeat(units[:, None], stretches, axis=1)
 
     def refit(self, elite: np.ndarray) -> None:
         """Move to the best episodes' actions."""
