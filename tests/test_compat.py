@@ -17,6 +17,7 @@ SMALLER = {
     "pfedhpo/cifar/pfedhpo": [
         "federate.total_round_num=2",
         "hpo.pfedhpo.target_fl_total_round=2",
+        "hpo.init_cand_num=1",
         "data.subsample=0.03",
     ],
 }

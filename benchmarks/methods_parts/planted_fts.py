@@ -41,14 +41,14 @@ def planted(seed, moved):
 
 def successes(seed):
     """Whether each way of searching reaches a score above 0.9."""
-    found = {}
+    found, everyone = {}, range(1 + PEERS)
     for name, moved in (("one borrowed step", 0.0), ("one misled step", 0.4)):
         optimiser, function = planted(seed, moved)
         target, omegas = optimiser.clients[0], optimiser.omegas()
-        _, omega = Relay(omegas, [seed]).lend(0)
+        _, omega = Relay(omegas, everyone, [seed]).lend(0)
         found[name] = function(target.borrowed_point(omega[None]))
     found["one own step"] = function(target.own_point())
-    optimiser.search_together(omegas, [0], 40, "square")
+    optimiser.search_together(everyone, [0], 40, "square")
     found["40 steps among misleading peers"] = max(target.scores)
     return {name: score > 0.9 for name, score in found.items()}
 

@@ -1,17 +1,19 @@
 """How often pFedHPO's search finds a planted answer, for its own clients and for unseen ones.
 
-A client's data is N(0, h I), with h 1 or 4, and its best rate is 1 / h.
+A client's data is N(0, h I), with h 1 or 4, and its best rate is 1 / h. The policy starts
+from the rate 0.05, and a trial lasts one round.
 Usage: python benchmarks/methods.py pfedhpo-planted [SEEDS]
 """
 
 import numpy as np
+from scipy import stats
 
 from fedhpo import Space
 from fedhpo.methods.pfedhpo.encoding import Encoder
 from fedhpo.methods.pfedhpo.heads import heads_for
 from fedhpo.methods.pfedhpo.search import learn_policy
 
-SEEN, ROUNDS, TRIALS = 8, 20, 600
+SEEN, ROUNDS, TRIALS, ANCHOR = 8, 20, 600, 0.05
 CURVATURES = np.array([1, 1, 1, 1, 4, 4, 4, 4, 1, 1, 4, 4])  # the last four are unseen
 CHOICES = {"rate": [0.05, 0.25, 1.0]}
 RANGE = {"rate": {"type": "float", "lower": 0.05, "upper": 2.0, "log": True}}
@@ -30,20 +32,20 @@ def worst_factor(seed, discrete=True, random_encodings=False):
     encodings = np.array([encoder.encode(own) for own in rows])
     if random_encodings:
         encodings = rng.standard_normal(encodings.shape) / np.sqrt(encodings.shape[1])
-    states = {s: shrunk(1.0, 0.05) ** s for s in range(1, ROUNDS)}
 
-    def attempt(start, params):
-        return shrunk(states[start], np.array([own["rate"] for own in params.values()])).mean()
+    def attempt(start, tables):
+        rates = np.array([[own["rate"] for own in table.values()] for table in tables])
+        return -(shrunk(1.0, ANCHOR) ** start * shrunk(1.0, rates)).mean(1)
 
     heads = heads_for(Space(CHOICES if discrete else RANGE), discrete)
-    anchor = {s: state.mean() for s, state in states.items()}
-    policy, _ = learn_policy(heads, encodings[:SEEN], anchor, attempt, TRIALS, rng)
+    starts = range(1, ROUNDS)
+    policy = learn_policy(heads, encodings[:SEEN], {"rate": ANCHOR}, starts, attempt, TRIALS, rng)
     rates = np.array([params["rate"] for params in policy.most_likely(encodings)])
     return float(np.exp(np.abs(np.log(rates * CURVATURES)).max()))
 
 
 def add_arguments(parser):
-    parser.add_argument("seeds", nargs="?", type=int, default=40, help="default: %(default)s")
+    parser.add_argument("seeds", nargs="?", type=int, default=20, help="default: %(default)s")
 
 
 def main(seeds):
@@ -53,5 +55,6 @@ def main(seeds):
         "discrete, random encodings": {"random_encodings": True},
     }.items():
         factors = np.array([worst_factor(seed, **options) for seed in range(seeds)])
-        within = ", ".join(f"{(factors < limit).sum()} within {limit}" for limit in (1.5, 2))
-        print(f"{name}: of {seeds} seeds, {(factors == 1).sum()} exact, {within}")
+        for what, found in {"exact": factors == 1, "within 1.5": factors < 1.5}.items():
+            low, high = stats.binomtest(int(found.sum()), seeds).proportion_ci()
+            print(f"{name}, {what}: {found.sum()} of {seeds} seeds ({low:.0%} to {high:.0%})")

@@ -19,6 +19,8 @@ class Federation:
         tunable: Those of them that also have rows for `hpo.metric`.
         classes: The label of each class index; None for regression.
         is_table: Whether the inputs are columns of numbers, which `data.standardize` scales.
+        takes_any_width: Whether the model is a built-in one that starts afresh, and so fits any
+            number of inputs.
         fingerprint: JSON data that differs if the data or the model does.
     """
 
@@ -35,7 +37,7 @@ class Federation:
             if scored[client] and client not in plan.shared.unscored
         )
         self.classes, self.is_table = task.data.classes, bool(task.data.number_columns)
-        self.fingerprint = fingerprint
+        self.takes_any_width, self.fingerprint = task.takes_any_width, fingerprint
 
     def rows(self, client: str | None = None, raw: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The training inputs and labels of `client`, or of all; `raw` ones are not scaled."""

@@ -8,7 +8,7 @@ from fedhpo.config import CN
 from fedhpo.config.loading import named_files
 from fedhpo.data import load_data
 from fedhpo.data.dataset import FederatedData
-from fedhpo.errors import InputChangedError, InputError
+from fedhpo.errors import ConfigError, InputChangedError, InputError
 from fedhpo.store.files import digest, input_files
 
 _GO_ON = "Put it back and run the same command again, or start anew with --overwrite."
@@ -26,6 +26,11 @@ class Inputs:
     """The data under the config itself, and the way to that of a trial which changes it."""
 
     def __init__(self, cfg: CN, given: Any, data: FederatedData | None, seen: Seen | None) -> None:
+        if cfg.data.encode_alone:
+            raise ConfigError(
+                "data.encode_alone is for a method's probes, in which a client trains by itself. "
+                "No model could be shared or predict under it. Leave it out."
+            )
         self._cfg, self._given = cfg, given
         self._starts = named_files(cfg, "federate.restore_from")
         self.seen = seen or Seen([digest(name) for name in self._starts], self._stamps())

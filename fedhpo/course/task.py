@@ -66,6 +66,7 @@ class Task:
         self.splits = to_device(data, self.device)
         self._factory = model_factory(model, cfg.model.type)
         self._is_built_in = self._factory is MODELS.original(cfg.model.type)
+        self.takes_any_width = self._is_built_in and not cfg.federate.restore_from
         self.criterion_name = criterion_name(cfg.criterion.type, data, self._is_built_in, notices)
         self._plain = CRITERIA[self.criterion_name]
         self.criterion = weighted(self._plain, cfg.criterion.class_weight, data, self.device)

@@ -36,9 +36,26 @@ def draw_splits(
     ties: Ties,
 ) -> np.ndarray:
     """The split of each of `rows`. A group counts as of the class of its first row."""
+    if not settings.split_by_client:
+        return _drawn(rows, owners, labels, shares, settings.rng("splits"), ties)
+    splits, by_client = np.empty(len(rows), np.int8), np.argsort(owners, kind="stable")
+    for own in np.split(by_client, np.flatnonzero(np.diff(owners[by_client])) + 1):
+        rng = settings.rng(f"splits of {owners[own[0]]}")
+        splits[own] = _drawn(rows[own], np.zeros_like(own), labels, shares, rng, ties)
+    return splits
+
+
+def _drawn(
+    rows: np.ndarray,
+    owners: np.ndarray,
+    labels: Labels,
+    shares: Shares,
+    rng: np.random.Generator,
+    ties: Ties,
+) -> np.ndarray:
     firsts, unit_of = ties.units(rows)
     homes = owners if ties.groups is None else _homes(unit_of, owners)
-    order = _mixed_order(rows[firsts], homes, labels, settings)
+    order = _mixed_order(rows[firsts], homes, labels, rng)
     if ties.times is not None:
         starts = np.full(len(firsts), np.inf)
         np.minimum.at(starts, unit_of, ties.times[rows])
@@ -53,10 +70,9 @@ def _homes(unit_of: np.ndarray, owners: np.ndarray) -> np.ndarray:
 
 
 def _mixed_order(
-    rows: np.ndarray, owners: np.ndarray, labels: Labels, settings: DataSettings
+    rows: np.ndarray, owners: np.ndarray, labels: Labels, rng: np.random.Generator
 ) -> np.ndarray:
     """A random order within each client, with the same mix of classes all along it."""
-    rng = settings.rng("splits")
     strata = owners * len(labels.classes) + labels.y[rows] if labels.classes else owners
     order = rng.permutation(len(rows))
     order = order[np.argsort(strata[order], kind="stable")]

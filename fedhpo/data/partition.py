@@ -1,7 +1,7 @@
 """Which client and which split each row goes to."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,6 +27,12 @@ class Partition:
     offsets: dict[str, np.ndarray]
     understood: tuple[str, ...]
     groups: np.ndarray | None = None
+    encode_alone: str = ""
+
+    def of_client(self, client: int) -> dict[str, np.ndarray]:
+        """For each split, the indices of one client's rows."""
+        spans = {name: slice(*self.offsets[name][client : client + 2]) for name in self.rows}
+        return {name: rows[spans[name]] for name, rows in self.rows.items()}
 
     def fill(
         self, inputs: Callable[[np.ndarray], np.ndarray], understood: Iterable[str] = ()
@@ -106,8 +112,25 @@ def partition(
         for name, some in chosen.items()
     }
     indices = {name: rows[some] for name, some in chosen.items()}
-    labels = scaled_labels(labels, indices["train"], settings)
-    return Partition(names, labels, indices, offsets, tuple(understood), ties.groups)
+    alone = settings.encode_alone
+    dealt = Partition(names, labels, indices, offsets, tuple(understood), ties.groups, alone)
+    if alone:
+        return replace(dealt, labels=_scaled_alone(dealt, settings))
+    return replace(dealt, labels=scaled_labels(labels, indices["train"], settings))
+
+
+def _scaled_alone(dealt: Partition, settings: DataSettings) -> Labels:
+    """The labels, of which each client standardises its own. So errors have no common unit."""
+    labels = dealt.labels
+    if labels.classes or labels.targets.pairs or not settings.standardize_label:
+        return labels
+    y = (labels.y if labels.exact is None else labels.exact).astype(np.float64)
+    for client in range(len(dealt.names)):
+        rows = dealt.of_client(client)
+        if len(known := y[rows["train"]]):
+            own, std = np.concatenate(list(rows.values())), known.std(0)
+            y[own] = (y[own] - known.mean(0)) / np.where(std > 0, std, 1.0)
+    return replace(labels, y=y.astype(np.float32), exact=None)
 
 
 def _run_splitter(name: str, y: np.ndarray, settings: DataSettings) -> Clients:

@@ -56,6 +56,8 @@ class DataSettings:
     standardize: bool
     standardize_label: bool
     splits: tuple[float, ...]
+    split_by_client: bool
+    encode_alone: str
     splitter: str
     splitter_args: dict[str, Any]
     subsample: float
@@ -73,6 +75,8 @@ class DataSettings:
             seed=data.seed if data.seed >= 0 else cfg.seed,
             client_num=cfg.federate.client_num,
             **{key: _frozen(data[key]) for key in _OPTIONAL},
+            split_by_client=data.split_by_client,
+            encode_alone=data.encode_alone,
             criterion="" if CRITERIA.took_over(cfg.criterion.type) else cfg.criterion.type,
             model=cfg.model.type.lower(),
             out_channels=cfg.model.out_channels,

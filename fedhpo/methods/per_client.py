@@ -21,6 +21,11 @@ def require_client_space(study: Study) -> None:
             f"{method} searches what a client sets for itself, and cannot search "
             f"{', '.join(others)}. Set that in the config, or use a scheduler such as sha."
         )
+    if study.space.forbids(usual := untuned_params(study)):
+        raise ConfigError(
+            f"{method} also trains the config's own values, {usual}, which the space forbids. "
+            "Set allowed ones in the config."
+        )
 
 
 def alone(study: Study, client: str, params: Params, rounds: int = 1) -> Probe:

@@ -9,8 +9,8 @@ from tests.commands import cli, cli_json, recorded, write_config
 
 LR = "train.optimizer.lr"
 FTS = ["hpo.scheduler=fts", "hpo.fts.local_bo_max_iter=3", "hpo.fts.fed_bo_max_iter=4"]
-FTS += ["hpo.fts.local_bo_epochs=3", "hpo.fts.ls=0.2"]
-CLOSING = 2 * 9
+FTS += ["hpo.fts.local_bo_epochs=3", "hpo.fts.ls=0.2", "hpo.init_cand_num=2"]
+CLOSING = (2 + 2) * 9
 
 
 def tune(*words, folder="hpo"):
@@ -37,7 +37,8 @@ def test_clients_whose_inputs_differ_in_scale_get_their_own_learning_rates():
     config |= {"federate": {"total_round_num": 3}}
     longer = ["hpo.fts.local_bo_max_iter=12", "hpo.fts.local_bo_epochs=20"]
     cli("tune", write_config(config), *FTS, *longer)
-    rates = {site: params[LR] for site, params in cli_json("show", "hpo")["per_client"].items()}
+    found = cli_json("show", "hpo")["beside_shared"]["per_client"]
+    rates = {site: params[LR] for site, params in found.items()}
     # Descent on the squared error is stable below 1 / scale^2.
     assert max(rates["big1"], rates["big2"]) < 0.015
     assert min(rates["small1"], rates["small2"]) > 0.2
@@ -109,7 +110,7 @@ def test_a_cache_that_does_not_fit_is_named_and_made_again(word, message):
 
 def test_a_budget_takes_fewer_steps_and_epsilon_counts_the_broadcasts_made():
     private = ["hpo.fts.dp.use=true", "hpo.fts.dp.sample_rate=1", "hpo.fts.dp.delta=0.01"]
-    summary, result = tune(*private, f"hpo.budget={CLOSING + 4 * (3 + 1 + 2)}")
+    summary, result = tune(*private, f"hpo.budget={2 * 9 + 4 * (3 + 1 + 2)}")
     assert (summary["spent"]["rounds"], summary["best"]["rounds"]) == (42, 9)
     # Without subsampling, two broadcasts at z = 1 cost a + ln(100) / (a - 1), least at a = 3.
     epsilon = pytest.approx(3 + np.log(100) / 2)
@@ -120,11 +121,30 @@ def test_a_budget_takes_fewer_steps_and_epsilon_counts_the_broadcasts_made():
 
 @pytest.mark.parametrize(
     ("word", "message"),
-    [("hpo.fts.target_clients=[1, 7]", "no client 7"), ("hpo.budget=20", "hpo.budget is too")],
+    [
+        ("hpo.fts.target_clients=[1, 7]", "no client 7"),
+        ("hpo.budget=20", "hpo.budget is too"),
+        ("hpo.fts.new_targets=true", "needs peers"),
+    ],
 )
 def test_an_impossible_search_is_refused_before_training(word, message):
     assert message in cli("tune", write_config(), *FTS, word, status=2).stderr
     assert not Path("hpo").exists()
+
+
+def test_new_targets_start_from_three_points_and_borrow_from_finished_peers():
+    new = ["hpo.fts.new_targets=true", "hpo.fts.schedule=sqrt"]
+    plan = cli_json("check", write_config(), *FTS, *new, "hpo.fts.target_clients=[1, 2]")
+    first, _ = tune(*new, "hpo.fts.target_clients=[1, 2]")
+    assert first["spent"]["rounds"] == plan["rounds"] == 2 * 6 + 2 * (3 + 4) + CLOSING
+    for target in targets().values():
+        assert [step["by"] for step in target["steps"][:4]] == 3 * ["random"] + ["peers"]
+        assert not {step.get("peer") for step in target["steps"]} & set(targets())
+    # The earlier targets are peers now, and only their steps alone are missing.
+    second, _ = tune(*new, "hpo.fts.target_clients=[4]")
+    assert second["spent"]["rounds"] == 2 * 3 + 4 + CLOSING
+    tune(*new, "hpo.fts.target_clients=[4]", folder="other")
+    assert targets() == targets("other")
 
 
 def test_other_targets_start_a_new_run_that_reuses_the_omegas():

@@ -53,6 +53,7 @@ def test_the_default_schedule_borrows_less_than_once_in_fifty_steps():
     borrowed = sum(1 - own_probability(t, "square") for t in range(1, 51))
     assert borrowed == pytest.approx(0.875, abs=1e-3)
     assert (own_probability(4, "sqrt"), own_probability(4, "private")) == (0.5, 0.75)
+    assert own_probability(40, "constant") == 0
 
 
 @given(st.lists(st.floats(), min_size=1, max_size=8))
@@ -63,7 +64,7 @@ def test_a_score_that_is_not_finite_counts_as_the_worst(scores):
 
 
 def test_each_peer_is_lent_once_and_never_to_itself():
-    relay = Relay(np.eye(4), [0])
+    relay = Relay(np.eye(5), range(4), [0])
     assert sorted(relay.lend(2)[0] for _ in range(3)) == [0, 1, 3]
     assert relay.lend(2) is None
 
@@ -77,23 +78,56 @@ def test_the_accountant_gives_the_published_epsilon(q, z, published):
 
 
 def test_a_broadcast_is_the_clipped_weighted_mean():
-    omegas, rng = np.array([[30.0, 40], [0, 1], [1, 0], [0, 0]]), np.random.default_rng(0)
+    omegas = np.array([[30.0, 40], [0, 1], [1, 0], [0, 0]])
     mechanism = Mechanism(1.0, 10.0, 0.0, 4)
     clipped = np.array([[3, 4], [0, 1], [1, 0], [0, 0]])
-    assert mechanism.broadcast(omegas, 10, rng) == pytest.approx(clipped, abs=1e-4)
-    assert mechanism.broadcast(omegas, 40, rng) == pytest.approx(np.tile([1, 1.25], (4, 1)))
+    assert mechanism.broadcast(omegas, 10) == pytest.approx(clipped, abs=1e-4)
+    assert mechanism.broadcast(omegas, 40) == pytest.approx(np.tile([1, 1.25], (4, 1)))
 
 
 def test_a_broadcast_has_its_noise_even_if_no_omega_was_kept():
-    sent = Mechanism(1e-9, 3.0, 2.0, 1).broadcast(np.ones((4, 9999)), 1, np.random.default_rng(0))
+    sent = Mechanism(1e-9, 3.0, 2.0, 1).broadcast(np.ones((4, 30_000)), 1)
     assert sent.std() == pytest.approx(2 * 3 / 4 / 1e-9, rel=0.03)
+
+
+def test_the_server_keeps_its_share_of_the_omegas_and_never_the_same_ones():
+    mechanism = Mechanism(0.25, 1.0, 0.0, 1)
+    first, second = (mechanism.broadcast(np.eye(1000), 1)[0] > 0 for _ in range(2))
+    assert first.mean() == pytest.approx(0.25, abs=0.09)  # over 6 deviations
+    assert (first & second).mean() == pytest.approx(0.25**2, abs=0.05)
+
+
+@given(st.integers(1, 12), st.integers(1, 6), st.integers(1, 50), st.floats(0, 1e9))
+def test_no_client_moves_a_broadcast_by_more_than_the_accountant_assumes(count, boxes, step, size):
+    omegas = np.random.default_rng(count).normal(size=(count, 5)) * size
+    without = omegas * (np.arange(count) > 0)[:, None]
+    exact = Mechanism(1.0, 3.0, 0.0, boxes)
+    moved = exact.broadcast(omegas, step) - exact.broadcast(without, step)
+    in_deviations = moved / Mechanism(1.0, 3.0, 2.0, boxes).deviations(count, step)
+    assert np.linalg.norm(in_deviations) <= 1 / 2.0 + 1e-6
+
+
+def test_a_new_target_first_follows_the_mean_of_its_peers():
+    peaks = [
+        0.0,
+        0.5,
+        0.9,
+    ]  # the peers' standardised mean is highest near 0.6, where neither one's is
+    functions = [lambda point, peak=peak: -((point[0] - peak) ** 2) for peak in peaks]
+    optimiser = Optimiser(functions, 3, Cube(1), Modelling(KERNEL, 50, 1), KERNEL, 100, 0)
+    for n in (1, 2):
+        for point in np.linspace(0, 1, 21)[:, None]:
+            optimiser.clients[n].observe(point, functions[n](point))
+    optimiser.search_alone({0: 0})
+    assert optimiser.search_together([1, 2], [0], 1, "square") == {0: ["peers"]}
+    assert optimiser.clients[0].points[3, 0] == pytest.approx(0.6, abs=0.05)
 
 
 @given(st.integers(1, 3), st.integers(1, 12))
 def test_clients_begin_in_their_own_box(axes, boxes):
     model = Modelling(KERNEL, 4, 1)
     optimiser = Optimiser(13 * [sum], 13, Cube(axes), model, KERNEL, 4, 0)
-    optimiser.search_alone(0, boxes)
+    optimiser.search_alone(dict.fromkeys(range(13), 0), boxes)
     for n, client in enumerate(optimiser.clients):
         assert box_of(client.points, boxes).tolist() == 3 * [n % boxes]
 
@@ -101,7 +135,7 @@ def test_clients_begin_in_their_own_box(axes, boxes):
 def test_a_broadcast_leads_clients_to_the_peak_in_another_box():
     functions = 8 * [lambda point: -abs(point[0] - 0.8)]
     optimiser = Optimiser(functions, 8, Cube(1), Modelling(KERNEL, 50, 1), KERNEL, 50, 0)
-    optimiser.search_alone(5, boxes=2)
-    sources = optimiser.search_privately(Mechanism(1.0, 22.0, 0.0, 2), [0], 1)
+    optimiser.search_alone(dict.fromkeys(range(8), 5), boxes=2)
+    sources = optimiser.search_privately(Mechanism(1.0, 22.0, 0.0, 2).broadcast, [0], 1)
     assert sources == {0: ["broadcast"]}
     assert optimiser.clients[0].points[-1, 0] == pytest.approx(0.8, abs=0.1)

@@ -1,4 +1,4 @@
-"""What FTS and pFedHPO have in common: files that runs share, and refusals that harm none."""
+"""What FTS and pFedHPO have in common: the fallback, files that runs share, and refusals."""
 
 from pathlib import Path
 
@@ -6,14 +6,56 @@ import numpy as np
 import pytest
 
 import fedhpo
-from fedhpo.methods import manifests
+from fedhpo.methods import manifests, per_client
 from fedhpo.methods.fts import cache
-from tests.commands import SMALL, cli, files_in, write_config
+from tests.commands import SMALL, cli, cli_json, files_in, write_config
 
 FTS = {"hpo.scheduler": "fts", "hpo.fts.local_bo_max_iter": 0, "hpo.fts.fed_bo_max_iter": 0}
 FTS |= {"hpo.fts.local_bo_epochs": 1}
 PFEDHPO = {"hpo.scheduler": "pfedhpo", "hpo.pfedhpo.target_fl_total_round": 2}
 ANCHOR = {"hpo.pfedhpo.train_fl": True, "hpo.pfedhpo.train_anchor": True}
+
+
+@pytest.mark.parametrize("method", [FTS, PFEDHPO])
+@pytest.mark.parametrize("rate", [0.001, 1e38])
+def test_params_that_lose_give_way_to_the_best_shared_setting(method, rate, monkeypatch):
+    lr = "train.optimizer.lr"
+    with_table = per_client.with_table
+    monkeypatch.setattr(
+        per_client, "with_table", lambda study, own: with_table(study, {c: {lr: rate} for c in own})
+    )
+    hpo = SMALL["hpo"] | {"ss": {lr: [0.001, 0.01, 0.3]}}
+    config = write_config(SMALL | {"hpo": hpo})
+    words = ["federate.total_round_num=2", f"{lr}=0.003"]
+    cli("tune", config, *words, "hpo.scheduler=grid", "hpo.working_folder=grid")
+    result = cli("tune", config, *words, *(f"{key}={value}" for key, value in method.items()))
+    summary, best = cli_json("show", "hpo"), cli_json("show", "grid")["best"]
+    assert summary["best"]["params"] == summary["beside_shared"]["params"] == best["params"]
+    assert summary["best"]["performance"] == pytest.approx(best["performance"])
+    assert list(summary["per_client"].values()) == 4 * [best["params"]] == 4 * [{lr: 0.3}]
+    assert summary["beside_shared"]["fell_back"]
+    assert "falls back" in " ".join(result.stderr.split())
+    assert "fell back" in " ".join(cli("show", "hpo").stdout.split())
+    assert b"fell back" in Path("hpo/report.html").read_bytes()
+    if method is PFEDHPO:
+        assert fedhpo.params_for_client("hpo", np.ones((1, 13)), [0]) == best["params"]
+
+
+@pytest.mark.parametrize("method", [FTS, PFEDHPO, PFEDHPO | {"hpo.pfedhpo.discrete": True}])
+def test_a_search_keeps_to_branches_and_forbidden_combinations(method):
+    kind, lr, steps = "train.optimizer.type", "train.optimizer.lr", "train.local_update_steps"
+    ranges = {"Adagrad": (0.1, 1.0), "Adam": (0.001, 0.01)}  # the config's own SGD is in neither
+    space = {kind: list(ranges), steps: [1, 2], "forbidden": [{kind: "Adam", steps: 2}]}
+    space[lr] = [
+        {"type": "float", "lower": lower, "upper": upper, "when": {kind: name}}
+        for name, (lower, upper) in ranges.items()
+    ]
+    hpo = {"ss": space, "init_cand_num": 1, "budget": 16 if method is FTS else 5}
+    fedhpo.tune(fedhpo.load_config(SMALL | {"hpo": hpo}, method | {"federate.total_round_num": 2}))
+    for params in cli_json("show", "hpo")["beside_shared"]["per_client"].values():
+        lower, upper = ranges[params[kind]]
+        assert lower <= params[lr] <= upper
+        assert (params[kind], params[steps]) != ("Adam", 2)
 
 
 def cache_fits(then, now):

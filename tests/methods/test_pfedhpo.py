@@ -16,11 +16,11 @@ from fedhpo.course.runner import FederatedRunner
 from fedhpo.methods.pfedhpo import anchor, network
 from fedhpo.methods.pfedhpo.encoding import mean_features
 from fedhpo.methods.pfedhpo.heads import heads_for
-from fedhpo.methods.pfedhpo.search import Advantages
+from fedhpo.methods.pfedhpo.search import advantages, kindred_noise
 from tests.commands import cli, cli_json, python, write_config
 
 LR = "train.optimizer.lr"
-PFEDHPO = ["hpo.scheduler=pfedhpo", "hpo.pfedhpo.target_fl_total_round=4"]
+PFEDHPO = ["hpo.scheduler=pfedhpo", "hpo.pfedhpo.target_fl_total_round=4", "hpo.init_cand_num=2"]
 FINAL = ["hpo.pfedhpo.train_fl=true", "federate.total_round_num=4"]
 ANCHOR = [*FINAL, "hpo.pfedhpo.train_anchor=true"]
 
@@ -29,9 +29,8 @@ def test_the_planted_rates_are_found_for_seen_and_unseen_clients():
     assert sum(worst_factor(seed) == 1 for seed in range(10)) >= 9
 
 
-def test_from_a_range_each_client_gets_a_rate_nearer_its_own_than_the_other_kinds():
-    # No shared rate is within a factor below 2 of both kinds. The benchmark finds 85% of seeds.
-    assert sum(worst_factor(seed, discrete=False) < 2 for seed in range(10)) >= 7
+def test_from_a_range_each_client_gets_its_rate_within_a_factor_of_one_and_a_half():
+    assert sum(worst_factor(seed, discrete=False) < 1.5 for seed in range(10)) >= 9
 
 
 def test_random_encodings_do_not_find_the_planted_rates():
@@ -49,12 +48,13 @@ def test_gradients_and_steps_are_those_of_torch(discrete):
     rng = np.random.default_rng(0)
     heads = heads_for(fedhpo.Space({"a": [1, 2, 3], "b": [4, 5]}), discrete)
     encodings, credit = rng.normal(size=(5, 7)), rng.normal(size=(5, 2))
-    weights = network.initial_weights(7, heads.width, rng)
+    weights = network.initial_weights(7, heads.width, 0.3, rng)
+    weights["weight2"] += rng.normal(0, 0.1, (64, heads.width))
     theirs = {name: torch.tensor(array, requires_grad=True) for name, array in weights.items()}
-    ours, adam = network.Adam(weights), torch.optim.Adam(theirs.values(), 3e-3, weight_decay=1e-4)
+    ours, adam = network.Adam(weights), torch.optim.Adam(theirs.values(), 1e-2, weight_decay=1e-2)
     for _ in range(3):
         values = network.forward(weights, encodings)
-        drawn = heads.draw(values[-1], 1.0, rng)
+        drawn = heads.draw(values[-1], rng.normal(size=values[-1].shape), 1.0)
         gradients = network.backward(weights, values, heads.slope(values[-1], drawn, credit, 1.0))
         out, taken, bonus = torch.tensor(encodings), torch.tensor(drawn), 0
         for k in range(3):
@@ -64,7 +64,7 @@ def test_gradients_and_steps_are_those_of_torch(discrete):
             log = torch.stack([pi.log_prob(taken[:, k]) for k, pi in enumerate(pis)], 1)
             bonus = 0.1 * sum(pi.entropy() for pi in pis).mean()
         else:
-            log = torch.distributions.Normal(out.sigmoid(), 0.05).log_prob(taken)
+            log = torch.distributions.Normal(out.sigmoid(), 0.02).log_prob(taken)
         adam.zero_grad()
         (-(torch.tensor(credit) * log).sum(1).mean() - bonus).backward()
         adam.step()
@@ -74,10 +74,31 @@ def test_gradients_and_steps_are_those_of_torch(discrete):
             np.testing.assert_allclose(weights[name], tensor.detach(), atol=1e-9)
 
 
-@given(st.lists(st.integers(-(10**30), 10**30), min_size=1))
-def test_no_finite_gain_is_worse_than_a_diverged_trial(gains):
-    advantages = Advantages()
-    assert min(advantages.of(gain, 0) for gain in gains) >= advantages.of(math.nan, 0) - 1e-9
+@given(st.lists(st.floats(), min_size=1, max_size=6))
+def test_advantages_keep_the_order_sum_to_zero_and_put_a_diverged_trial_last(gains):
+    merits, finite = advantages(np.array(gains)), np.isfinite(gains)
+    assert merits.sum() == pytest.approx(0)
+    assert (merits[~finite] == merits.min()).all()
+    known, ranked = np.array(gains)[finite], merits[finite]
+    assert ((known[:, None] > known) == (ranked[:, None] > ranked)).all()
+
+
+def test_like_clients_draw_alike_and_each_by_its_own_probabilities():
+    encodings, rng = np.array([[1.0], [1.0], [-1.0]]), np.random.default_rng(0)
+    heads, outputs = heads_for(fedhpo.Space({"a": [1, 2]}), True), np.log(3 * [[0.8, 0.2]])
+    draws = [heads.draw(outputs, kindred_noise(encodings, 2, rng), 0) for _ in range(2000)]
+    draws = np.hstack(draws)  # [clients, draws]
+    assert draws.mean(1) == pytest.approx(3 * [0.2], abs=0.03)
+    assert np.corrcoef(draws)[0] == pytest.approx([1, 1, 0], abs=0.07)
+
+
+@pytest.mark.parametrize("discrete", [True, False])
+def test_the_policy_starts_at_the_anchor_or_else_in_the_middle(discrete):
+    numbers = {"type": "float", "lower": 0.0, "upper": 9.0}
+    heads = heads_for(fedhpo.Space({"a": numbers, "b": [1, 2, 3]}), discrete)
+    for params, start in (({"a": 7.0, "b": 3}, (7, 3)), ({"a": 2.0, "b": 8}, (2, 2))):
+        found = heads.params(heads.mode(heads.around(params)[None])[0])
+        assert tuple(found.values()) == pytest.approx(start)
 
 
 @given(st.integers(2, 5000), st.integers(1, 2**29))
@@ -88,50 +109,54 @@ def test_kept_rounds_are_distinct_span_the_anchor_and_fit_a_gibibyte(length, siz
     assert len(rounds) * size <= 2**30
 
 
-def kind_of_client(rng, scale, rows=100):
-    x = rng.normal(0, scale, (rows, 3))
-    return x + 50, x @ [1.0, -2.0, 0.5]
+def kind_of_client(rng, copies, rows=100):
+    """Each kind varies in columns of its own. Copies of an input make the loss steeper."""
+    value = rng.normal(size=(rows, 1))
+    return 50 + 3 * value * [copies == 1, *10 * [copies == 10]], value[:, 0]
 
 
-def test_clients_of_two_scales_get_a_rate_each_and_so_do_new_ones_from_raw_rows():
+def test_clients_of_two_kinds_get_a_rate_each_and_so_do_new_ones_from_raw_rows():
     rng, scales, parts = np.random.default_rng(0), {"small": 1, "large": 10}, []
     for kind, scale in scales.items():
         for number in range(3):
             x, y = kind_of_client(rng, scale)
             parts.append(pd.DataFrame(x).add_prefix("x").assign(label=y, client=f"{kind}{number}"))
     pd.concat(parts).to_csv("kinds.csv", index=False)
-    # Standardised, the kinds' variances are 0.02 and 2: a rate of 3 makes the large ones diverge.
-    hpo = {"scheduler": "pfedhpo", "metric": "val_avg_loss", "ss": {LR: [0.001, 0.1, 3.0]}}
+    # Standardised, the kinds' curvatures are 4 and 40: a rate of 0.2 makes the large ones diverge.
+    hpo = {"scheduler": "pfedhpo", "metric": "val_avg_loss", "ss": {LR: [0.001, 0.02, 0.2]}}
     config = {
         "data": {"type": "csv", "file_path": "kinds.csv", "splits": [0.6, 0.2, 0.2]},
-        "federate.total_round_num": 400,
+        "federate.total_round_num": 200,
         "model.type": "lr",
         "train": {"local_update_steps": 2, "optimizer.lr": 0.01},
         "hpo": hpo | {"pfedhpo": {"discrete": True, "target_fl_total_round": 6}},
     }
     fedhpo.tune(config)
-    summary, wanted = cli_json("show", "hpo"), {"small": {LR: 3.0}, "large": {LR: 0.1}}
+    summary, wanted = cli_json("show", "hpo"), {"small": {LR: 0.2}, "large": {LR: 0.02}}
     assert summary["per_client"] == {f"{k}{n}": wanted[k] for k in scales for n in range(3)}
+    compared = summary["beside_shared"]
+    assert (compared["fell_back"], compared["params"]) == (False, {LR: 0.02})
+    assert summary["best"]["performance"] == compared["tuned"] < compared["shared"]
     for kind, scale in scales.items():
         x, y = kind_of_client(rng, scale)
         assert fedhpo.params_for_client("hpo", x, y) == wanted[kind]
-        assert fedhpo.params_for_client("hpo", (x - 50) / 7.1, y, encoded=True) == wanted[kind]
+        assert fedhpo.params_for_client("hpo", (x - 50) / 2.1, y, encoded=True) == wanted[kind]
     assert b"encodings" in Path("hpo/report.html").read_bytes()
 
 
 def test_the_phases_one_at_a_time_end_as_one_command_does():
     cli("tune", write_config(), *PFEDHPO, "hpo.working_folder=whole")
     whole = cli_json("show", "whole")
-    assert whole["spent"]["rounds"] == 4 + 9 + 4
+    assert whole["spent"]["rounds"] == 3 * 4 + 3 + 9 * 3 + 4
     cli("tune", "tune.yaml", *PFEDHPO, *ANCHOR)
-    assert cli_json("show", "hpo")["spent"]["rounds"] == 4
+    assert cli_json("show", "hpo")["spent"]["rounds"] == 3 * 4 + 3
     refused = cli("tune", "tune.yaml", *PFEDHPO, *FINAL, status=2).stderr
     assert "search phase" in " ".join(refused.split())
     assert not Path("hpo/previous").exists()
     for flags, kept, rounds in (
-        ([], "anchor.json", 17),
-        (FINAL, "policy.json", 8),
-        ([], "policy.json", 8),
+        ([], "anchor.json", 9 * 3 + 3 * 4),
+        (FINAL, "policy.json", 3 * 4),
+        ([], "policy.json", 3 * 4),
     ):
         written = Path("hpo/pfedhpo", kept).stat().st_mtime_ns
         cli("tune", "tune.yaml", *PFEDHPO, *flags)
@@ -161,13 +186,20 @@ def test_a_trial_gives_params_to_exactly_the_clients_that_train_in_it(monkeypatc
     def advancing(runner, jobs, *rest, **options):
         outcomes = advance(runner, jobs, *rest, **options)
         if jobs[0].trial_id == "probe":
-            table = jobs[0].stages[0].params["clients"]
-            named.append([runner.clients.index(name) for name in table] == trained[-1])
+            for job in jobs:
+                table = job.stages[0].params["clients"]
+                named.append(set(map(runner.clients.index, table)) == {*trained[-1], *trained[-2]})
         return outcomes
 
     monkeypatch.setattr(Cohort, "step", stepping)
     monkeypatch.setattr(FederatedRunner, "advance", advancing)
-    cli("tune", write_config(), *PFEDHPO, "federate.sample_client_num=2")
+    cli(
+        "tune",
+        write_config(),
+        *PFEDHPO,
+        "federate.sample_client_num=2",
+        "hpo.pfedhpo.reward_rounds=2",
+    )
     assert named == 9 * [True]
 
 

@@ -20,6 +20,7 @@ _Writer = Callable[[np.ndarray, np.ndarray], None]  # of some rows, into [inputs
 # Inputs are made for this many rows at a time, so that each column's pass stays in the cache.
 _BLOCK_ROWS = 5000
 _CYCLES = (7.0, 365.2425)  # days
+_OWN_CATEGORIES = 32  # the inputs of a text column that a client lays out alone
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +136,48 @@ def inputs_of(
     return inputs
 
 
+def _own_statistics(
+    column: Column, pooled: Stored, train: np.ndarray, standardize: bool, marks: bool, whole: bool
+) -> Stored:
+    """One client's statistics. If `whole`, not even the number of inputs follows from `pooled`."""
+    if column.categories is None:
+        marked = marks if whole else "marks_missing" in pooled
+        own = _number_statistics(column, train, standardize, marks=False)
+        return own | ({"marks_missing": True} if marked else {})
+    own, codes = _text_statistics(column, train, marks), column.values[train]
+    if not whole:
+        return own | {"categories": pooled["categories"]}
+    counts = np.bincount(codes[codes >= 0])
+    commonest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    texts = [""] * (own["fill"] == "") + [column.categories[code] for code in commonest]
+    # Numbers equal no text, so they stand for inputs that stay 0.
+    return own | {"categories": [*texts, *range(_OWN_CATEGORIES)][:_OWN_CATEGORIES]}
+
+
+def _inputs_alone(
+    columns: Sequence[Column],
+    pooled: Sequence[Stored],
+    dealt: Partition,
+    standardize: bool,
+    marks: bool,
+) -> Callable[[np.ndarray], np.ndarray]:
+    """As `inputs_of`, where each client's rows are encoded by its own training rows."""
+    whole, places, parts = dealt.encode_alone == "all", [], []
+    for client in range(len(dealt.names)):
+        rows = np.concatenate(list(dealt.of_client(client).values()))
+        train = np.arange(len(dealt.of_client(client)["train"]))
+        own = [replace(column, values=column.values[rows]) for column in columns]
+        statistics = [
+            _own_statistics(column, stored, train, standardize, marks, whole)
+            for column, stored in zip(own, pooled, strict=True)
+        ]
+        places.append(rows)
+        parts.append(inputs_of(own, statistics)(np.arange(len(rows))))
+    x = np.zeros((len(columns[0].values), parts[0].shape[1]), np.float32)
+    x[np.concatenate(places)] = np.concatenate(parts)
+    return x.__getitem__
+
+
 def encode(
     columns: Sequence[Column],
     dealt: Partition,
@@ -155,6 +198,8 @@ def encode(
             f"The columns to predict from ({listing([column.name for column in columns])}) are "
             "empty in every training row. Fill them in, or check data.split_column."
         )
+    if dealt.encode_alone:
+        return dealt.fill(_inputs_alone(columns, statistics, dealt, standardize, marks), understood)
     kinds = {
         f"number columns{', standardised' if standardize else ''}": [
             c.name + " (log)" * c.is_log

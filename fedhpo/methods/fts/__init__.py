@@ -25,6 +25,7 @@ def declare_keys(cfg: CN) -> None:
     key("use", False, "Search with federated Thompson sampling.", Switch("fts"))
     key("ss", "", "The space of FTS; '' is hpo.ss.", PathOrMapping())
     key("target_clients", [], "Clients to tune, from 1; [] is all.", ListOf(Whole(1)))
+    key("new_targets", False, "Targets take no steps alone, and borrow from the other clients.")
     key("diff", False, "Score the gain over the untrained model.")
     key("local_bo_max_iter", 50, "Steps that each client takes alone.", Whole(0))
     key("local_bo_epochs", 50, "An evaluation trains this many times the local steps.", Whole(1))
@@ -38,7 +39,8 @@ def declare_keys(cfg: CN) -> None:
     key("M_target", 200, "Number of private random features.", Count(1, limits.RANDOM_FEATURES))
     key("gp_opt_schedule", 1, "Refit a client's GP every this many steps.", Whole(1))
     key("allow_load_existing_info", True, "Reuse the draws that the folder holds, if they fit.")
-    key("schedule", "square", "How fast borrowing fades: square or sqrt.", OneOf("square", "sqrt"))
+    text = "How fast borrowing fades; with constant, only once no peer is left."
+    key("schedule", "square", text, OneOf("square", "sqrt", "constant"))
     key("dp.use", False, "Make the server's broadcasts differentially private.")
     key = declarer(cfg, "hpo.fts.dp", needs="hpo.fts.dp.use")
     key("sample_rate", 0.35, "Probability that the server keeps a client's draw.", SHARE)

@@ -29,7 +29,7 @@ def own_probability(step: int, schedule: str) -> float:
     """p_t, the probability that federated step t (from 1) is an own step."""
     if schedule == "private":
         return 1 - 1 / step
-    return 1 - max(step, 2) ** {"square": -2.0, "sqrt": -0.5}[schedule]
+    return 1 - max(step, 2) ** {"square": -2.0, "sqrt": -0.5, "constant": 0.0}[schedule]
 
 
 def standardised(scores: list[float]) -> np.ndarray:
@@ -69,6 +69,8 @@ class Client:
     def omega(self, step: int = 0) -> np.ndarray:
         """The message to the server: one draw of this client's function, in the shared features."""
         phi, noise = self._shared(self.points), self._shared.kernel.noise
+        if not self.scores:  # a client that cannot search has nothing to tell
+            return np.zeros(phi.shape[1])
         return draw_omega(phi, standardised(self.scores), noise, self._rng(_OMEGA, step))
 
     def first_point(self, box: int, boxes: int) -> np.ndarray:

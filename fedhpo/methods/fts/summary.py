@@ -8,9 +8,9 @@ from fedhpo.analysis.report.drawing import BLUE, GREY, WINNER, Picture, dots, fi
 from fedhpo.analysis.wording import is_number, shown
 from fedhpo.methods import untuned
 
-BORROWED = ("peer", "broadcast")
+BORROWED = ("peer", "peers", "broadcast")
 MAX_CLIENTS, MAX_ROWS = 500, 40
-COLOURS = {"random": GREY, "own": BLUE, "peer": WINNER, "broadcast": WINNER}
+COLOURS = {"random": GREY, "own": BLUE} | dict.fromkeys(BORROWED, WINNER)
 
 
 def summary(experiment: Experiment) -> dict[str, Any]:
@@ -42,8 +42,8 @@ def privacy_in_words(privacy: dict[str, Any]) -> str:
     if privacy["epsilon"] is None:
         return "no guarantee: the broadcasts have no noise, so epsilon is infinite"
     return (
-        f"epsilon {shown(privacy['epsilon'])} at delta {shown(privacy['delta'])}, for the "
-        f"{privacy['broadcasts']} broadcasts only (not the folder or the closing course)"
+        f"epsilon {shown(privacy['epsilon'])} at delta {shown(privacy['delta'])}, for this "
+        f"run's {privacy['broadcasts']} broadcasts only (not the folder or the closing courses)"
     )
 
 

@@ -14,4 +14,5 @@ def declare_keys(cfg: CN) -> None:
     key("train_fl", False, "Run only the final course; with train_anchor, only the anchor.")
     key("train_anchor", False, "With train_fl, run only the anchor course.")
     rounds = Count(1, limits.ROUNDS)
+    key("reward_rounds", 5, "Rounds of a trial of the search, whose gain is its reward.", rounds)
     key("target_fl_total_round", 1000, "Rounds of the anchor and of the final course.", rounds)

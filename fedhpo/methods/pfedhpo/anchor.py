@@ -1,4 +1,4 @@
-"""The first phase: an untuned course, whose weights and scores are kept along the way."""
+"""The first phase: a course with the best shared params, whose states are kept along the way."""
 
 import shutil
 from contextlib import suppress
@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from fedhpo.errors import FolderError
-from fedhpo.methods import per_client
 from fedhpo.methods.manifests import DamagedError, Manifest, changed
 from fedhpo.methods.pfedhpo import saved
 from fedhpo.store.atomic import write_atomically
 from fedhpo.store.checkpoints import STATE_FILE, load_state
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup
+from fedhpo.trials.work import Params
 
 MOST_ROUNDS, MOST_BYTES = 100, 2**30
 
@@ -34,13 +34,13 @@ def checkpoints(study: Study, folder: Path, round: int) -> tuple[Path, ...]:
 
 
 def train_anchor(
-    study: Study, folder: Path, length: int, depends_on: dict[str, Any]
+    study: Study, folder: Path, params: Params, length: int, depends_on: dict[str, Any]
 ) -> tuple[TrialGroup, Scores]:
-    """Train the anchor for `length` rounds, in place of any that `folder` holds.
+    """Train the anchor to the last kept round before `length`, in place of any in `folder`.
 
     Files are touched only inside `once`, as a replay passes rounds whose checkpoints are gone.
     """
-    group = study.add(per_client.untuned_params(study))
+    group = study.add(params)
     scores: Scores = {}
 
     def clear() -> int:
@@ -64,16 +64,16 @@ def train_anchor(
             break
         study.once("anchor round", partial(keep, round))
         scores[round] = group.score
-    study.advance([group], to_round=length)
     notes = {"depends_on": depends_on, "length": length, "scores": list(scores.items())}
+    notes["params"] = params
     study.once("anchor", lambda: Manifest(folder / saved.ANCHOR).write(notes))
     return group, scores
 
 
 def finished_anchor(
     study: Study, folder: Path, length: int, depends_on: dict[str, Any]
-) -> list[tuple[int, float]]:
-    """The (round, score) pairs of a saved anchor that can stand for this one; else none.
+) -> dict[str, Any] | None:
+    """The `params` and the (round, score) `scores` of a saved anchor that can stand for this one.
 
     A longer anchor can, if it has kept every round that this one would.
     """
@@ -82,6 +82,6 @@ def finished_anchor(
         scores = [(round, score) for round, score in notes["scores"] if round < length]
         fits = notes["length"] == length or len(scores) == length - 1
         states = (state for round, _ in scores for state in checkpoints(study, folder, round))
-        if fits and not changed(notes, depends_on) and all(map(load_state, states)):
-            return scores
-    return []
+        if scores and fits and not changed(notes, depends_on) and all(map(load_state, states)):
+            return {"params": notes["params"], "scores": scores}
+    return None

@@ -12,11 +12,17 @@ from fedhpo.search.space import Space
 from fedhpo.trials.work import Params
 
 CUTS, ENTROPY_BONUS = 10, 0.1
-FIRST_DEVIATION, LAST_DEVIATION = 0.3, 0.05
+FIRST_DEVIATION, LAST_DEVIATION = 0.2, 0.02
+HEAD_START = 2.0  # what the logit of the anchor's value has over the others at first
+MARGIN = 0.1  # a Gaussian starts so far from the cube's faces, where the sigmoid is flat
 
 
 class SoftmaxHeads:
     """A softmax for each key, over its choices or over its range cut into values."""
+
+    # Of the network's first weights. With less, all clients settle on one value before it can tell
+    # them apart.
+    first_scale = 1.0
 
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -28,9 +34,21 @@ class SoftmaxHeads:
         heads = np.split(outputs, self._edges, axis=1)
         return [head - np.logaddexp.reduce(head, axis=1, keepdims=True) for head in heads]
 
-    def draw(self, outputs: np.ndarray, progress: float, rng: np.random.Generator) -> np.ndarray:
-        """The index of a value for each client and key."""
-        return self.mode(outputs + rng.gumbel(size=outputs.shape))
+    def around(self, params: Params) -> np.ndarray:
+        """Outputs [width] that favour the values nearest to `params`."""
+        heads, known = [], _known(self.space, params)
+        for key, values in self._values.items():
+            scale = scale_of(key, self.space.dimensions[key])
+            unit = scale.to_unit(known[key]) if key in known else 0.5
+            distances = np.array([abs(scale.to_unit(value) - unit) for value in values])
+            heads.append(HEAD_START * (distances == distances.min()))
+        return np.concatenate(heads)
+
+    def draw(self, outputs: np.ndarray, noise: np.ndarray, progress: float) -> np.ndarray:
+        """The index of a value for each client and key, given standard normal `noise`."""
+        from scipy.special import log_ndtr
+
+        return self.mode(outputs - np.log(-log_ndtr(noise)))  # Gumbel noise
 
     def mode(self, outputs: np.ndarray) -> np.ndarray:
         """The most likely draw."""
@@ -58,12 +76,19 @@ class SoftmaxHeads:
 class GaussianHeads:
     """A Gaussian on the unit cube around a sigmoid, which narrows as `progress` goes to 1."""
 
+    first_scale = 0.1  # with more, the sampling noise in an encoding shows in the params
+
     def __init__(self, space: Space) -> None:
         self.space, self.width = space, len(space)
 
-    def draw(self, outputs: np.ndarray, progress: float, rng: np.random.Generator) -> np.ndarray:
-        """A point for each client, which may lie outside the cube."""
-        return rng.normal(self.mode(outputs), _deviation(progress))
+    def around(self, params: Params) -> np.ndarray:
+        """Outputs [width] whose mode is `params`, or near it."""
+        point = self.space.to_unit(_known(self.space, params)).clip(MARGIN, 1 - MARGIN)
+        return np.log(point / (1 - point))
+
+    def draw(self, outputs: np.ndarray, noise: np.ndarray, progress: float) -> np.ndarray:
+        """A point for each client, maybe outside the cube, given standard normal `noise`."""
+        return self.mode(outputs) + _deviation(progress) * noise
 
     def mode(self, outputs: np.ndarray) -> np.ndarray:
         """The most likely draw."""
@@ -88,6 +113,16 @@ Heads = SoftmaxHeads | GaussianHeads
 def heads_for(space: Space, discrete: bool) -> Heads:
     """The heads that `hpo.pfedhpo.discrete` asks for."""
     return SoftmaxHeads(space) if discrete else GaussianHeads(space)
+
+
+def _known(space: Space, params: Params) -> Params:
+    """Those of `params` that the space has. The config's own values may lie outside it."""
+
+    def is_known(key: str) -> bool:
+        own = space.dimensions[key]
+        return params[key] in own.choices if own.choices else own.lower <= params[key] <= own.upper
+
+    return {key: params[key] for key in params if is_known(key)}
 
 
 def _deviation(progress: float) -> float:

@@ -1,24 +1,22 @@
 """The policy's network and its optimiser, in NumPy so that using a saved policy needs no torch."""
 
-from itertools import pairwise
-
 import numpy as np
 
 from fedhpo.adam import adam_factors, adam_step
 
 WIDTH, LAYERS = 64, 3
-RATE, WEIGHT_DECAY = 3e-3, 1e-4
+RATE, WEIGHT_DECAY = 1e-2, 1e-2
 
 Weights = dict[str, np.ndarray]  # 'weight<layer>' [inputs, outputs] and 'bias<layer>' [outputs]
 
 
-def initial_weights(inputs: int, outputs: int, rng: np.random.Generator) -> Weights:
-    """Two hidden layers and the heads, drawn as torch draws a linear layer."""
-    weights = {}
-    for layer, (rows, columns) in enumerate(pairwise((inputs, WIDTH, WIDTH, outputs))):
-        weights[f"weight{layer}"] = rng.uniform(-1, 1, (rows, columns)) / np.sqrt(rows)
-        weights[f"bias{layer}"] = rng.uniform(-1, 1, columns) / np.sqrt(rows)
-    return weights
+def initial_weights(inputs: int, outputs: int, scale: float, rng: np.random.Generator) -> Weights:
+    """Two hidden layers whose first weights have the deviation `scale`, and heads at zero."""
+    return {
+        "weight0": rng.normal(0, scale, (inputs, WIDTH)),
+        "weight1": rng.standard_normal((WIDTH, WIDTH)) * np.sqrt(2 / WIDTH),
+        "weight2": np.zeros((WIDTH, outputs)),
+    } | {f"bias{layer}": np.zeros(size) for layer, size in enumerate((WIDTH, WIDTH, outputs))}
 
 
 def forward(weights: Weights, encodings: np.ndarray) -> list[np.ndarray]:
@@ -48,11 +46,12 @@ class Adam:
         self._weights, self._steps = weights, 0
         self._moments = {name: np.zeros((2, *array.shape)) for name, array in weights.items()}
 
-    def step(self, gradients: Weights) -> None:
-        """One step down `gradients`, with weight decay."""
+    def step(self, gradients: Weights, share: float = 1.0) -> None:
+        """One step down `gradients`, with weight decay, at that `share` of the rate."""
         self._steps += 1
         for name, array in self._weights.items():
             gradient, moments = gradients[name] + WEIGHT_DECAY * array, self._moments[name]
-            step = adam_step(gradient, moments[0], moments[1], adam_factors(self._steps), RATE)
+            factors = adam_factors(self._steps)
+            step = adam_step(gradient, moments[0], moments[1], factors, RATE * share)
             array -= step[0]
             moments[:] = step[1:]

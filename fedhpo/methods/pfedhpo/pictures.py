@@ -30,7 +30,10 @@ def trajectories(experiment: Experiment) -> Iterator[Trajectory]:
     """Each of the search's trials, as a single step."""
     for number, tried in enumerate(next(iter(experiment.records("pfedhpo trials")), ())):
         before = {"round": tried["start"], "score": as_score(tried["anchor"])}
-        after = {"round": tried["start"] + 1, "score": as_score(tried["score"])}
+        after = {
+            "round": tried["start"] + tried.get("rounds", 1),
+            "score": as_score(tried["score"]),
+        }
         gain = (after["score"] - before["score"]) * (1 if experiment.larger_better else -1)
         trajectory = Trajectory()
         trajectory.info = {"kind": "probe", "number": number}
@@ -54,7 +57,7 @@ def _gains(gains: list[float | None]) -> list[Picture]:
     ordered = sorted(point[1] for point in points)
     low, high = ordered[len(ordered) // 20], ordered[-1 - len(ordered) // 20]
     margin = (high - low) / 4
-    y = axis("gain in one round", **({"range": [low - margin, high + margin]} if margin else {}))
+    y = axis("gain in a trial", **({"range": [low - margin, high + margin]} if margin else {}))
     note = "Against the anchor's score where the trial began; higher is better. Outliers are cut."
     if lost := len(gains) - len(points):
         note += f" Not drawn: {lost:,} trials that diverged."

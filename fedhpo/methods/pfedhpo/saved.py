@@ -9,6 +9,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import ArrayLike
 
+from fedhpo.analysis.experiment import Experiment
 from fedhpo.data.dataset import listing
 from fedhpo.errors import DataError, FolderError
 from fedhpo.methods.manifests import DamagedError, Manifest
@@ -16,7 +17,6 @@ from fedhpo.methods.pfedhpo.encoding import Encoder
 from fedhpo.methods.pfedhpo.heads import heads_for
 from fedhpo.methods.pfedhpo.search import ClientPolicy
 from fedhpo.search.space import exact_space
-from fedhpo.store.layout import read_header
 
 SUBFOLDER = "pfedhpo"
 ANCHOR, POLICY, ARRAYS = "anchor.json", "policy.json", "policy.safetensors"
@@ -65,6 +65,8 @@ def params_for_client(
 ) -> dict[str, Any]:
     """The params, by dotted key, that a finished pFedHPO search gives a client with these rows.
 
+    If the search fell back to the best shared setting, every client gets that.
+
     Args:
         folder: The search's experiment folder.
         x: The client's training inputs, [rows, ...], as the model gets them. Only for a table are
@@ -82,13 +84,15 @@ def params_for_client(
         ['train.optimizer.lr']
     """
     path = Path(folder).expanduser()
-    read_header(path)
+    experiment = Experiment.open(path)
     found = SavedPolicy.read(path / SUBFOLDER)
     inputs = _inputs(x, tuple(found.notes["input_shape"]), None if encoded else found.scaling)
     classes = found.notes["classes"]
     if classes and encoded:
         classes = [str(index) for index in range(len(classes))]
     labels = _labels(y, len(inputs), classes, found.notes["outputs"])
+    if (compared := experiment.records("shared")) and compared[-1]["fell_back"]:
+        return dict(experiment.groups[compared[-1]["shared"]].params)
     return found.policy.most_likely(found.encoder.encode((inputs, labels))[None])[0]
 
 

@@ -1,22 +1,28 @@
-"""The second phase: policy gradients from single rounds that start at the anchor's weights.
+"""The second phase: policy gradients from a few rounds that start at the anchor's weights.
 
-Beyond the paper, a loss of more than the anchor's whole score counts by its logarithm, and a score
-that is not finite as the worst advantage there is. Otherwise one trial that blows up would swamp
-the running statistics for hundreds of others.
+Beyond the paper, the policy starts at the anchor's params, like clients explore alike, and a
+trial's baseline is the other trials from the same round. Only their order counts, so one that
+blows up swamps no other.
 """
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from fedhpo.methods.pfedhpo.heads import Heads
-from fedhpo.methods.pfedhpo.network import Adam, Weights, backward, forward, initial_weights
+from fedhpo.methods.pfedhpo.network import (
+    LAYERS,
+    Adam,
+    Weights,
+    backward,
+    forward,
+    initial_weights,
+)
 from fedhpo.trials.work import Params
 
-BUCKETS, LEAST_STEP = 20, 0.1
-_WORST = -math.sqrt(1 / LEAST_STEP)  # a difference is part of the mean square that divides it
+PAIRS = 2  # of opposed trials, for each step of the policy
+Tables = list[dict[int, Params]]  # for each trial, the params of its clients
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,77 +38,59 @@ class ClientPolicy:
         return [self.heads.params(mode) for mode in modes]
 
 
-@dataclass
-class _Running:
-    value: float = 0.0
-    updates: int = 0
-
-    def move(self, target: float) -> None:
-        self.updates += 1
-        self.value += max(1 / self.updates, LEAST_STEP) * (target - self.value)
+def advantages(gains: np.ndarray) -> np.ndarray:
+    """The share of the others that each gain beats, less the share that beats it. NaN is worst."""
+    known = np.where(np.isfinite(gains), gains, -np.inf)
+    wins = known[:, None] > known
+    return (wins.sum(1) - wins.sum(0)) / max(len(gains) - 1, 1)
 
 
-class Advantages:
-    """Gains against a running baseline for their bucket of rounds, at a running scale."""
-
-    def __init__(self) -> None:
-        self._baselines, self._square = [_Running() for _ in range(BUCKETS)], _Running()
-
-    def of(self, gain: float, bucket: int) -> float:
-        """The advantage of one more gain; 0 for a bucket's first, which sets its baseline."""
-        if not math.isfinite(gain):
-            return _WORST
-        baseline = self._baselines[bucket]
-        difference = gain - baseline.value
-        baseline.move(gain)
-        if baseline.updates == 1:
-            return 0.0
-        self._square.move(difference**2)
-        return difference / math.sqrt(self._square.value) if self._square.value else 0.0
-
-
-def _tempered(gain: float, score: float) -> float:
-    size = abs(score)
-    return -size * (1 + math.log(-gain / size)) if 0 < size < -gain else gain
+def kindred_noise(encodings: np.ndarray, width: int, rng: np.random.Generator) -> np.ndarray:
+    """Standard normal noise [clients, width], which is alike for clients with like encodings."""
+    features = np.hstack([np.ones((len(encodings), 1)), encodings])
+    features /= np.linalg.norm(features, axis=1, keepdims=True)
+    return features @ rng.standard_normal((features.shape[1], width))
 
 
 def learn_policy(
     heads: Heads,
     encodings: np.ndarray,
-    anchor: Mapping[int, float],
-    attempt: Callable[[int, dict[int, Params]], float],
+    anchor: Params,
+    starts: Sequence[int],
+    attempt: Callable[[int, Tables], Sequence[float]],
     trials: int,
     rng: np.random.Generator,
-    larger_better: bool = False,
     sampled: Callable[[int], Sequence[int]] | None = None,
-) -> tuple[ClientPolicy, list[float]]:
-    """The policy after `trials` trials, and the gain of each.
+) -> ClientPolicy:
+    """The policy after `trials` trials.
 
     Args:
         heads: The form of the policy.
         encodings: [clients, features].
-        anchor: The anchor's score after each round s that a trial can start from.
-        attempt: The score after round s + 1, given s and the params of that round's clients.
-        trials: How many attempts to make.
+        anchor: The params that all clients start from.
+        starts: The rounds that a trial can start after.
+        attempt: The gain of each of some trials, given their start and their clients' params.
+        trials: How many to make.
         rng: For the initial weights and all draws.
-        larger_better: The direction of the scores.
-        sampled: The clients that train in a round, as rows of `encodings`; None is all.
+        sampled: The clients that train after a start, as rows of `encodings`; None is all.
     """
-    weights = initial_weights(encodings.shape[1], heads.width, rng)
-    optimiser, advantages = Adam(weights), Advantages()
-    starts, gains = sorted(anchor), []
-    for trial in range(trials):
-        place, progress = int(rng.integers(len(starts))), trial / max(trials - 1, 1)
-        start = starts[place]
-        clients = list(sampled(start + 1) if sampled else range(len(encodings)))
+    weights = initial_weights(encodings.shape[1], heads.width, heads.first_scale, rng)
+    # The network learns what to add to `centre`, so weight decay pulls towards the anchor.
+    optimiser, centre = Adam(weights), heads.around(anchor)
+    for done in range(0, trials, 2 * PAIRS):
+        start, progress = starts[int(rng.integers(len(starts)))], done / trials
+        clients = list(sampled(start) if sampled else range(len(encodings)))
         values = forward(weights, encodings[clients])
-        drawn = heads.draw(values[-1], progress, rng)
-        params = [heads.params(row) for row in drawn]
-        change = attempt(start, dict(zip(clients, params, strict=True))) - anchor[start]
-        gains.append(change if larger_better else -change)
-        bucket = place * BUCKETS // len(starts)
-        advantage = advantages.of(_tempered(gains[-1], anchor[start]), bucket)
-        active = np.array([[key in own for key in heads.space.keys] for own in params])
-        slope = heads.slope(values[-1], drawn, advantage * active, progress)
-        optimiser.step(backward(weights, values, slope))
-    return ClientPolicy(heads, weights), gains
+        outputs = values[-1] + centre
+        noises = [kindred_noise(encodings[clients], heads.width, rng) for _ in range(PAIRS)]
+        opposed = [sign * noise for noise in noises for sign in (1, -1)][: trials - done]
+        draws = [heads.draw(outputs, noise, progress) for noise in opposed]
+        tables = [dict(zip(clients, map(heads.params, drawn), strict=True)) for drawn in draws]
+        slope = np.zeros_like(outputs)
+        merits = advantages(np.array(attempt(start, tables)))
+        for drawn, table, merit in zip(draws, tables, merits, strict=True):
+            active = np.array([[key in own for key in heads.space.keys] for own in table.values()])
+            slope += heads.slope(outputs, drawn, merit * active, progress) / len(draws)
+        optimiser.step(backward(weights, values, slope), 1 - progress)
+    weights[f"bias{LAYERS - 1}"] += centre
+    return ClientPolicy(heads, weights)
