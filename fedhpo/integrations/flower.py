@@ -39,9 +39,9 @@ class FedEx(FedAvg):
         gamma: The discount on earlier rounds in the baseline, from 0 to 1.
         cutoff: The entropy below which learning stops and the likeliest arm is played.
         diff: Whether an arm is scored by the change of the validation loss.
+        seed: Fixes the draws of arms, but not which nodes Flower samples.
         clip: Each update is scaled down to this multiple of the round's median norm. 0 is off,
             and 3 keeps one arm that is too bold from wrecking the average.
-        seed: Fixes the draws of arms, but not which nodes Flower samples.
         **fedavg: For `FedAvg`.
     """
 
@@ -55,8 +55,8 @@ class FedEx(FedAvg):
         gamma: float = 0.0,
         cutoff: float = 0.0,
         diff: bool = False,
-        clip: float = 0.0,
         seed: int | None = None,
+        clip: float = 0.0,
         **fedavg: Any,
     ) -> None:
         super().__init__(**fedavg)
