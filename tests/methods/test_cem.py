@@ -76,7 +76,7 @@ def test_the_stretches_share_a_draw_at_first_and_part_as_episodes_are_played():
     policy, rng = SchedulePolicy(stretches=3, keys=2), np.random.default_rng(100)
     first = policy.draw(60, rng)
     assert (first == first[:, :1]).all()
-    assert (np.sort(np.floor(first[:, 0] * 60), axis=0).T == np.arange(60)).all()
+    assert (np.arange(60) == np.sort(np.floor(first[:, 0] * 60), axis=0).T).all()
     later = policy.draw(2000, rng)  # after 10 episodes for each of the 6 numbers
     assert np.corrcoef(later[:, 0, 0], later[:, 1, 0])[0, 1] == pytest.approx(0.5, abs=0.06)
 
