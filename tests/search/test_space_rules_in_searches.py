@@ -96,6 +96,12 @@ def test_listed_arms_of_a_key_that_a_rule_names_are_refused():
         fedhpo.tune(cfg)
 
 
+def test_a_method_that_trains_the_configs_own_values_refuses_forbidden_ones():
+    cfg = config("flora", ss=SPACE) | {"train": {"local_update_steps": 7}, "model.dropout": 0.2}
+    with pytest.raises(fedhpo.ConfigError, match="which the space forbids"):
+        fedhpo.tune(cfg)
+
+
 def test_a_first_candidate_must_keep_to_the_rules():
     with pytest.raises(fedhpo.ConfigError, match="does not hold"):
         fedhpo.tune(config("rs", first_candidates=[{DROP: 0.2, STEPS: 7}]))
