@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from torch import nn
 
 import fedhpo
 from fedhpo.data import load_data
 
 ROUNDS = 27  # of a course
 SAMPLED = 10  # clients in a round, where a task has more
+BATCH = 16
 CLIENT_SPACE = {
     "train.optimizer.lr": {"type": "float", "lower": 1e-3, "upper": 1.0, "log": True},
     "train.local_update_steps": {"type": "int", "lower": 1, "upper": 5},
@@ -51,23 +53,48 @@ def half_size(data):
     return each_split(data, shrunk)
 
 
+def small_cnn(model_cfg, input_shape):
+    """Two strided convolutions of 8 x 8 pixels, and a linear layer."""
+    return nn.Sequential(
+        nn.Unflatten(1, (1, 8, 8)),
+        *(nn.Conv2d(1, 8, 3, stride=2, padding=1), nn.ReLU()),
+        *(nn.Conv2d(8, 16, 3, stride=2, padding=1), nn.ReLU()),
+        *(nn.Flatten(), nn.Dropout(model_cfg.dropout), nn.Linear(64, model_cfg.out_channels)),
+    )
+
+
+def small_mnist(data):
+    """The middle 24 x 24 pixels, shrunk to 8 x 8 and scaled as a whole."""
+
+    def shrunk(split):
+        x = split.x.reshape(-1, 28, 28)[:, 2:26, 2:26].reshape(-1, 8, 3, 8, 3).mean(axis=(2, 4))
+        return replace(split, x=x.reshape(-1, 64))
+
+    data = each_split(data, shrunk)
+    x = data.splits["train"].x
+    return each_split(data, lambda s: replace(s, x=(s.x - x.mean()) / x.std()))
+
+
+fedhpo.register_model("small_cnn", small_cnn, override=True)
+
+
 @dataclass(frozen=True)
 class Task:
     section: dict  # the config's `data`; its file is within FEDHPO_FIXTURES/data
     clients: int = 0  # to deal the rows to; 0 takes the data's own
     prepared: Callable = as_read
+    model: str = "mlp"
 
     def config(self, seed):
         data = self.section | {"splits": [0.6, 0.2, 0.2]}
-        if "file_path" in data:
-            folder = Path(os.environ.get("FEDHPO_FIXTURES", ""), "data")
-            data["file_path"] = str(folder / data["file_path"])
+        for key in data.keys() & {"file_path", "root"}:
+            data[key] = str(Path(os.environ.get("FEDHPO_FIXTURES", ""), "data", data[key]))
         return {
             "seed": seed,
             "data": data,
             "federate": {"client_num": self.clients, "total_round_num": ROUNDS},
-            "model": {"type": "mlp", "hidden": 32, "dropout": 0.0},
-            "dataloader.batch_size": 16,
+            "model": {"type": self.model, "hidden": 32, "dropout": 0.0},
+            "dataloader.batch_size": BATCH,
             "fedopt": {"use": True, "optimizer.lr": 1.0},
             "eval": {"freq": ROUNDS, "split": ["val"]},
         }
@@ -81,12 +108,49 @@ def table(file, label, **more):
 
 
 DEALT = {"splitter": "lda", "splitter_args": {"alpha": 0.5}}
-TASKS = {
+
+
+def dealt(file, label, **more):
+    return Task(table(f"tabular/{file}", label, **DEALT, **more), 10)
+
+
+# `auto` and its prior are made on these, with seeds from 100 on.
+DEVELOPED_ON = {
     "digits": Task({"type": "digits", **DEALT}, 20),
     "heart": Task(table("heart-disease/heart.csv", "num"), prepared=ill_or_not),
     "school": Task(table("school/school.csv", "score"), prepared=standard_target),
+    "bank": dealt("bank.csv", "y"),
+    "car": dealt("car.arff", "class"),
+    "insurance": Task(
+        table("tabular/insurance.csv", "charges", client_column="region"), prepared=standard_target
+    ),
+    "kc1": dealt("kc1.arff", "defects"),
+    "stroke": dealt("stroke.csv", "stroke", drop_columns=["id"]),
+    "vehicle": dealt("vehicle.arff", "Class"),
+}
+# These only judge it. Nothing of `auto` may be chosen by its results on them.
+JUDGED_ON = {
     "landmine": Task(table("landmine/landmine.csv", "label")),
     "femnist": Task({"type": "npz", "file_path": "femnist_105_writers.npz"}, prepared=half_size),
-    "credit-g": Task(table("tabular/credit.g.arff", "class", **DEALT), 10),
+    "credit-g": dealt("credit.g.arff", "class"),
+    "bank_churn": Task(
+        table(
+            "tabular/bank_churn.csv",
+            "Exited",
+            client_column="Geography",
+            drop_columns=["RowNumber", "CustomerId", "Surname"],
+        )
+    ),
+    "mammography": dealt("mammography.csv", "column_6"),
+    "segment": dealt("segment.arff", "class"),
+    "sick": dealt("sick.arff", "Class"),
+    "telco": dealt("telco.csv", "Churn", drop_columns=["customerID"]),
+    "transfusion": dealt("transfusion.data", "target"),
+    "mnist-cnn": Task(
+        {"type": "MNIST@torchvision", "root": "", "subsample": 0.05, **DEALT},
+        5,
+        small_mnist,
+        "small_cnn",
+    ),
 }
-DEVELOPED_ON = ("digits", "heart", "school")  # `auto` saw no other task before it was fixed
+TASKS = DEVELOPED_ON | JUDGED_ON
