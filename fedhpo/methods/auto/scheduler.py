@@ -1,4 +1,4 @@
-"""`auto`: gentle halving, first over a Sobol design and then over a model's proposals.
+"""`auto`: gentle halving, first over a design and then over a model's proposals.
 
 Early rounds favour rates that are too high for a whole course, so a bracket drops few candidates
 at a time and has many rungs. docs/schedulers/auto.md says how the constants were chosen.
@@ -6,11 +6,13 @@ at a time and has many rungs. docs/schedulers/auto.md says how the constants wer
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
 from fedhpo.config import CN, global_cfg
 from fedhpo.errors import ConfigError, logger
+from fedhpo.methods.auto.prior import prior_of
 from fedhpo.methods.auto.searcher import RankSearcher
 from fedhpo.methods.common import over_a_space, require_last_round, require_trials
 from fedhpo.methods.halving.pictures import pictures
@@ -20,7 +22,8 @@ from fedhpo.trials.group import TrialGroup, mean_and_std
 
 GROWTH = 1.5  # of the round, from one rung to the next
 THINNING = 0.9  # candidates fall with this power of the round: 7 in 10 go on
-FIRST_RUNGS, LATER_RUNGS = 7, 4  # a model's proposals differ too little to be told apart early
+# A prior's or a model's proposals differ too little to be told apart early.
+BLIND_RUNGS, GUIDED_RUNGS = 7, 4
 BRACKET = 6  # courses: the least for the first bracket, and the most for a later one
 LOOKS = 3  # rounds over which a score is averaged, where each sees a sample of the clients
 
@@ -31,18 +34,27 @@ class _Judge:
     def __init__(self, study: Study, looks: int) -> None:
         self._study, self._looks = study, looks
         self._means: dict[TrialGroup, float] = {}
+        self._favourite = study.first_candidates[:1]
 
     def advance(self, groups: list[TrialGroup], rung: int) -> None:
-        rounds = range(max(groups[0].round, rung - self._looks) + 1, rung + 1)
+        self.advance_through(groups, range(groups[0].round + 1, rung + 1))
+
+    def advance_through(self, groups: list[TrialGroup], rounds: Sequence[int]) -> None:
+        """Score `groups` at the last few of `rounds`."""
         scores: dict[TrialGroup, list[float]] = {group: [] for group in groups}
-        for round in rounds:
+        for round in rounds[-self._looks :]:
             self._study.advance(groups, to_round=round)
             for group in groups:
                 scores[group].append(group.score)
         self._means |= {group: mean_and_std(own)[0] for group, own in scores.items()}
 
     def rank(self, groups: list[TrialGroup]) -> list[TrialGroup]:
-        return self._study.rank(groups, self._means)
+        """The user's first candidate stays second at worst, as it may be a slow starter."""
+        ranked = self._study.rank(groups, self._means)
+        for group in ranked[2:]:
+            if group.params in self._favourite and not group.failed:
+                ranked.insert(1, ranked.pop(ranked.index(group)))
+        return ranked
 
 
 def _budget(study: Study) -> int:
@@ -62,16 +74,24 @@ def _budget(study: Study) -> int:
 
 def auto(study: Study) -> None:
     """Spend the budget on brackets, and take the best of those that reach round R."""
-    cfg, tried = study.cfg, list[TrialGroup]()
+    cfg = study.cfg
     budget, rounds = _budget(study), cfg.federate.total_round_num
     keys = "auto's plan for " + ("hpo.budget" if cfg.hpo.budget else "hpo.init_cand_num")
     require_trials(study, budget // rounds, keys)  # the fewest, as planning takes time too
-    brackets = plan_brackets(budget, rounds)
-    candidates = sum(bracket.sizes[0] for bracket in brackets)
+    judge = _Judge(study, LOOKS if 0 < cfg.eval.sample_client_num < len(study.clients) else 1)
+    prior = prior_of(study) if cfg.hpo.searcher in ("random", "gp") else None
+    if isinstance(study.searcher, RankSearcher):
+        study.searcher.prior = prior
+    tried = _adopted(study, judge, budget)
+    used = math.ceil(study.rounds_spent / cfg.hpo.repeat)
+    if tried:
+        brackets = later_brackets(budget - used, rounds)
+    else:
+        brackets = plan_brackets(budget, rounds, GUIDED_RUNGS if prior else BLIND_RUNGS)
+    candidates = len(tried) + sum(bracket.sizes[0] for bracket in brackets)
     require_trials(study, candidates, keys)
     _warn_of_idle_keys(cfg, candidates)
-    looks = LOOKS if 0 < cfg.eval.sample_client_num < len(study.clients) else 1
-    judge, planned = _Judge(study, looks), sum(bracket.rounds for bracket in brackets)
+    planned = used + sum(bracket.rounds for bracket in brackets)
 
     def left() -> int:  # of the plan, and not of the budget, so that `check` gives a bound
         return planned - math.ceil(study.rounds_spent / cfg.hpo.repeat)
@@ -91,6 +111,22 @@ def auto(study: Study) -> None:
         _finish(study, judge, tried, left)
 
 
+def _adopted(study: Study, judge: _Judge, budget: int) -> list[TrialGroup]:
+    """The earlier runs' candidates, where they stopped, if they are a part of this search.
+
+    Those that were dropped have no checkpoint, so to go on with one would train it twice.
+    """
+    ends = [rounds[-1] for _, rounds in study.earlier]
+    if study.cfg.federate.total_round_num not in ends or sum(ends) > budget:
+        return []
+    alike = defaultdict(list)
+    for params, rounds in study.earlier:
+        alike[tuple(rounds)].append(study.add(params))
+    for scored, groups in alike.items():
+        judge.advance_through(groups, scored)
+    return list(study.groups)
+
+
 def _finish(study: Study, judge: _Judge, tried: list[TrialGroup], left: Callable[[], int]) -> None:
     """If all finalists have diverged, the rounds that they left go to the next best."""
     rounds = study.cfg.federate.total_round_num
@@ -106,15 +142,20 @@ def _finish(study: Study, judge: _Judge, tried: list[TrialGroup], left: Callable
     study.finish(best)
 
 
-def plan_brackets(budget: int, rounds: int) -> list[Bracket]:
+def plan_brackets(budget: int, rounds: int, first_rungs: int) -> list[Bracket]:
     """Brackets that cost at most `budget` together. The first takes half, or six courses."""
-    first = max(budget // 2, BRACKET * rounds)
-    if budget - first < 2 * rounds:  # too little for a model's proposals to compete
-        return [fit_bracket(budget, _rungs(rounds, FIRST_RUNGS))]
-    brackets = [fit_bracket(first, _rungs(rounds, FIRST_RUNGS))]
-    budget -= brackets[0].rounds
-    for left in range(math.ceil(budget / (BRACKET * rounds)), 0, -1):
-        brackets.append(fit_bracket(budget // left, _rungs(rounds, LATER_RUNGS)))
+    share = max(budget // 2, BRACKET * rounds)
+    if budget - share < 2 * rounds:  # too little for a model's proposals to compete
+        return [fit_bracket(budget, _rungs(rounds, first_rungs))]
+    first = fit_bracket(share, _rungs(rounds, first_rungs))
+    return [first, *later_brackets(budget - first.rounds, rounds)]
+
+
+def later_brackets(budget: int, rounds: int) -> list[Bracket]:
+    """Equal brackets of at most six courses; none if `budget` is less than one."""
+    brackets = []
+    for left in range(math.ceil(budget / (BRACKET * rounds)) * (budget >= rounds), 0, -1):
+        brackets.append(fit_bracket(budget // left, _rungs(rounds, GUIDED_RUNGS)))
         budget -= brackets[-1].rounds
     return brackets
 
@@ -156,5 +197,5 @@ def _new_groups(study: Study, count: int, tried: list[TrialGroup]) -> list[Trial
 
 
 AUTO = over_a_space(
-    auto, check=_budget, searcher=RankSearcher, any_searcher=True, pictures=pictures
+    auto, check=_budget, searcher=RankSearcher, any_searcher=True, pictures=pictures, revision=1
 )

@@ -1,0 +1,159 @@
+"""Where good settings lay on other tasks, as a set of imagined tasks on the user's space.
+
+An imagined task has a best value of each quantity, and a candidate's regret on it grows with the
+squared distances from those. `benchmarks/prior.py` learns the numbers.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedhpo.methods.auto.learnt import LEARNT
+from fedhpo.methods.auto.quantities import NEUTRAL, quantities
+from fedhpo.search.space import Space
+from fedhpo.study.study import Study
+from fedhpo.trials.work import Params
+
+TASKS, POOL = 160, 2048  # imagined tasks, and the candidates that a design is chosen from
+WIDER, BLUR = 1.3, 0.25  # users' tasks differ more than those that it was learnt on
+STRANGE, FAR = 0.15, 1.5  # this share of the tasks want rates that are some decades away
+OTHER_KEY = 0.3  # the regret from one end to the other of a key that it does not know
+GOOD = 0.15  # a regret of about this size still counts as good
+
+_OPTIMIZER, _STREAM = "train.optimizer.type", 0x9210
+_FAMILIES = {"SGD": "SGD", "Adam": "Adam", "AdamW": "Adam"}
+_RATES = ("distance", "stride", "local", "rate", "noise")
+_PACE = ("train.optimizer.lr", "train.local_update_steps", "fedopt.optimizer.lr")
+_USUAL_SQUARES = (0.01, 10.0)  # of inputs and targets, on average
+_SAMPLED_ROWS = 2000
+
+
+class Learnt(NamedTuple):
+    """What is known of one quantity."""
+
+    best: float  # on a typical classification
+    regression: float  # added for a regression
+    depth: float  # added for each deviation by which a task rewards long training
+    below: float  # the weight of the squared distance below the best value
+    above: float
+
+
+class Prior:
+    """Judges candidates of `space` before they are trained."""
+
+    def __init__(
+        self,
+        space: Space,
+        usual: Params,
+        rounds: int,
+        rows: float,
+        regression: bool,
+        seed: int,
+    ) -> None:
+        self._space, self._course = space, (usual, rounds, rows)
+        self._rng = rng = np.random.default_rng([seed, _STREAM])
+        levels = [NormalDist().inv_cdf((k + 0.5) / TASKS) for k in range(TASKS)]
+        depths = WIDER * rng.permutation(levels)
+        strange = round(STRANGE * TASKS)
+        shifts = np.zeros(TASKS)
+        shifts[:strange] = np.linspace(-2 * FAR, FAR, strange)  # too high a rate is the worse fault
+        self._tasks = {}  # by family and quantity: what is known, and the best value on each task
+        for family, table in LEARNT.items():
+            for name, numbers in table.items():
+                known = Learnt(*numbers)
+                best = known.best + regression * known.regression + known.depth * depths
+                best += BLUR * rng.standard_normal(TASKS) + (name in _RATES) * shifts
+                self._tasks[family, name] = known, best
+        self._others = [k for k, key in enumerate(space.keys) if key not in usual.keys() & NEUTRAL]
+        self._other_bests = rng.random((len(self._others), TASKS))
+
+    def quantities(self, candidates: Sequence[Params]) -> dict[str, np.ndarray]:
+        """Those of `quantities.py`, in this search."""
+        return quantities(candidates, *self._course)
+
+    def regrets(self, candidates: Sequence[Params]) -> np.ndarray:
+        """[candidates, tasks], from 0 at a task's best setting to 1 for one that learns nothing."""
+        values, usual = self.quantities(candidates), self._course[0][_OPTIMIZER]
+        families = np.array([_FAMILIES.get(own.get(_OPTIMIZER, usual)) for own in candidates])
+        costs = np.zeros((len(candidates), TASKS))
+        for (family, name), (known, best) in self._tasks.items():
+            rows = families == family
+            gaps = np.nan_to_num(values[name][rows, None] - best)
+            costs[rows] += gaps**2 * np.where(gaps < 0, known.below, known.above)
+        if self._others:
+            units = np.array([self._space.to_unit(params) for params in candidates])
+            for column, best in zip(units.T[self._others], self._other_bests, strict=True):
+                costs += OTHER_KEY * (column[:, None] - best) ** 2
+        return np.tanh(costs)
+
+    @cached_property
+    def pool(self) -> list[Params]:
+        """Draws from the space."""
+        return [self._space.sample(self._rng) for _ in range(POOL)]
+
+    @cached_property
+    def _ranked(self) -> np.ndarray:
+        return np.argsort(-self.plausibility(self.pool), kind="stable")
+
+    def plausibility(self, candidates: Sequence[Params]) -> np.ndarray:
+        """The share of the tasks on which each is good; never quite 0."""
+        return np.exp(-self.regrets(candidates) / GOOD).mean(axis=1)
+
+    def likeliest(self, count: int) -> list[Params]:
+        """The most plausible of the pool."""
+        return [self.pool[k] for k in self._ranked[:count]]
+
+    def design(self) -> Iterator[Params]:
+        """The pool in the order in which each candidate most lowers the best regret so far.
+
+        So the first few suit tasks of different kinds (Feurer et al. 2022).
+        """
+        regrets, least = self.regrets(self.pool), np.ones(TASKS)
+        left = np.arange(POOL)
+        while len(left):
+            means = np.minimum(regrets[left], least).mean(axis=1)
+            if means.min() >= least.mean() and (least < 1).any():  # then each task gets a second
+                least = np.ones(TASKS)
+                continue
+            chosen = left[means.argmin()]
+            least, left = np.minimum(least, regrets[chosen]), left[left != chosen]
+            yield self.pool[chosen]
+
+
+def prior_of(study: Study) -> Prior | None:
+    """None unless the search is like those that the prior was learnt on."""
+    cfg, space = study.cfg, study.space
+    if cfg.hpo.trainable or not set(_PACE) & set(space.keys) or cfg.train.schedule:
+        return None
+
+    def values(key: str) -> Sequence[Any]:
+        searched = space.dimensions.get(key)
+        return searched.choices if searched else [cfg.lookup(key)]
+
+    methods = {name.lower() for name in values("federate.method")}
+    has_server = any(values("fedopt.use")) or "fedopt" in methods
+    if set(values(_OPTIMIZER)) - _FAMILIES.keys() or "pfedme" in methods:
+        return None
+    if has_server and set(values("fedopt.optimizer.type")) != {"SGD"}:
+        return None
+    federation = study.federation
+    x, y = federation.rows()
+    regression = not federation.classes and not np.isin(y[:_SAMPLED_ROWS], (0, 1)).all()
+    if not _is_usual(x) or (regression and not _is_usual(y)):
+        return None
+    usual = {key: cfg.lookup(key) for key in (*NEUTRAL, _OPTIMIZER, "train.batch_or_epoch")}
+    usual["model.dropout"] = np.nan  # unless it is searched, the model may have none
+    if not has_server:
+        usual = {key: value for key, value in usual.items() if not key.startswith("fedopt.")}
+    rows = len(y) / max(len(federation.trainable), 1)
+    return Prior(space, usual, cfg.federate.total_round_num, rows, regression, cfg.seed)
+
+
+def _is_usual(rows: np.ndarray) -> bool:
+    """Whether these are numbers of about the size that standardising gives."""
+    some = rows[:: len(rows) // _SAMPLED_ROWS + 1]
+    low, high = _USUAL_SQUARES
+    return some.dtype.kind == "f" and low <= np.square(some, dtype=float).mean() <= high
