@@ -13,15 +13,18 @@ import numpy as np
 
 from fedhpo.methods.auto.learnt import LEARNT
 from fedhpo.methods.auto.quantities import NEUTRAL, quantities
+from fedhpo.search.improvement import robust_losses
 from fedhpo.search.space import Space
 from fedhpo.study.study import Study
 from fedhpo.trials.work import Params
 
-TASKS, POOL = 160, 2048  # imagined tasks, and the candidates that a design is chosen from
-WIDER, BLUR = 1.3, 0.25  # users' tasks differ more than those that it was learnt on
-STRANGE, FAR = 0.15, 1.5  # this share of the tasks want rates that are some decades away
+TASKS, DRAWS = 160, 768  # imagined tasks, and the draws from the space that are judged on them
+STEPS, TRIES = (0.2, 0.1), 3  # of the search around each task's best draw, in the unit cube
+WIDER, BLUR = 1.15, 0.25  # users' tasks differ more than those that it was learnt on
+STRANGE, FAR = 0.1, 1.5  # this share of the tasks want rates that are some decades away
 OTHER_KEY = 0.3  # the regret from one end to the other of a key that it does not know
 GOOD = 0.15  # a regret of about this size still counts as good
+WORTH = 0.75  # of a candidate's results, as a number of independent ones, halved
 
 _OPTIMIZER, _STREAM = "train.optimizer.type", 0x9210
 _FAMILIES = {"SGD": "SGD", "Adam": "Adam", "AdamW": "Adam"}
@@ -53,7 +56,7 @@ class Prior:
         regression: bool,
         seed: int,
     ) -> None:
-        self._space, self._course = space, (usual, rounds, rows)
+        self._space, self._usual, self._rounds, self._rows = space, usual, rounds, rows
         self._rng = rng = np.random.default_rng([seed, _STREAM])
         levels = [NormalDist().inv_cdf((k + 0.5) / TASKS) for k in range(TASKS)]
         depths = WIDER * rng.permutation(levels)
@@ -70,13 +73,13 @@ class Prior:
         self._others = [k for k, key in enumerate(space.keys) if key not in usual.keys() & NEUTRAL]
         self._other_bests = rng.random((len(self._others), TASKS))
 
-    def quantities(self, candidates: Sequence[Params]) -> dict[str, np.ndarray]:
-        """Those of `quantities.py`, in this search."""
-        return quantities(candidates, *self._course)
+    def quantities(self, candidates: Sequence[Params], rounds: int = 0) -> dict[str, np.ndarray]:
+        """Those of `quantities.py` after `rounds`; by default, at the end of a course."""
+        return quantities(candidates, self._usual, rounds or self._rounds, self._rows)
 
-    def regrets(self, candidates: Sequence[Params]) -> np.ndarray:
+    def regrets(self, candidates: Sequence[Params], rounds: int = 0) -> np.ndarray:
         """[candidates, tasks], from 0 at a task's best setting to 1 for one that learns nothing."""
-        values, usual = self.quantities(candidates), self._course[0][_OPTIMIZER]
+        values, usual = self.quantities(candidates, rounds), self._usual[_OPTIMIZER]
         families = np.array([_FAMILIES.get(own.get(_OPTIMIZER, usual)) for own in candidates])
         costs = np.zeros((len(candidates), TASKS))
         for (family, name), (known, best) in self._tasks.items():
@@ -90,37 +93,64 @@ class Prior:
         return np.tanh(costs)
 
     @cached_property
-    def pool(self) -> list[Params]:
-        """Draws from the space."""
-        return [self._space.sample(self._rng) for _ in range(POOL)]
-
-    @cached_property
-    def _ranked(self) -> np.ndarray:
-        return np.argsort(-self.plausibility(self.pool), kind="stable")
+    def _pool(self) -> tuple[list[Params], np.ndarray]:
+        """Draws from the space and neighbours of each task's best, with their regrets."""
+        units = self._rng.random((DRAWS, len(self._space)))
+        pool = [*map(self._space.from_unit, units)]
+        regrets = self.regrets(pool)
+        for step in STEPS:
+            near = np.repeat(units[regrets.argmin(axis=0)], TRIES, axis=0)
+            near = (near + step * self._rng.standard_normal(near.shape)).clip(0.0, 1.0)
+            new = [*map(self._space.from_unit, near)]
+            units, regrets = np.vstack([units, near]), np.vstack([regrets, self.regrets(new)])
+            pool += new
+        return pool, regrets
 
     def plausibility(self, candidates: Sequence[Params]) -> np.ndarray:
         """The share of the tasks on which each is good; never quite 0."""
-        return np.exp(-self.regrets(candidates) / GOOD).mean(axis=1)
+        return _plausibility(self.regrets(candidates))
 
     def likeliest(self, count: int) -> list[Params]:
-        """The most plausible of the pool."""
-        return [self.pool[k] for k in self._ranked[:count]]
+        """So many candidates that are the most plausible."""
+        pool, regrets = self._pool
+        return [pool[k] for k in np.argsort(-_plausibility(regrets), kind="stable")[:count]]
 
     def design(self) -> Iterator[Params]:
-        """The pool in the order in which each candidate most lowers the best regret so far.
+        """Candidates, each of which most lowers the best regret so far, over the tasks.
 
         So the first few suit tasks of different kinds (Feurer et al. 2022).
         """
-        regrets, least = self.regrets(self.pool), np.ones(TASKS)
-        left = np.arange(POOL)
-        while len(left):
-            means = np.minimum(regrets[left], least).mean(axis=1)
-            if means.min() >= least.mean() and (least < 1).any():  # then each task gets a second
+        pool, regrets = self._pool
+        least, left = np.ones(TASKS), np.ones(len(pool), bool)
+        while left.any():
+            gains = np.where(left, np.maximum(least - regrets, 0.0).sum(axis=1), -1.0)
+            if gains.max() <= 0 and (least < 1).any():  # then each task gets a second one
                 least = np.ones(TASKS)
                 continue
-            chosen = left[means.argmin()]
-            least, left = np.minimum(least, regrets[chosen]), left[left != chosen]
-            yield self.pool[chosen]
+            chosen = gains.argmax()
+            least, left[chosen] = np.minimum(least, regrets[chosen]), False
+            yield pool[chosen]
+
+    def forecast(
+        self, candidates: Sequence[Params], losses: dict[int, dict[int, float]]
+    ) -> tuple[np.ndarray, float]:
+        """The regrets to expect at the last round, and how well any task explains the `losses`.
+
+        Those are by round and index into `candidates`. A trial at a round is a course of that
+        length, and an imagined task counts by how its regrets for these follow the losses.
+        """
+        theirs = [self.regrets([candidates[k] for k in at], round) for round, at in losses.items()]
+        x = np.log(np.vstack(theirs) + GOOD / 3)
+        x -= x.mean(axis=0)
+        y = robust_losses(np.array([loss for at in losses.values() for loss in at.values()]))
+        fit = np.maximum(y @ x, 0.0) ** 2 / ((x**2).sum(axis=0) * (y @ y) + 1e-9)
+        logs = -WORTH * len(candidates) * np.log(1.05 - fit)
+        weights = np.exp(logs - logs.max())
+        return self.regrets(candidates) @ weights / weights.sum(), float(fit.max())
+
+
+def _plausibility(regrets: np.ndarray) -> np.ndarray:
+    return np.exp(-regrets / GOOD).mean(axis=1)
 
 
 def prior_of(study: Study) -> Prior | None:

@@ -45,6 +45,7 @@ def quantities(
         "rate": rate,
         "noise": distance / (rounds * steps * np.sqrt(np.minimum(batch, rows))),
         "server": server / (1 + inertia),  # beyond 2, the server overshoots ever further
+        "memory": 1 / (1 - np.minimum(inertia, _MOST_MOMENTUM)) / rounds,  # its share of a course
         "decay": decay + _NO_DECAY,
     }
     logs = {name: np.log10(np.clip(q, _TINY, 1 / _TINY)) for name, q in logarithmic.items()}

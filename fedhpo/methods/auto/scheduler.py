@@ -7,54 +7,25 @@ at a time and has many rungs. docs/schedulers/auto.md says how the constants wer
 import math
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict
 
 from fedhpo.config import CN, global_cfg
 from fedhpo.errors import ConfigError, logger
+from fedhpo.methods.auto.judge import Judge
 from fedhpo.methods.auto.prior import prior_of
 from fedhpo.methods.auto.searcher import RankSearcher
 from fedhpo.methods.common import over_a_space, require_last_round, require_trials
 from fedhpo.methods.halving.pictures import pictures
 from fedhpo.methods.halving.sha import Bracket, halve
 from fedhpo.study.study import Study
-from fedhpo.trials.group import TrialGroup, mean_and_std
+from fedhpo.trials.group import TrialGroup
 
 GROWTH = 1.5  # of the round, from one rung to the next
 THINNING = 0.9  # candidates fall with this power of the round: 7 in 10 go on
 # A prior's or a model's proposals differ too little to be told apart early.
 BLIND_RUNGS, GUIDED_RUNGS = 7, 4
 BRACKET = 6  # courses: the least for the first bracket, and the most for a later one
-LOOKS = 3  # rounds over which a score is averaged, where each sees a sample of the clients
-
-
-class _Judge:
-    """Ranks groups by their mean score over the last `looks` rounds of their latest stage."""
-
-    def __init__(self, study: Study, looks: int) -> None:
-        self._study, self._looks = study, looks
-        self._means: dict[TrialGroup, float] = {}
-        self._favourite = study.first_candidates[:1]
-
-    def advance(self, groups: list[TrialGroup], rung: int) -> None:
-        self.advance_through(groups, range(groups[0].round + 1, rung + 1))
-
-    def advance_through(self, groups: list[TrialGroup], rounds: Sequence[int]) -> None:
-        """Score `groups` at the last few of `rounds`."""
-        scores: dict[TrialGroup, list[float]] = {group: [] for group in groups}
-        for round in rounds[-self._looks :]:
-            self._study.advance(groups, to_round=round)
-            for group in groups:
-                scores[group].append(group.score)
-        self._means |= {group: mean_and_std(own)[0] for group, own in scores.items()}
-
-    def rank(self, groups: list[TrialGroup]) -> list[TrialGroup]:
-        """The user's first candidate stays second at worst, as it may be a slow starter."""
-        ranked = self._study.rank(groups, self._means)
-        for group in ranked[2:]:
-            if group.params in self._favourite and not group.failed:
-                ranked.insert(1, ranked.pop(ranked.index(group)))
-        return ranked
 
 
 def _budget(study: Study) -> int:
@@ -78,10 +49,10 @@ def auto(study: Study) -> None:
     budget, rounds = _budget(study), cfg.federate.total_round_num
     keys = "auto's plan for " + ("hpo.budget" if cfg.hpo.budget else "hpo.init_cand_num")
     require_trials(study, budget // rounds, keys)  # the fewest, as planning takes time too
-    judge = _Judge(study, LOOKS if 0 < cfg.eval.sample_client_num < len(study.clients) else 1)
     prior = prior_of(study) if cfg.hpo.searcher in ("random", "gp") else None
     if isinstance(study.searcher, RankSearcher):
         study.searcher.prior = prior
+    judge = Judge(study, prior)
     tried = _adopted(study, judge, budget)
     used = math.ceil(study.rounds_spent / cfg.hpo.repeat)
     if tried:
@@ -104,14 +75,14 @@ def auto(study: Study) -> None:
         study.record("bracket", {"first_group": len(tried), **asdict(bracket)})
         tried += groups
         halve(study, groups, bracket, judge)
-        study.release(judge.rank(tried)[1:])
+        study.release(judge.by_score(tried)[1:])
         if used_up:
             break
     if tried:
         _finish(study, judge, tried, left)
 
 
-def _adopted(study: Study, judge: _Judge, budget: int) -> list[TrialGroup]:
+def _adopted(study: Study, judge: Judge, budget: int) -> list[TrialGroup]:
     """The earlier runs' candidates, where they stopped, if they are a part of this search.
 
     Those that were dropped have no checkpoint, so to go on with one would train it twice.
@@ -127,10 +98,10 @@ def _adopted(study: Study, judge: _Judge, budget: int) -> list[TrialGroup]:
     return list(study.groups)
 
 
-def _finish(study: Study, judge: _Judge, tried: list[TrialGroup], left: Callable[[], int]) -> None:
+def _finish(study: Study, judge: Judge, tried: list[TrialGroup], left: Callable[[], int]) -> None:
     """If all finalists have diverged, the rounds that they left go to the next best."""
     rounds = study.cfg.federate.total_round_num
-    while math.isfinite((best := judge.rank(tried)[0]).score) and best.round < rounds:
+    while math.isfinite((best := judge.by_score(tried)[0]).score) and best.round < rounds:
         if rounds - best.round > left():
             logger.warning(
                 "Every candidate that was to reach round %d has diverged or failed. The winner "

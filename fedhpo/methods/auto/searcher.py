@@ -15,7 +15,10 @@ from fedhpo.search.space import Space, nearest_points
 from fedhpo.trials.work import Params
 
 _LEADS, _NEIGHBOURS, _STEPS = 4, 40, (0.05, 0.1, 0.2)  # of the search around the best results
-_PLAUSIBLE = 400  # of the prior's pool, which compete with those neighbours
+_PLAUSIBLE, _ANY = (
+    300,
+    150,
+)  # the prior's likeliest and plain draws, which compete with those neighbours
 _TRUST = 10  # after so many results, the prior counts as much as the expected improvement
 
 
@@ -77,9 +80,11 @@ class RankSearcher(GpSearcher):
         leads = evidence.points[np.argsort(evidence.losses, kind="stable")[:_LEADS]]
         near = np.repeat(np.nan_to_num(leads, nan=0.5), _NEIGHBOURS * len(_STEPS), axis=0)
         near += rng.choice(_STEPS, (len(near), 1)) * rng.standard_normal(near.shape)
-        near = np.where(rng.random(near.shape) < 0.2 / len(self.space), rng.random(near.shape), near)
-        drawn = [*map(self.space.from_unit, near), *prior.pool[:_PLAUSIBLE // 4]]
-        candidates = drawn + prior.likeliest(_PLAUSIBLE)
+        near = np.where(
+            rng.random(near.shape) < 0.2 / len(self.space), rng.random(near.shape), near
+        )
+        drawn = np.vstack([near, rng.random((_ANY, len(self.space)))])
+        candidates = [*map(self.space.from_unit, drawn), *prior.likeliest(_PLAUSIBLE)]
         points = np.array([self._point(params) for params in candidates])
         features = self._described(points, prior, candidates)
         self._field = results, _Field(candidates, points, features, prior.plausibility(candidates))
