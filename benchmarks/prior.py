@@ -22,7 +22,7 @@ TASKS = 144
 FLOOR = 0.03  # regrets are fitted as logarithms, and below this they are mostly noise
 LEAST_GAIN = 0.03  # over a constant, for a task to say anything
 STEPS, ALIKE = 900, 4  # a task's courses share its rows, so about this many count as one
-HEADER = '''"""What `benchmarks/prior.py` has learnt from {count:,} courses. `prior.Learnt` names the numbers."""
+HEADER = '''"""Written by `benchmarks/prior.py`, from {count:,} courses. See `prior.Learnt`."""
 
 LEARNT = {{
 '''
@@ -38,8 +38,7 @@ def table_of(samples):
         found.append(np.column_stack(list(named.values())))
         losses = np.fmin(one["losses"], one["constant"])
         regrets.append((losses - losses.min()) / (one["constant"] - losses.min()))
-    as_tensors = (torch.tensor(np.array(rows), dtype=torch.float32) for rows in (found, regrets))
-    x, regret = as_tensors
+    x, regret = (torch.tensor(np.array(rows), dtype=torch.float32) for rows in (found, regrets))
     return x, (regret + FLOOR).log(), list(named)
 
 
@@ -86,12 +85,8 @@ def main():
         for number in range(len(path.read_text().splitlines()), TASKS):
             print(json.dumps(sample(number)), file=file, flush=True)
     samples = [json.loads(line) for line in path.read_text().splitlines()[:TASKS]]
-    text = HEADER.format(count=TASKS * COURSES)
-    for family in ("SGD", "Adam"):
-        table = fit([one for one in samples if one["config"]["train.optimizer.type"] == family])
-        rows = "".join(f'        "{name}": {numbers},\n' for name, numbers in table.items())
-        text += f'    "{family}": {{\n{rows}    }},\n'
-    Path(learnt.__file__).write_text(text + "}\n")
+    rows = "".join(f'    "{name}": {numbers},\n' for name, numbers in fit(samples).items())
+    Path(learnt.__file__).write_text(HEADER.format(count=TASKS * COURSES) + rows + "}\n")
 
 
 if __name__ == "__main__":

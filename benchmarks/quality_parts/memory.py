@@ -9,40 +9,40 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch.nn.functional import cross_entropy, mse_loss
 
 import fedhpo
 from fedhpo.config.loading import searched_space
 from fedhpo.course.advance import advance_cohort
 from fedhpo.course.cohort import Cohort
 from fedhpo.course.runner import FederatedRunner
+from fedhpo.course.scores.scoring import rows_of, score
 from fedhpo.execution.executor import cut
-from fedhpo.study.advance import journal_entry
+from fedhpo.study.outcomes import journal_entry
 from fedhpo.study.replay import Replay
 from fedhpo.study.searchers import make_searcher
 from fedhpo.study.study import DrivenStudy
 from fedhpo.trials.ledger import Ledger
-from fedhpo.trials.work import Job, Outcome
+from fedhpo.trials.work import Job, Outcome, Stage
 
 
 class InMemory:
-    """Carries out a study's advances. `winners` has (client updates, weights) as they change.
+    """Carries out a study's advances, and counts the validation rows that they evaluate.
 
-    `known` keeps what was trained, for other searches on the same data and seed. They are charged
-    for it all the same.
+    `winners` has (client updates, rows, weights) as they change. `known` keeps what was trained,
+    for other searches on the same data and seed. They are charged for it all the same.
     """
 
     folder = Path()  # not None, which would mean that this is a dry run
 
     def __init__(self, cfg, ledger, runner, known):
         self.ledger, self.runner, self.known = ledger, runner, known
-        self.metric, self.policy = (
-            cfg.hpo.metric,
-            (cfg.hpo.scheduler == "fedpop", cfg.hpo.fedex.use),
-        )
+        self.metric = cfg.hpo.metric
+        self.policy = repr((cfg.hpo.scheduler == "fedpop", cfg.hpo.fedex.to_dict()))
+        self.client_rows = len(runner.data.splits["val"].y) / len(runner.clients)
+        self.judges = max(cfg.eval.sample_client_num, 0) or len(runner.clients)
+        self.slot_rows = self.client_rows * (cfg.hpo.scheduler == "fedpop")  # of one update
         self.states = {}  # trial id -> its latest state
-        self.winners = []
+        self.rows, self.winners = 0.0, []
 
     def hold(self, group):
         for trial in group.trials:
@@ -66,6 +66,9 @@ class InMemory:
                 if outcome.round > trial.round:
                     spent = self.runner.client_updates(group.stages, trial.round, outcome.round)
                     outcome.client_updates = spent
+                    self.rows += self.judges * self.client_rows + spent * self.slot_rows
+                for decision in outcome.decisions:
+                    self.rows += decision.get("val_rows", 0) + decision.get("server_val_rows", 0)
                 self.ledger.absorb(journal_entry(trial, outcome, to_round, self.metric))
                 if trial.trial_id in states:  # not earlier: the winner so far has its old state
                     self.states[trial.trial_id] = states[trial.trial_id]
@@ -74,20 +77,24 @@ class InMemory:
 
     def trained(self, jobs, to_round):
         def course(job):
-            return self.policy, repr(job.stages), job.repeat, to_round
+            return self.policy, repr(job.stages), job.repeat, job.round, to_round
 
         outcomes, states = {}, {job.trial_id: self.states.get(job.trial_id) for job in jobs}
+        courses = {job.trial_id: course(job) for job in jobs}
         for index, job in enumerate(jobs):
-            if state := self.known.get(course(job)):  # then it is only evaluated
-                states[job.trial_id], jobs[index] = state, replace(job, round=to_round)
+            if course(job) in self.known:  # then it is only evaluated
+                states[job.trial_id] = self.known[course(job)][0]
+                jobs[index] = replace(job, round=to_round)
         for some in cut(jobs, self.runner):
             plans = [self.runner.plan(job.stages) for job in some]
             starts = [states[job.trial_id] for job in some]
             cohort = Cohort(plans, [job.repeat for job in some], starts)
             ended = advance_cohort(cohort, to_round, math.inf, lambda rounds: None)
             for job, (outcome, state) in zip(some, ended, strict=True):
-                outcomes[job.trial_id] = outcome
-                states[job.trial_id] = self.known[course(job)] = state
+                if state:
+                    known = self.known.setdefault(courses[job.trial_id], (state, outcome.decisions))
+                    outcome.decisions = known[1]
+                outcomes[job.trial_id], states[job.trial_id] = outcome, state
         return outcomes, states
 
     def probe(self, jobs, rounds):
@@ -98,12 +105,21 @@ class InMemory:
         new = [job for job in jobs if probe(job) not in self.known or not job.stages[0].clients]
         for some in cut(new, self.runner):
             self.known.update(zip(map(probe, some), self.runner.advance(some, rounds), strict=True))
+        judges = (len(job.stages[0].clients or ()) or self.judges for job in jobs)
+        self.rows += self.client_rows * sum(judges)
         return [self.known[probe(job)] for job in jobs]
 
     def note_winner(self):
         winner = self.ledger.winner()
         weights = winner and self.states[winner.sound()[0].trial_id].weights
-        self.winners.append((self.ledger.spent.client_updates, weights))
+        self.winners.append((self.ledger.spent.client_updates, self.rows, weights))
+
+    def loss_on_test(self, weights):
+        """The loss on all clients' test rows."""
+        task = self.runner.plan((Stage(0, 0, {}),)).shared.task
+        rows = rows_of(task, "test", np.arange(len(self.runner.clients)))
+        stacked = {name: weight[None] for name, weight in task.completed(weights).items()}
+        return score(task, stacked, rows)[1].mean().item()
 
 
 def open_study(config, data, known):
@@ -115,18 +131,3 @@ def open_study(config, data, known):
     return DrivenStudy(
         cfg, space, make_searcher(cfg, space), runner, ledger, Replay(None), memory
     ), memory
-
-
-def loss_on_test(data, weights):
-    """The loss of an MLP on all clients' test rows. Without weights, the best constant's."""
-    train, test = data.splits["train"], data.splits["test"]
-    x, y = torch.from_numpy(test.x).flatten(1), torch.from_numpy(test.y)
-    if weights:
-        hidden = torch.relu(x @ weights["linears.0.weight"].T + weights["linears.0.bias"])
-        output = hidden @ weights["linears.1.weight"].T + weights["linears.1.bias"]
-    elif data.classes:
-        counts = np.bincount(train.y, minlength=len(data.classes)) + 1
-        output = torch.from_numpy(np.log(counts)).expand(len(y), -1)
-    else:
-        output = torch.full_like(y, train.y.mean())
-    return (cross_entropy if data.classes else mse_loss)(output, y).item()

@@ -1,21 +1,18 @@
 """How `quality.py` fits each method to a budget. A budget is counted in courses."""
 
-import contextlib
 import math
 
 import numpy as np
-import optuna
-from speed_parts.optuna_search import suggest
 
 import fedhpo
-from fedhpo.study.advance import SearchOver
-from quality_parts.memory import loss_on_test, open_study
 from quality_parts.tasks import CLIENT_SPACE, ROUNDS, SAMPLED, SPACE
 
 RUNGS = (3, 9, ROUNDS)  # of every method that halves
 # FedEx's settings are those of the shipped configs.
-WRAPPED = {"fedex.diff": True, "table": {"num": 8, "eps": 0.2}}
-ALONE = {"diff": True, "sched": "aggressive", "eta0": 0.5, "flatten_ss": False}
+FEDEX = {"diff": True, "sched": "aggressive", "clip": 3, "server_step": True}
+ARMS = {"lr_decades": 1.5, "eps": 0.1}
+WRAPPED = {"fedex": FEDEX, "table": ARMS | {"num": 8}}
+ALONE = FEDEX | {"eta0": 0.5, "flatten_ss": False}
 
 
 def levels(space, counts):
@@ -30,6 +27,7 @@ def levels(space, counts):
 
 def grid(courses, share):
     """The rate gets up to three values, then the other keys get a second in turn."""
+    courses = int(courses)
     counts = [min(courses, 3), 1, 1, 1, 1, 1]
     for key in (1, 4, 5, 2, 3):
         counts[key] += 2 * math.prod(counts) <= courses
@@ -44,12 +42,12 @@ def sha(courses, share):
     def cost(count):
         return sum(math.ceil(count / 3**stage) * rounds for stage, rounds in enumerate(added))
 
-    count = max(n for n in range(1, courses * ROUNDS) if cost(n) <= courses * ROUNDS)
+    count = max(n for n in range(1, round(courses * ROUNDS)) if cost(n) <= courses * ROUNDS)
     return {"init_cand_num": count, "sha.budgets": added}
 
 
 def population(courses, share):
-    return {"init_cand_num": courses, "pbt.perf_threshold": 0.0}
+    return {"init_cand_num": int(courses), "pbt.perf_threshold": 0.0}
 
 
 def flora(courses, share):
@@ -79,9 +77,9 @@ PLANNED = {
     "sha": sha,
     "wrap_sha": lambda *budget: sha(*budget) | WRAPPED,
     "pbt": population,
-    "fedpop": population,
+    "fedpop": lambda *budget: population(*budget) | {"table": ARMS, "fedex.clip": 3},
     "cem": lambda courses, share: {
-        "init_cand_num": max(courses // 3, 1),
+        "init_cand_num": max(int(courses) // 3, 1),
         "cem": {"generations": 3, "interval": 9},
     },
     "flora": flora,
@@ -99,69 +97,20 @@ ANYTIME = {
         "ss": "",
         "fedex": ALONE | {"ss": levels(CLIENT_SPACE, [5, 3, 3, 3])},
     },
-    "optuna": lambda courses, share: {"scheduler": "rs"},
+    "optuna": lambda courses, share: {"scheduler": "rs"},  # which only trains
 }
 METHODS = [*PLANNED, *ANYTIME]
 
 
-def optuna_search(study):
-    """Optuna's own sampler and pruner, with their defaults, decide; the study only trains."""
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    theirs = optuna.create_study(
-        study_name=f"seed {study.cfg.seed}",  # which deals the trials to brackets
-        sampler=optuna.samplers.TPESampler(seed=study.cfg.seed),
-        pruner=optuna.pruners.HyperbandPruner(RUNGS[0], ROUNDS, reduction_factor=3),
-    )
-
-    def objective(trial):
-        group = study.add({key: suggest(trial, key, line) for key, line in SPACE.items()})
-        for rung in RUNGS:
-            study.advance([group], to_round=rung)
-            loss = math.inf if group.failed else group.score  # TPE would ignore a NaN
-            trial.report(loss, rung)
-            if rung < ROUNDS and trial.should_prune():
-                raise optuna.TrialPruned
-        return loss
-
-    with contextlib.suppress(SearchOver):
-        theirs.optimize(objective)
-
-
-def search_config(task, data, seed, tenth, method, courses):
+def search_config(task, data, seed, setting, method, courses):
     """The config of one search; None where the budget is too small for the method."""
     clients = len(data.names)
     sampled = min(SAMPLED, clients)
     if (own := (PLANNED | ANYTIME)[method](courses, sampled / clients)) is None:
         return None
-    hpo = {"scheduler": method, "ss": SPACE, "metric": "val_avg_loss", "budget": courses * ROUNDS}
+    hpo = {"scheduler": method, "ss": SPACE, "metric": "val_avg_loss"}
     return task.config(seed) | {
         "federate.sample_client_num": sampled,
-        "eval.sample_client_num": math.ceil(clients / 10) if tenth else -1,
-        "hpo": hpo | own,
+        "eval.sample_client_num": math.ceil(clients / 10) if setting == "tenth" else -1,
+        "hpo": hpo | {"budget": round(courses * ROUNDS)} | own,
     }
-
-
-def losses(task, data, seed, tenth, method, budgets, known):
-    """At each budget, the test loss of the winner that the method has chosen by then."""
-    if method == "flora" and method in known:  # it chooses without the validation clients
-        return known[method]
-
-    def winners(courses):
-        config = search_config(task, data, seed, tenth, method, courses)
-        if config is None:
-            return []
-        study, memory = open_study(config, data, known)
-        if method == "optuna":
-            optuna_search(study)
-        else:
-            study.carry_out()
-            memory.note_winner()  # which the scheduler may have named
-        return memory.winners
-
-    updates = ROUNDS * min(SAMPLED, len(data.names))  # of a course
-    whole = winners(max(budgets)) if method in ANYTIME else None
-    known[method] = found = []
-    for courses in budgets:
-        within = [w for spent, w in whole or winners(courses) if spent <= courses * updates]
-        found.append(loss_on_test(data, within[-1] if within else None))
-    return found

@@ -9,7 +9,7 @@ from fedhpo.course.runner import FederatedRunner
 from fedhpo.course.scores.scoring import rows_of, score
 from fedhpo.data import load_data
 from fedhpo.trials.work import Stage
-from quality_parts.tasks import DEALT, DEVELOPED_ON, SAMPLED, Task, standard_target
+from quality_parts.tasks import DEALT, DEVELOPED_ON, SAMPLED, Task, constant_loss, standard_target
 
 FIRST_SEED = 1000  # far from those of the benchmark
 COURSES = 192  # on each task
@@ -71,17 +71,16 @@ def drawn_task(number):
     config["federate"]["total_round_num"] = int(log_uniform(rng, 10, 80))
     config["federate"]["sample_client_num"] = min(SAMPLED, len(data.names))
     config["dataloader.batch_size"] = int(rng.choice([16, 16, 32, 64]))
-    config["train.optimizer.type"] = "Adam" if number % 8 < 2 else "SGD"
     return config, data, rng
 
 
 def drawn_params(config, rng):
     """Settings of which few are hopeless."""
-    adam, steps = config["train.optimizer.type"] == "Adam", int(log_uniform(rng, 1, 17))
-    momentum = 0.0 if adam or rng.random() < 0.75 else rng.uniform(0, 0.9)
+    steps = int(log_uniform(rng, 1, 17))
+    momentum = 0.0 if rng.random() < 0.75 else rng.uniform(0, 0.9)
     server = (1.0, 0.0) if rng.random() < 0.25 else (log_uniform(rng, 0.2, 4), rng.uniform(0, 0.93))
     others = steps * config["federate"]["total_round_num"] * server[0] / (1 - server[1])
-    distance = log_uniform(rng, 0.03, 60) if adam else log_uniform(rng, 0.7, 2000)
+    distance = log_uniform(rng, 0.7, 2000)
     return {
         "train.optimizer.lr": min(distance * (1 - momentum) / others, log_uniform(rng, 0.5, 4)),
         "train.local_update_steps": steps,
@@ -109,12 +108,3 @@ def sample(number):
         "losses": losses.mean(1).tolist(),
         "constant": constant_loss(data),
     }
-
-
-def constant_loss(data):
-    """The test loss of the prediction that ignores the inputs."""
-    train, test = data.splits["train"].y, data.splits["test"].y
-    if not data.classes:
-        return float(np.mean((test - train.mean()) ** 2))
-    counts = np.bincount(train, minlength=len(data.classes)) + 1
-    return float(-np.log(counts / counts.sum())[test].mean())

@@ -103,6 +103,15 @@ class Task:
         return self.prepared(load_data(fedhpo.load_config(self.config(seed))))
 
 
+def constant_loss(data):
+    """The test loss of the prediction that ignores the inputs."""
+    train, test = data.splits["train"].y, data.splits["test"].y
+    if not data.classes:
+        return float(np.mean((test - train.mean()) ** 2))
+    counts = np.bincount(train, minlength=len(data.classes)) + 1
+    return float(-np.log(counts / counts.sum())[test].mean())
+
+
 def table(file, label, **more):
     return {"type": "csv", "file_path": file, "label_column": label, **more}
 
@@ -154,3 +163,5 @@ JUDGED_ON = {
     ),
 }
 TASKS = DEVELOPED_ON | JUDGED_ON
+# Every method runs on these. The others are for the few that matter most, as time is short.
+COMMON = ("digits", "heart", "school", "landmine", "femnist", "credit-g")

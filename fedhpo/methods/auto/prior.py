@@ -26,8 +26,7 @@ OTHER_KEY = 0.3  # the regret from one end to the other of a key that it does no
 GOOD = 0.15  # a regret of about this size still counts as good
 WORTH = 0.75  # of a candidate's results, as a number of independent ones, halved
 
-_OPTIMIZER, _STREAM = "train.optimizer.type", 0x9210
-_FAMILIES = {"SGD": "SGD", "Adam": "Adam", "AdamW": "Adam"}
+_STREAM = 0x9210
 _RATES = ("distance", "stride", "local", "rate", "noise")
 _PACE = ("train.optimizer.lr", "train.local_update_steps", "fedopt.optimizer.lr")
 _USUAL_SQUARES = (0.01, 10.0)  # of inputs and targets, on average
@@ -42,6 +41,9 @@ class Learnt(NamedTuple):
     depth: float  # added for each deviation by which a task rewards long training
     below: float  # the weight of the squared distance below the best value
     above: float
+
+
+_KNOWN = {name: Learnt(*numbers) for name, numbers in LEARNT.items()}
 
 
 class Prior:
@@ -63,13 +65,11 @@ class Prior:
         strange = round(STRANGE * TASKS)
         shifts = np.zeros(TASKS)
         shifts[:strange] = np.linspace(-2 * FAR, FAR, strange)  # too high a rate is the worse fault
-        self._tasks = {}  # by family and quantity: what is known, and the best value on each task
-        for family, table in LEARNT.items():
-            for name, numbers in table.items():
-                known = Learnt(*numbers)
-                best = known.best + regression * known.regression + known.depth * depths
-                best += BLUR * rng.standard_normal(TASKS) + (name in _RATES) * shifts
-                self._tasks[family, name] = known, best
+        self._bests = {}  # of each quantity, on each task
+        for name, known in _KNOWN.items():
+            best = known.best + regression * known.regression + known.depth * depths
+            blur = BLUR * rng.standard_normal(TASKS)
+            self._bests[name] = best + blur + (name in _RATES) * shifts
         self._others = [k for k, key in enumerate(space.keys) if key not in usual.keys() & NEUTRAL]
         self._other_bests = rng.random((len(self._others), TASKS))
 
@@ -79,13 +79,10 @@ class Prior:
 
     def regrets(self, candidates: Sequence[Params], rounds: int = 0) -> np.ndarray:
         """[candidates, tasks], from 0 at a task's best setting to 1 for one that learns nothing."""
-        values, usual = self.quantities(candidates, rounds), self._usual[_OPTIMIZER]
-        families = np.array([_FAMILIES.get(own.get(_OPTIMIZER, usual)) for own in candidates])
         costs = np.zeros((len(candidates), TASKS))
-        for (family, name), (known, best) in self._tasks.items():
-            rows = families == family
-            gaps = np.nan_to_num(values[name][rows, None] - best)
-            costs[rows] += gaps**2 * np.where(gaps < 0, known.below, known.above)
+        for name, values in self.quantities(candidates, rounds).items():
+            gaps = np.nan_to_num(values[:, None] - self._bests[name])
+            costs += gaps**2 * np.where(gaps < 0, _KNOWN[name].below, _KNOWN[name].above)
         if self._others:
             units = np.array([self._space.to_unit(params) for params in candidates])
             for column, best in zip(units.T[self._others], self._other_bests, strict=True):
@@ -165,7 +162,7 @@ def prior_of(study: Study) -> Prior | None:
 
     methods = {name.lower() for name in values("federate.method")}
     has_server = any(values("fedopt.use")) or "fedopt" in methods
-    if set(values(_OPTIMIZER)) - _FAMILIES.keys() or "pfedme" in methods:
+    if set(values("train.optimizer.type")) != {"SGD"} or "pfedme" in methods:
         return None
     if has_server and set(values("fedopt.optimizer.type")) != {"SGD"}:
         return None
@@ -174,7 +171,7 @@ def prior_of(study: Study) -> Prior | None:
     regression = not federation.classes and not np.isin(y[:_SAMPLED_ROWS], (0, 1)).all()
     if not _is_usual(x) or (regression and not _is_usual(y)):
         return None
-    usual = {key: cfg.lookup(key) for key in (*NEUTRAL, _OPTIMIZER, "train.batch_or_epoch")}
+    usual = {key: cfg.lookup(key) for key in (*NEUTRAL, "train.batch_or_epoch")}
     usual["model.dropout"] = np.nan  # unless it is searched, the model may have none
     if not has_server:
         usual = {key: value for key, value in usual.items() if not key.startswith("fedopt.")}

@@ -23,8 +23,8 @@ from fedhpo.trials.group import TrialGroup
 
 GROWTH = 1.5  # of the round, from one rung to the next
 THINNING = 0.9  # candidates fall with this power of the round: 7 in 10 go on
-# A prior's or a model's proposals differ too little to be told apart early.
-BLIND_RUNGS, GUIDED_RUNGS = 7, 4
+# Of the first bracket and of later ones. Good proposals differ too little to be told apart early.
+RUNGS, RUNGS_WITH_PRIOR = (7, 4), (3, 3)
 BRACKET = 6  # courses: the least for the first bracket, and the most for a later one
 
 
@@ -55,10 +55,8 @@ def auto(study: Study) -> None:
     judge = Judge(study, prior)
     tried = _adopted(study, judge, budget)
     used = math.ceil(study.rounds_spent / cfg.hpo.repeat)
-    if tried:
-        brackets = later_brackets(budget - used, rounds)
-    else:
-        brackets = plan_brackets(budget, rounds, GUIDED_RUNGS if prior else BLIND_RUNGS)
+    first, later = (_rungs(rounds, count) for count in (RUNGS_WITH_PRIOR if prior else RUNGS))
+    brackets = later_brackets(budget - used, later) if tried else plan_brackets(budget, first, later)
     candidates = len(tried) + sum(bracket.sizes[0] for bracket in brackets)
     require_trials(study, candidates, keys)
     _warn_of_idle_keys(cfg, candidates)
@@ -113,20 +111,20 @@ def _finish(study: Study, judge: Judge, tried: list[TrialGroup], left: Callable[
     study.finish(best)
 
 
-def plan_brackets(budget: int, rounds: int, first_rungs: int) -> list[Bracket]:
+def plan_brackets(budget: int, rungs: list[int], later: list[int]) -> list[Bracket]:
     """Brackets that cost at most `budget` together. The first takes half, or six courses."""
-    share = max(budget // 2, BRACKET * rounds)
-    if budget - share < 2 * rounds:  # too little for a model's proposals to compete
-        return [fit_bracket(budget, _rungs(rounds, first_rungs))]
-    first = fit_bracket(share, _rungs(rounds, first_rungs))
-    return [first, *later_brackets(budget - first.rounds, rounds)]
+    share = max(budget // 2, BRACKET * rungs[-1])
+    if budget - share < 2 * rungs[-1]:  # too little for a model's proposals to compete
+        return [fit_bracket(budget, rungs)]
+    first = fit_bracket(share, rungs)
+    return [first, *later_brackets(budget - first.rounds, later)]
 
 
-def later_brackets(budget: int, rounds: int) -> list[Bracket]:
+def later_brackets(budget: int, rungs: list[int]) -> list[Bracket]:
     """Equal brackets of at most six courses; none if `budget` is less than one."""
-    brackets = []
+    brackets, rounds = [], rungs[-1]
     for left in range(math.ceil(budget / (BRACKET * rounds)) * (budget >= rounds), 0, -1):
-        brackets.append(fit_bracket(budget // left, _rungs(rounds, GUIDED_RUNGS)))
+        brackets.append(fit_bracket(budget // left, rungs))
         budget -= brackets[-1].rounds
     return brackets
 
