@@ -1,4 +1,4 @@
-"""How good each scheduler's winner is, at equal budgets of client updates.
+"""How good each scheduler's winner is, at equal budgets of training and evaluation.
 
     FEDHPO_FIXTURES=... python benchmarks/quality.py [--out FOLDER]
     python benchmarks/quality.py --quick
@@ -18,24 +18,24 @@ import sys
 from pathlib import Path
 
 import torch
-from quality_parts.memory import loss_on_test
-from quality_parts.methods import METHODS, losses
+from quality_parts.budgets import measured
+from quality_parts.methods import METHODS, SETTINGS, is_run
 from quality_parts.report import write_report
-from quality_parts.tasks import TASKS
+from quality_parts.tasks import TASKS, constant_loss
 
-BUDGETS = (3, 6, 15, 30)  # in courses
-QUICK_BUDGETS = (2, 4)
-KEYS = ("seed", "task", "validation", "method")
+BUDGETS = (3, 5, 6, 15, 30)  # in courses
+QUICK_BUDGETS = (3, 5)
+KEYS = ("seed", "task", "setting", "method")
 
 
 def measure(budgets, searches):
     """The results of searches that have their seed and task in common."""
-    seed, task = searches[0][0], TASKS[searches[0][1]]
-    data, known = task.data(seed), {}
+    seed, task = searches[0][:2]
+    data, known = TASKS[task].data(seed), {}
     return [
         dict(zip(KEYS, search, strict=True))
-        | {"budgets": budgets, "constant": loss_on_test(data, None)}
-        | {"losses": losses(task, data, seed, search[2] == "tenth", search[3], budgets, known)}
+        | {"budgets": budgets, "constant": constant_loss(data)}
+        | measured(task, data, seed, *search[2:], budgets, known)
         for search in searches
     ]
 
@@ -86,7 +86,7 @@ def main(words=None):
             parser.error(f"{task} needs its data under FEDHPO_FIXTURES. {error}")
     seeds = range(args.seeds or (2 if args.quick else 20))
     methods = dict.fromkeys(["rs", *args.methods])  # which the others are measured against
-    searches = list(itertools.product(seeds, tasks, ("all", "tenth"), methods))
+    searches = [s for s in itertools.product(seeds, tasks, SETTINGS, methods) if is_run(*s[1:])]
     args.out.mkdir(parents=True, exist_ok=True)
     budgets = list(QUICK_BUDGETS if args.quick else BUDGETS)
     results = complete(args.out / "results.jsonl", searches, budgets, args.workers)

@@ -92,7 +92,10 @@ def measured(name, data, seed, setting, method, budgets, known):
         study, memory = open_study(config, data, known)
 
         def is_over():
-            return in_courses(memory, setting, memory.ledger.spent.client_updates, memory.rows) >= courses
+            return (
+                in_courses(memory, setting, memory.ledger.spent.client_updates, memory.rows)
+                >= courses
+            )
 
         if method == "optuna":
             optuna_search(study, recipe_for(courses), is_over)
@@ -108,7 +111,9 @@ def measured(name, data, seed, setting, method, budgets, known):
     losses, spent = [], []
     for budget in budgets:
         if method in ANYTIME:
-            alike = [b for b in budgets if method != "optuna" or recipe_for(b) == recipe_for(budget)]
+            alike = [
+                b for b in budgets if method != "optuna" or recipe_for(b) == recipe_for(budget)
+            ]
             winners = [pair for pair in search(max(alike)) if pair[0] <= budget + 1e-9]
         else:
             winners = search(planned_courses(name, setting, method, budget))

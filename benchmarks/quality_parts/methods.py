@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 import fedhpo
-from quality_parts.tasks import CLIENT_SPACE, ROUNDS, SAMPLED, SPACE
+from quality_parts.tasks import CLIENT_SPACE, COMMON, ROUNDS, SAMPLED, SPACE
 
 RUNGS = (3, 9, ROUNDS)  # of every method that halves
 # FedEx's settings are those of the shipped configs.
@@ -100,6 +100,17 @@ ANYTIME = {
     "optuna": lambda courses, share: {"scheduler": "rs"},  # which only trains
 }
 METHODS = [*PLANNED, *ANYTIME]
+# By setting, the methods that run on every task, and those that run on the common ones.
+SETTINGS = {
+    "all": (("auto", "rs", "optuna", "fedex"), METHODS),
+    "tenth": ((), ("auto", "rs", "optuna", "sha", "pbt")),  # of the clients validate
+    "free": (("auto", "rs", "fedex"), ("wrap_rs", "sha", "wrap_sha", "pbt", "fedpop", "flora")),
+}
+
+
+def is_run(task, setting, method):
+    everywhere, common = SETTINGS[setting]
+    return method in everywhere or (task in COMMON and method in common)
 
 
 def search_config(task, data, seed, setting, method, courses):

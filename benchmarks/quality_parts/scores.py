@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-CELL = ["validation", "task", "seed", "budget"]  # within which methods are ranked
+CELL = ["setting", "task", "seed", "budget"]  # within which methods are ranked
 
 
 def scored(results):
@@ -13,14 +13,19 @@ def scored(results):
     Regret is 0 at the lowest test loss that any search reached on that task and seed, and 100 at
     the loss of a constant prediction or beyond it.
     """
-    table = pd.DataFrame(results).explode(["budgets", "losses"], ignore_index=True)
-    table = table.rename(columns={"budgets": "budget"}).astype({"budget": int, "losses": float})
+    table = pd.DataFrame(results).explode(["budgets", "losses", "spent"], ignore_index=True)
+    table = table.rename(columns={"budgets": "budget"})
+    table = table.astype({"budget": int, "losses": float, "spent": float})
     loss = table.losses.fillna(np.inf).clip(upper=table.constant)
     best = loss.groupby([table.task, table.seed]).transform("min")
     table["regret"] = (100 * (loss - best) / (table.constant - best)).fillna(0.0)
+    return ranked(table)
+
+
+def ranked(table):
+    """With the `rank` of each row among the methods of `table`."""
     # Methods that chose the same course tie, though their last digits may differ.
-    table["rank"] = table.regret.round(2).groupby([table[key] for key in CELL]).rank()
-    return table
+    return table.assign(rank=table.regret.round(2).groupby([table[key] for key in CELL]).rank())
 
 
 def with_interval(values):

@@ -56,7 +56,9 @@ def auto(study: Study) -> None:
     tried = _adopted(study, judge, budget)
     used = math.ceil(study.rounds_spent / cfg.hpo.repeat)
     first, later = (_rungs(rounds, count) for count in (RUNGS_WITH_PRIOR if prior else RUNGS))
-    brackets = later_brackets(budget - used, later) if tried else plan_brackets(budget, first, later)
+    brackets = (
+        later_brackets(budget - used, later) if tried else plan_brackets(budget, first, later)
+    )
     candidates = len(tried) + sum(bracket.sizes[0] for bracket in brackets)
     require_trials(study, candidates, keys)
     _warn_of_idle_keys(cfg, candidates)
