@@ -15,8 +15,10 @@ EXPLAINED = 0.5  # of the losses' variance, for the prior's forecast to have a s
 class Judge:
     """Advances and ranks groups for `halve`."""
 
-    def __init__(self, study: Study, prior: Prior | None) -> None:
-        self._study, self._prior = study, prior
+    prior: Prior | None = None
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
         self._looks = LOOKS if 0 < study.cfg.eval.sample_client_num < len(study.clients) else 1
         self._means: dict[TrialGroup, float] = {}
         self._losses: dict[int, dict[int, float]] = defaultdict(dict)  # by round and group number
@@ -49,9 +51,9 @@ class Judge:
         """
         ranked = self.by_score(groups)
         sound = [group for group in ranked if math.isfinite(group.score) and not group.failed]
-        if self._prior and sound and not self._study.dry_run:
+        if self.prior and sound and not self._study.dry_run:
             candidates = [group.params for group in self._study.groups]
-            regrets, explained = self._prior.forecast(candidates, self._losses)
+            regrets, explained = self.prior.forecast(candidates, self._losses)
             if explained >= EXPLAINED:
                 forecast = sorted(sound, key=lambda group: regrets[group.number])
                 later = {group: place for place, group in enumerate(forecast)}

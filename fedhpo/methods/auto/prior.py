@@ -21,10 +21,11 @@ from fedhpo.trials.work import Params
 TASKS, DRAWS = 160, 768  # imagined tasks, and the draws from the space that are judged on them
 STEPS, TRIES = (0.2, 0.1), 3  # of the search around each task's best draw, in the unit cube
 WIDER, BLUR = 1.15, 0.25  # users' tasks differ more than those that it was learnt on
-STRANGE, FAR = 0.1, 1.5  # this share of the tasks want rates that are some decades away
+STRANGE, USUAL_SPAN = 0.1, 3.5  # the share of strange tasks, in a space of so many decades
+WIDEST = 1e6  # a learning rate's range beyond this ratio says that its scale is unknown
 OTHER_KEY = 0.3  # the regret from one end to the other of a key that it does not know
 GOOD = 0.15  # a regret of about this size still counts as good
-WORTH = 0.75  # of a candidate's results, as a number of independent ones, halved
+WORTH = 1.5  # a candidate's results at all rungs count as so many independent ones
 
 _STREAM = 0x9210
 _RATES = ("distance", "stride", "local", "rate", "noise")
@@ -62,16 +63,30 @@ class Prior:
         self._rng = rng = np.random.default_rng([seed, _STREAM])
         levels = [NormalDist().inv_cdf((k + 0.5) / TASKS) for k in range(TASKS)]
         depths = WIDER * rng.permutation(levels)
-        strange = round(STRANGE * TASKS)
-        shifts = np.zeros(TASKS)
-        shifts[:strange] = np.linspace(-2 * FAR, FAR, strange)  # too high a rate is the worse fault
-        self._bests = {}  # of each quantity, on each task
-        for name, known in _KNOWN.items():
-            best = known.best + regression * known.regression + known.depth * depths
-            blur = BLUR * rng.standard_normal(TASKS)
-            self._bests[name] = best + blur + (name in _RATES) * shifts
+        self._units = rng.random((DRAWS, len(space)))
+        self._draws = [*map(space.from_unit, self._units)]
+        self._bests = {  # of each quantity, on each task
+            name: known.best
+            + regression * known.regression
+            + known.depth * depths
+            + BLUR * rng.standard_normal(TASKS)
+            for name, known in _KNOWN.items()
+        }
+        self._scatter_strange_tasks()
         self._others = [k for k, key in enumerate(space.keys) if key not in usual.keys() & NEUTRAL]
         self._other_bests = rng.random((len(self._others), TASKS))
+
+    def _scatter_strange_tasks(self) -> None:
+        """Some tasks want other rates altogether: anywhere that the space reaches.
+
+        Their share grows with the space, since its author may know that the model is unusual.
+        """
+        low, high = np.quantile(self.quantities(self._draws)["distance"], [0.05, 0.95])
+        share = np.clip(STRANGE * (high - low - USUAL_SPAN + 1), STRANGE, 0.5)
+        wanted = np.linspace(low, high, round(share * TASKS))
+        shifts = wanted - self._bests["distance"][: len(wanted)]
+        for name in _RATES:
+            self._bests[name][: len(wanted)] += shifts
 
     def quantities(self, candidates: Sequence[Params], rounds: int = 0) -> dict[str, np.ndarray]:
         """Those of `quantities.py` after `rounds`; by default, at the end of a course."""
@@ -92,8 +107,7 @@ class Prior:
     @cached_property
     def _pool(self) -> tuple[list[Params], np.ndarray]:
         """Draws from the space and neighbours of each task's best, with their regrets."""
-        units = self._rng.random((DRAWS, len(self._space)))
-        pool = [*map(self._space.from_unit, units)]
+        units, pool = self._units, list(self._draws)
         regrets = self.regrets(pool)
         for step in STEPS:
             near = np.repeat(units[regrets.argmin(axis=0)], TRIES, axis=0)
@@ -141,7 +155,7 @@ class Prior:
         x -= x.mean(axis=0)
         y = robust_losses(np.array([loss for at in losses.values() for loss in at.values()]))
         fit = np.maximum(y @ x, 0.0) ** 2 / ((x**2).sum(axis=0) * (y @ y) + 1e-9)
-        logs = -WORTH * len(candidates) * np.log(1.05 - fit)
+        logs = -WORTH * len(candidates) / 2 * np.log(1.05 - fit)
         weights = np.exp(logs - logs.max())
         return self.regrets(candidates) @ weights / weights.sum(), float(fit.max())
 
@@ -158,13 +172,18 @@ def prior_of(study: Study) -> Prior | None:
 
     def values(key: str) -> Sequence[Any]:
         searched = space.dimensions.get(key)
-        return searched.choices if searched else [cfg.lookup(key)]
+        if searched is None:
+            return [cfg.lookup(key)]
+        return searched.choices or [searched.lower, searched.upper]
 
     methods = {name.lower() for name in values("federate.method")}
     has_server = any(values("fedopt.use")) or "fedopt" in methods
     if set(values("train.optimizer.type")) != {"SGD"} or "pfedme" in methods:
         return None
     if has_server and set(values("fedopt.optimizer.type")) != {"SGD"}:
+        return None
+    rates = [rate for rate in values("train.optimizer.lr") if rate > 0]
+    if not rates or max(rates) > 1.001 * WIDEST * min(rates):
         return None
     federation = study.federation
     x, y = federation.rows()

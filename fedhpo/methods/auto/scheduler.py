@@ -12,9 +12,9 @@ from dataclasses import asdict
 
 from fedhpo.config import CN, global_cfg
 from fedhpo.errors import ConfigError, logger
+from fedhpo.methods.auto.guided import GuidedSearcher
 from fedhpo.methods.auto.judge import Judge
 from fedhpo.methods.auto.prior import prior_of
-from fedhpo.methods.auto.searcher import RankSearcher
 from fedhpo.methods.common import over_a_space, require_last_round, require_trials
 from fedhpo.methods.halving.pictures import pictures
 from fedhpo.methods.halving.sha import Bracket, halve
@@ -50,9 +50,9 @@ def auto(study: Study) -> None:
     keys = "auto's plan for " + ("hpo.budget" if cfg.hpo.budget else "hpo.init_cand_num")
     require_trials(study, budget // rounds, keys)  # the fewest, as planning takes time too
     prior = prior_of(study) if cfg.hpo.searcher in ("random", "gp") else None
-    if isinstance(study.searcher, RankSearcher):
+    if isinstance(study.searcher, GuidedSearcher):
         study.searcher.prior = prior
-    judge = Judge(study, prior)
+    judge = Judge(study)
     tried = _adopted(study, judge, budget)
     used = math.ceil(study.rounds_spent / cfg.hpo.repeat)
     first, later = (_rungs(rounds, count) for count in (RUNGS_WITH_PRIOR if prior else RUNGS))
@@ -73,6 +73,7 @@ def auto(study: Study) -> None:
         if used_up := len(groups) < bracket.sizes[0]:  # then more of the space is trained to R
             bracket = fit_bracket(left(), bracket.rungs, most=len(groups))
         study.record("bracket", {"first_group": len(tried), **asdict(bracket)})
+        judge.prior = None if tried else prior  # later proposals have been weighed by it
         tried += groups
         halve(study, groups, bracket, judge)
         study.release(judge.by_score(tried)[1:])
@@ -168,5 +169,5 @@ def _new_groups(study: Study, count: int, tried: list[TrialGroup]) -> list[Trial
 
 
 AUTO = over_a_space(
-    auto, check=_budget, searcher=RankSearcher, any_searcher=True, pictures=pictures, revision=1
+    auto, check=_budget, searcher=GuidedSearcher, any_searcher=True, pictures=pictures, revision=1
 )
