@@ -2,6 +2,9 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
 
 import fedhpo
 from fedhpo.analysis.experiment import Experiment
@@ -21,10 +24,17 @@ class Killed(BaseException):
     pass
 
 
+def federation(inputs, classes=("no", "yes"), targets=0):
+    """200 rows, whose inputs and targets all have these values."""
+    rows = np.full((200, 3), inputs), np.full(200, targets)
+    return SimpleNamespace(rows=lambda: rows, classes=classes, trainable=("a", "b"))
+
+
 class ScriptedRunner:
     """A trial's state is its score, and `step(state, params, round, repeat)` gives the next."""
 
     clients = ("a", "b")
+    federation = federation(1000.0)  # unscaled, so that `auto` has no prior
 
     def __init__(self, step=None, cohort_size=4, die_after=None, rounds_a_call=10**9):
         self.step = step or (lambda state, params, round, repeat: params[LR] + 1 / round + repeat)

@@ -12,7 +12,15 @@ import fedhpo
 from fedhpo.methods.auto.scheduler import plan_brackets
 from fedhpo.methods.auto.searcher import RankSearcher
 from tests.commands import cli, cli_json, write_config
-from tests.scripted import LR, METRIC, SPACE, ScriptedRunner, run_scripted, scripted_config
+from tests.scripted import (
+    LR,
+    METRIC,
+    SPACE,
+    ScriptedRunner,
+    federation,
+    run_scripted,
+    scripted_config,
+)
 
 MOMENTUM = "train.optimizer.momentum"
 PLANE = SPACE | {MOMENTUM: {"type": "float", "lower": 0.0, "upper": 0.9}}
@@ -28,9 +36,9 @@ def auto(step=None, rounds=27, seed=0, more=(), **hpo):
     return run_scripted(cfg, ScriptedRunner(step, cohort_size=64), "overwrite")
 
 
-@given(st.integers(1, 300), st.floats(1, 200))
-def test_a_plan_stays_within_its_budget_and_leaves_less_than_a_course_or_so(rounds, courses):
-    planned = plan_brackets(budget := int(rounds * courses), rounds)
+@given(st.integers(1, 300), st.floats(1, 200), st.sampled_from([4, 7]))
+def test_a_plan_stays_within_its_budget_and_leaves_less_than_a_course_or_so(rounds, courses, rungs):
+    planned = plan_brackets(budget := int(rounds * courses), rounds, rungs)
     spent = 0
     for bracket in planned:
         assert bracket.rungs == sorted(set(bracket.rungs)) and bracket.rungs[-1] == rounds
@@ -209,3 +217,32 @@ def test_it_tunes_a_users_own_function():
     )
     assert analysis.best_config["x"] == pytest.approx(0.3, abs=0.03)
     assert analysis.best_result["training_iteration"] == 9
+
+
+def test_the_users_first_candidate_is_not_dropped_for_a_slow_start():
+    def slow_and_good(state, params, round, repeat):
+        return 30 / round - 1.1 if params[LR] == 0.002 else 0.05 + params[LR]
+
+    winner = auto(slow_and_good, budget=162, first_candidates=[{LR: 0.002}]).ledger.winner()
+    assert winner.params == {LR: 0.002}
+
+
+@pytest.mark.parametrize("inputs", [1.0, 1000.0], ids=["with a prior", "without"])
+@pytest.mark.parametrize(("budget", "repeat"), [(45, 1), (140, 1), (120, 2)])
+def test_doubling_the_budget_trains_nothing_twice_and_loses_no_winner(inputs, budget, repeat):
+    trained = Counter()
+
+    def counting(state, params, round, repeat):
+        trained[params[LR], params[MOMENTUM], round, repeat] += 1
+        return bowl(state, params, round, repeat)
+
+    runner, ledgers = ScriptedRunner(counting, cohort_size=64), []
+    runner.federation = federation(inputs)
+    for times, start in ((1, "resume"), (2, "extend"), (4, "extend")):
+        cfg = scripted_config("auto", 9, ss=PLANE, budget=times * budget, repeat=repeat)
+        ledgers.append(run_scripted(cfg, runner, start).ledger)
+        assert times * budget - 9 * repeat < len(trained) <= times * budget
+    assert set(trained.values()) == {1}
+    assert sum(ledger.spent.rounds for ledger in ledgers) == len(trained)
+    scores = [ledger.winner().score for ledger in ledgers]
+    assert scores == sorted(scores, reverse=True)

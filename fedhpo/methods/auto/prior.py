@@ -13,7 +13,6 @@ import numpy as np
 
 from fedhpo.methods.auto.learnt import LEARNT
 from fedhpo.methods.auto.quantities import NEUTRAL, quantities
-from fedhpo.search.improvement import robust_losses
 from fedhpo.search.space import Space
 from fedhpo.study.study import Study
 from fedhpo.trials.work import Params
@@ -21,11 +20,11 @@ from fedhpo.trials.work import Params
 TASKS, DRAWS = 160, 768  # imagined tasks, and the draws from the space that are judged on them
 STEPS, TRIES = (0.2, 0.1), 3  # of the search around each task's best draw, in the unit cube
 WIDER, BLUR = 1.15, 0.25  # users' tasks differ more than those that it was learnt on
-STRANGE, USUAL_SPAN = 0.1, 3.5  # the share of strange tasks, in a space of so many decades
+# The share of strange tasks in a space of up to so many decades, and what each further one adds.
+STRANGE, USUAL_SPAN, PER_DECADE = 0.04, 3.7, 0.15
 WIDEST = 1e6  # a learning rate's range beyond this ratio says that its scale is unknown
 OTHER_KEY = 0.3  # the regret from one end to the other of a key that it does not know
 GOOD = 0.15  # a regret of about this size still counts as good
-WORTH = 1.5  # a candidate's results at all rungs count as so many independent ones
 
 _STREAM = 0x9210
 _RATES = ("distance", "stride", "local", "rate", "noise")
@@ -82,20 +81,20 @@ class Prior:
         Their share grows with the space, since its author may know that the model is unusual.
         """
         low, high = np.quantile(self.quantities(self._draws)["distance"], [0.05, 0.95])
-        share = np.clip(STRANGE * (high - low - USUAL_SPAN + 1), STRANGE, 0.5)
+        share = np.clip(STRANGE + PER_DECADE * (high - low - USUAL_SPAN), STRANGE, 0.5)
         wanted = np.linspace(low, high, round(share * TASKS))
         shifts = wanted - self._bests["distance"][: len(wanted)]
         for name in _RATES:
             self._bests[name][: len(wanted)] += shifts
 
-    def quantities(self, candidates: Sequence[Params], rounds: int = 0) -> dict[str, np.ndarray]:
-        """Those of `quantities.py` after `rounds`; by default, at the end of a course."""
-        return quantities(candidates, self._usual, rounds or self._rounds, self._rows)
+    def quantities(self, candidates: Sequence[Params]) -> dict[str, np.ndarray]:
+        """Those of `quantities.py`, in this search."""
+        return quantities(candidates, self._usual, self._rounds, self._rows)
 
-    def regrets(self, candidates: Sequence[Params], rounds: int = 0) -> np.ndarray:
+    def regrets(self, candidates: Sequence[Params]) -> np.ndarray:
         """[candidates, tasks], from 0 at a task's best setting to 1 for one that learns nothing."""
         costs = np.zeros((len(candidates), TASKS))
-        for name, values in self.quantities(candidates, rounds).items():
+        for name, values in self.quantities(candidates).items():
             gaps = np.nan_to_num(values[:, None] - self._bests[name])
             costs += gaps**2 * np.where(gaps < 0, _KNOWN[name].below, _KNOWN[name].above)
         if self._others:
@@ -141,23 +140,6 @@ class Prior:
             chosen = gains.argmax()
             least, left[chosen] = np.minimum(least, regrets[chosen]), False
             yield pool[chosen]
-
-    def forecast(
-        self, candidates: Sequence[Params], losses: dict[int, dict[int, float]]
-    ) -> tuple[np.ndarray, float]:
-        """The regrets to expect at the last round, and how well any task explains the `losses`.
-
-        Those are by round and index into `candidates`. A trial at a round is a course of that
-        length, and an imagined task counts by how its regrets for these follow the losses.
-        """
-        theirs = [self.regrets([candidates[k] for k in at], round) for round, at in losses.items()]
-        x = np.log(np.vstack(theirs) + GOOD / 3)
-        x -= x.mean(axis=0)
-        y = robust_losses(np.array([loss for at in losses.values() for loss in at.values()]))
-        fit = np.maximum(y @ x, 0.0) ** 2 / ((x**2).sum(axis=0) * (y @ y) + 1e-9)
-        logs = -WORTH * len(candidates) / 2 * np.log(1.05 - fit)
-        weights = np.exp(logs - logs.max())
-        return self.regrets(candidates) @ weights / weights.sum(), float(fit.max())
 
 
 def _plausibility(regrets: np.ndarray) -> np.ndarray:

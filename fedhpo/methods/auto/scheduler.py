@@ -23,8 +23,8 @@ from fedhpo.trials.group import TrialGroup
 
 GROWTH = 1.5  # of the round, from one rung to the next
 THINNING = 0.9  # candidates fall with this power of the round: 7 in 10 go on
-# Of the first bracket and of later ones. Good proposals differ too little to be told apart early.
-RUNGS, RUNGS_WITH_PRIOR = (7, 4), (3, 3)
+# The proposals of a prior or a model differ too little to be told apart early.
+BLIND_RUNGS, GUIDED_RUNGS = 7, 4
 BRACKET = 6  # courses: the least for the first bracket, and the most for a later one
 
 
@@ -55,10 +55,10 @@ def auto(study: Study) -> None:
     judge = Judge(study)
     tried = _adopted(study, judge, budget)
     used = math.ceil(study.rounds_spent / cfg.hpo.repeat)
-    first, later = (_rungs(rounds, count) for count in (RUNGS_WITH_PRIOR if prior else RUNGS))
-    brackets = (
-        later_brackets(budget - used, later) if tried else plan_brackets(budget, first, later)
-    )
+    if tried:
+        brackets = later_brackets(budget - used, rounds)
+    else:
+        brackets = plan_brackets(budget, rounds, GUIDED_RUNGS if prior else BLIND_RUNGS)
     candidates = len(tried) + sum(bracket.sizes[0] for bracket in brackets)
     require_trials(study, candidates, keys)
     _warn_of_idle_keys(cfg, candidates)
@@ -73,7 +73,6 @@ def auto(study: Study) -> None:
         if used_up := len(groups) < bracket.sizes[0]:  # then more of the space is trained to R
             bracket = fit_bracket(left(), bracket.rungs, most=len(groups))
         study.record("bracket", {"first_group": len(tried), **asdict(bracket)})
-        judge.prior = None if tried else prior  # later proposals have been weighed by it
         tried += groups
         halve(study, groups, bracket, judge)
         study.release(judge.by_score(tried)[1:])
@@ -114,20 +113,20 @@ def _finish(study: Study, judge: Judge, tried: list[TrialGroup], left: Callable[
     study.finish(best)
 
 
-def plan_brackets(budget: int, rungs: list[int], later: list[int]) -> list[Bracket]:
+def plan_brackets(budget: int, rounds: int, first_rungs: int) -> list[Bracket]:
     """Brackets that cost at most `budget` together. The first takes half, or six courses."""
-    share = max(budget // 2, BRACKET * rungs[-1])
-    if budget - share < 2 * rungs[-1]:  # too little for a model's proposals to compete
-        return [fit_bracket(budget, rungs)]
-    first = fit_bracket(share, rungs)
-    return [first, *later_brackets(budget - first.rounds, later)]
+    share = max(budget // 2, BRACKET * rounds)
+    if budget - share < 2 * rounds:  # too little for a model's proposals to compete
+        return [fit_bracket(budget, _rungs(rounds, first_rungs))]
+    first = fit_bracket(share, _rungs(rounds, first_rungs))
+    return [first, *later_brackets(budget - first.rounds, rounds)]
 
 
-def later_brackets(budget: int, rungs: list[int]) -> list[Bracket]:
+def later_brackets(budget: int, rounds: int) -> list[Bracket]:
     """Equal brackets of at most six courses; none if `budget` is less than one."""
-    brackets, rounds = [], rungs[-1]
+    brackets = []
     for left in range(math.ceil(budget / (BRACKET * rounds)) * (budget >= rounds), 0, -1):
-        brackets.append(fit_bracket(budget // left, rungs))
+        brackets.append(fit_bracket(budget // left, _rungs(rounds, GUIDED_RUNGS)))
         budget -= brackets[-1].rounds
     return brackets
 

@@ -1,4 +1,4 @@
-"""The searcher of `auto` without a prior: a Sobol design, then a Gaussian process on candidates' ranks."""
+"""`auto` without a prior: a Sobol design, then a Gaussian process on candidates' ranks."""
 
 import math
 from collections.abc import Iterator
