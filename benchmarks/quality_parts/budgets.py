@@ -52,7 +52,8 @@ def price_of(config, data, setting):
     DrivenStudy(cfg, study.space, *parts).carry_out()
     updates = ledger.spent.client_updates
     each = cfg.hpo.fedex.use * (1 + cfg.hpo.fedex.diff + SERVER_STEPS * cfg.hpo.fedex.server_step)
-    rows = (counting.evaluated + each * updates) * memory.client_rows + updates * memory.slot_rows
+    each += cfg.hpo.scheduler == "fedpop"
+    rows = (counting.evaluated + each * updates) * memory.client_rows
     return in_courses(memory, setting, updates, rows)
 
 

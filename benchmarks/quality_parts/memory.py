@@ -40,7 +40,6 @@ class InMemory:
         self.policy = repr((cfg.hpo.scheduler == "fedpop", cfg.hpo.fedex.to_dict()))
         self.client_rows = len(runner.data.splits["val"].y) / len(runner.clients)
         self.judges = max(cfg.eval.sample_client_num, 0) or len(runner.clients)
-        self.slot_rows = self.client_rows * (cfg.hpo.scheduler == "fedpop")  # of one update
         self.states = {}  # trial id -> its latest state
         self.rows, self.winners = 0.0, []
 
@@ -66,7 +65,7 @@ class InMemory:
                 if outcome.round > trial.round:
                     spent = self.runner.client_updates(group.stages, trial.round, outcome.round)
                     outcome.client_updates = spent
-                    self.rows += self.judges * self.client_rows + spent * self.slot_rows
+                    self.rows += self.judges * self.client_rows
                 for decision in outcome.decisions:
                     self.rows += decision.get("val_rows", 0) + decision.get("server_val_rows", 0)
                 self.ledger.absorb(journal_entry(trial, outcome, to_round, self.metric))

@@ -10,9 +10,9 @@ from quality_parts.tasks import CLIENT_SPACE, COMMON, ROUNDS, SAMPLED, SPACE
 RUNGS = (3, 9, ROUNDS)  # of every method that halves
 # FedEx's settings are those of the shipped configs.
 FEDEX = {"diff": True, "sched": "aggressive", "clip": 3, "server_step": True}
-ARMS = {"lr_decades": 1.5, "eps": 0.1}
+ARMS = {"lr_decades": 1.5}
 WRAPPED = {"fedex": FEDEX, "table": ARMS | {"num": 8}}
-ALONE = FEDEX | {"eta0": 0.5, "flatten_ss": False}
+ALONE = FEDEX | {"flatten_ss": False}
 
 
 def levels(space, counts):
@@ -25,7 +25,7 @@ def levels(space, counts):
     return {key: values(key, count) for key, count in zip(space, counts, strict=True)}
 
 
-def grid(courses, share):
+def grid(courses, sampled):
     """The rate gets up to three values, then the other keys get a second in turn."""
     courses = int(courses)
     counts = [min(courses, 3), 1, 1, 1, 1, 1]
@@ -35,7 +35,7 @@ def grid(courses, share):
     return {"ss": levels(SPACE, counts)}
 
 
-def sha(courses, share):
+def sha(courses, sampled):
     """As many candidates as fit."""
     added = np.diff([0, *RUNGS]).tolist()
 
@@ -46,41 +46,42 @@ def sha(courses, share):
     return {"init_cand_num": count, "sha.budgets": added}
 
 
-def population(courses, share):
+def population(courses, sampled):
     return {"init_cand_num": int(courses), "pbt.perf_threshold": 0.0}
 
 
-def flora(courses, share):
-    """A candidate runs on every client, and two courses close the search."""
-    count = int((courses - 2) * share)
-    return {"ss": CLIENT_SPACE, "init_cand_num": count, "budget": 0} if count > 0 else None
+def flora(courses, sampled):
+    """Its local rounds are one client's each, and two courses close the search."""
+    local = int((courses - 2) * sampled)
+    own = {"ss": CLIENT_SPACE, "init_cand_num": 1000, "budget": ROUNDS * (local + 2)}
+    return own if local > 0 else None
 
 
-def at_once(courses, share):
+def at_once(courses, sampled):
     """A fifth more than fit, since those that diverge leave rounds for others."""
     return {"init_cand_num": courses * 6 // 5, "budget": 0}
 
 
-def endless(courses, share):
+def endless(courses, sampled):
     return {"init_cand_num": 10 * courses}
 
 
-def brackets(courses, share):
+def brackets(courses, sampled):
     return {"sha.budgets": [RUNGS[0], ROUNDS], "sha.iter": 10 * courses}
 
 
-# Each gives the `hpo` keys, from the budget and the share of the clients that train in a round.
+# Each gives the `hpo` keys, from the budget and the number of clients that train in a round.
 # A search of this kind is planned for its budget, so each budget takes one of its own.
 PLANNED = {
-    "auto": lambda courses, share: {},
+    "auto": lambda courses, sampled: {},
     "grid": grid,
     "sha": sha,
     "wrap_sha": lambda *budget: sha(*budget) | WRAPPED,
     "pbt": population,
     "fedpop": lambda *budget: population(*budget) | {"table": ARMS, "fedex.clip": 3},
-    "cem": lambda courses, share: {
-        "init_cand_num": max(int(courses) // 3, 1),
-        "cem": {"generations": 3, "interval": 9},
+    "cem": lambda courses, sampled: {
+        "init_cand_num": int(courses),  # it shrinks its generations to the budget
+        "cem": {"generations": 6, "interval": 9, "elite": 0.5},
     },
     "flora": flora,
 }
@@ -93,11 +94,11 @@ ANYTIME = {
     "bo_rf": endless,
     "hb": brackets,
     "bohb": brackets,
-    "fedex": lambda courses, share: {
+    "fedex": lambda courses, sampled: {
         "ss": "",
         "fedex": ALONE | {"ss": levels(CLIENT_SPACE, [5, 3, 3, 3])},
     },
-    "optuna": lambda courses, share: {"scheduler": "rs"},  # which only trains
+    "optuna": lambda courses, sampled: {"scheduler": "rs"},  # which only trains
 }
 METHODS = [*PLANNED, *ANYTIME]
 # By setting, the methods that run on every task, and those that run on the common ones.
@@ -117,7 +118,7 @@ def search_config(task, data, seed, setting, method, courses):
     """The config of one search; None where the budget is too small for the method."""
     clients = len(data.names)
     sampled = min(SAMPLED, clients)
-    if (own := (PLANNED | ANYTIME)[method](courses, sampled / clients)) is None:
+    if (own := (PLANNED | ANYTIME)[method](courses, sampled)) is None:
         return None
     hpo = {"scheduler": method, "ss": SPACE, "metric": "val_avg_loss"}
     return task.config(seed) | {

@@ -98,7 +98,6 @@ def test_the_first_rate_is_lower_where_other_settings_carry_it_further():
         {"rows": federation(1.0, None, 20.0)},
         {"searcher": "sobol"},
     ],
-    ids=str,
 )
 def test_a_search_unlike_those_that_it_was_learnt_on_starts_wide(unusual):
     def step(state, params, round, repeat):

@@ -23,7 +23,7 @@ WIDER, BLUR = 1.15, 0.25  # users' tasks differ more than those that it was lear
 # The share of strange tasks in a space of up to so many decades, and what each further one adds.
 STRANGE, USUAL_SPAN, PER_DECADE = 0.04, 3.7, 0.15
 WIDEST = 1e6  # a learning rate's range beyond this ratio says that its scale is unknown
-OTHER_KEY = 0.3  # the regret from one end to the other of a key that it does not know
+OTHER_KEY = 0.8  # the regret from one end to the other of a key that it does not know
 GOOD = 0.15  # a regret of about this size still counts as good
 
 _STREAM = 0x9210
@@ -114,7 +114,8 @@ class Prior:
             new = [*map(self._space.from_unit, near)]
             units, regrets = np.vstack([units, near]), np.vstack([regrets, self.regrets(new)])
             pool += new
-        return pool, regrets
+        distinct = list({repr(params): k for k, params in enumerate(pool)}.values())
+        return [pool[k] for k in distinct], regrets[distinct]
 
     def plausibility(self, candidates: Sequence[Params]) -> np.ndarray:
         """The share of the tasks on which each is good; never quite 0."""

@@ -9,6 +9,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict
+from itertools import pairwise
 
 from fedhpo.config import CN, global_cfg
 from fedhpo.errors import ConfigError, logger
@@ -139,7 +140,12 @@ def fit_bracket(budget: int, rungs: list[int], most: float = math.inf) -> Bracke
         return Bracket([int(min(max(round(count * share), 1), most)) for share in shares], rungs)
 
     counts = range(1, budget + 1)
-    return starting(bisect_right(counts, budget, key=lambda count: starting(count).rounds))
+    bracket = starting(bisect_right(counts, budget, key=lambda count: starting(count).rounds))
+    sizes = bracket.sizes
+    for k, (start, rung) in enumerate(pairwise([0, *rungs])):  # what the rounding has left
+        if bracket.rounds + rung - start <= budget and sizes[k] < (sizes[k - 1] if k else most):
+            sizes[k] += 1
+    return bracket
 
 
 def _rungs(rounds: int, count: int) -> list[int]:
