@@ -29,6 +29,8 @@ def today():
 
 def keeps(new, old):
     """Whether the line `new` is `old`, or that with more optional parameters."""
+    if rest := re.search(r", \*\*\w+\)$", old):  # which stays last
+        return new.endswith(rest[0]) and keeps(*(s.removesuffix(rest[0]) + ")" for s in (new, old)))
     if new == old or not (old.endswith(")") and new.startswith(old[:-1])):
         return new == old
     added = ((", " if old.endswith("()") else "") + new[len(old) - 1 : -1]).split(", ")
@@ -62,6 +64,12 @@ def test_the_interface_is_the_pinned_one(today):
 )
 def test_a_difference_is_explained(listing, message):
     assert compare(["f(a)", "g()"], listing) == message
+
+
+def test_an_optional_parameter_may_come_before_the_other_keywords():
+    assert keeps("f(a, b=1, **more)", "f(a, **more)")
+    assert not keeps("f(a, b, **more)", "f(a, **more)")
+    assert not keeps("f(a, b=1)", "f(a, **more)")
 
 
 def test_a_signature_has_kinds_and_defaults_but_no_annotations():

@@ -105,6 +105,10 @@ FEATURES = {
     "stragglers": (0.15, {"stragglers.share": 0.4, "stragglers.work": ("partial", "drop")}),
     "unseen": (0.1, {"federate.client_num": CLIENTS + 1, "federate.unseen_clients_rate": 0.3}),
     "class weights": (0.2, {"criterion.class_weight": ("balanced", [1.0, 2.0, 0.5])}),
+    "keeping the best": (0.15, {"early_stop.keep_best": True}),
+    "FedEx's links": (0.25, {"hpo.fedex.clip": (1.5, 3), "hpo.fedex.server_step": (False, True)}),
+    "a first candidate": (0.2, {"hpo.first_candidates": [{LR: 0.03}]}),
+    "personalising": (0.2, {"hpo.personalize": True}),
     "budget": (0.35, {"hpo.budget": lambda keys, rng: drawn_budget(keys, rng)}),
 }
 # Ctrl-C at a write of the journal, of an output or of another file, or a power cut.
