@@ -378,14 +378,16 @@ def check_one_winner(drawn, folder, summary):
     assert headline.groups() == (f"{score:.4g}", winner)
 
 
-def check_predictions(drawn, folder, analysis):
+def check_predictions(drawn, folder, analysis, summary):
     """The saved models give each client the loss that was reported for it."""
     if "criterion.class_weight" in drawn.keys:
         return
     data, model = load_data(fedhpo.load_config(drawn.keys)), fedhpo.load_model(folder)
     shift, scale = (np.array([c[name] for c in data.columns]) for name in ("shift", "scale"))
     val, reported = data.splits["val"], analysis.client_dataframe().reset_index()
+    personal = summary["personalized"]["per_client"] if "hpo.personalize" in drawn.keys else {}
     for client, loss in zip(reported["client"], reported["val_avg_loss"], strict=True):
+        loss = personal.get(client, {}).get("val", {}).get("val_avg_loss", loss)
         rows = slice(*val.offsets[data.names.index(client) :][:2])
         chances = model.predict_proba(val.x[rows] * scale + shift, client)
         found = -np.log(np.take_along_axis(chances, val.y[rows, None], 1)).mean()
@@ -412,4 +414,4 @@ def test_a_drawn_combination_keeps_the_invariants(number, monkeypatch):
         assert summary["intervals"]
         check_budget(drawn, "broken", summary)
         check_one_winner(drawn, "broken", summary)
-        check_predictions(drawn, "broken", analysis)
+        check_predictions(drawn, "broken", analysis, summary)
