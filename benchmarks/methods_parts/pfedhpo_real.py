@@ -39,7 +39,7 @@ def two_scales(seed):
 
 
 def search(name, seed, scheduler, discrete=True):
-    """The finished search's winner, and the course with each client's own rate if there is one."""
+    """The search's winner and its last course, which under pFedHPO has each client's own rate."""
     rows, data = two_scales(seed), {"standardize": False}
     if name in TABLES:
         path = Path(os.environ["FEDHPO_FIXTURES"], "data", TABLES[name][0])
