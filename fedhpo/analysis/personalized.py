@@ -57,13 +57,12 @@ def gain_in_words(found: dict[str, Any]) -> str:
     if found["fell_back"] or not found["gain"] or not all(map(is_number, [*found["gain"], shared])):
         return ""
     sign = 1 if found["gain"][0] >= 0 else -1
-    amounts = [sign * value for value in found["gain"]]
-    gain, low, high = (
-        f"{value / shared:.1%}" if shared > 0 else shown(value, 3)
-        for value in (amounts[0], *sorted(amounts[1:]))
-    )
-    way = "lower" if sign > 0 else "higher"
-    return f"The test loss is {gain} {way} (95% interval {low} to {high})."
+    gain, *ends = (sign * value for value in found["gain"])
+    low, high = (shown(end, 3) for end in sorted(ends))
+    # The interval is that of the difference. As a share of the shared loss it could pass 100%.
+    way = f"{gain / shared:.1%} " if shared > 0 else ""
+    way += "lower" if sign > 0 else "higher"
+    return f"The test loss is {way}, by {shown(gain, 3)} (95% interval {low} to {high})."
 
 
 def cost_in_words(found: dict[str, Any]) -> str:

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 import fedhpo
+from fedhpo.analysis.personalized import gain_in_words
 from fedhpo.course.personalize import tuning
 from fedhpo.store import layout
 from tests.commands import cli, cli_json, files_in, python, report_of
@@ -167,7 +168,13 @@ def test_test_rows_change_no_choice():
     one, other = (searched(own, folder=name) for name, own in (("a", rows), ("b", turned)))
     assert choices(one["personalized"]) == choices(other["personalized"])
     assert other["personalized"]["test"][LOSS] > other["personalized"]["shared"]["test"][LOSS]
-    assert "higher (95% interval" in cli("show", "b").stdout
+    assert "% higher, by " in cli("show", "b").stdout
+
+
+def test_the_interval_of_a_large_gain_is_in_the_unit_of_the_loss():
+    found = {"shared": {"test": {LOSS: 2.0}}, "fell_back": False, "gain": [1.9, 1.25, 2.75]}
+    told = "The test loss is 95.0% lower, by 1.9 (95% interval 1.25 to 2.75)."
+    assert gain_in_words(found) == told
 
 
 def test_blocks_of_one_client_give_the_same(monkeypatch):
