@@ -13,7 +13,7 @@ from fedhpo.config.places import at, place_of
 from fedhpo.config.roles import why_not_searchable, without_effect
 from fedhpo.config.sections.changes import client_params, require_client_key
 from fedhpo.config.space_spec import FORBIDDEN, Dimension
-from fedhpo.config.spaces import HOW_TO_BRANCH, convert_freely, distinct, parse_space
+from fedhpo.config.spaces import HOW_TO_BRANCH, HOW_TO_FORBID, convert_freely, distinct, parse_space
 from fedhpo.config.tree import say, unknown_key
 from fedhpo.errors import ConfigError
 from fedhpo.register import get_scheduler
@@ -55,13 +55,24 @@ def _warn_without_effect(cfg: CN, values: dict[str, list[Any]], others: dict[str
             say(cfg, logging.WARNING, f"Searching {key} has no effect: {reason}.")
 
 
+def _unknown_in_space(cfg: CN, key: str) -> ConfigError:
+    """With the way out, where the key is an attempt at a forbidden combination or a branch."""
+    if key.startswith(("forbid", "constraint")):
+        return ConfigError(f"'{key}' is no rule in this form. {HOW_TO_FORBID}")
+    outer = key
+    while outer := outer.rpartition(".")[0]:
+        if kind_at(cfg, outer):
+            return ConfigError(f"unknown key '{key}': {outer} has no keys. {HOW_TO_BRANCH}")
+    return unknown_key(cfg, key)
+
+
 def checked_space(cfg: CN, mapping: Any) -> tuple[dict[str, Any], dict[str, list[Any]]]:
     """A space in its usual spelling, and some values of each of its keys that `cfg` has."""
     trainable = cfg.hpo.trainable
 
     def require_searchable(key: str) -> None:
         if kind_at(cfg, key) is None:
-            raise unknown_key(cfg, key)
+            raise _unknown_in_space(cfg, key)
         if reason := why_not_searchable(cfg, key):
             raise ConfigError(f"{key} cannot be searched: {reason}. Set it in the config.")
 

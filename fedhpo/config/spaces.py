@@ -33,7 +33,7 @@ HOW_TO_BRANCH = (
     "For a range of its own in each branch, list them under the key: "
     "[{type: float, lower: ..., upper: ..., when: {train.optimizer.type: SGD}}, ...]."
 )
-_HOW_TO_FORBID = "Write forbidden: [{key: value, other key: {greater: value}}, ...] in the space."
+HOW_TO_FORBID = "Write forbidden: [{key: value, other key: {greater: value}}, ...] in the space."
 
 # (key, value) -> the value in the key's type
 Convert = Callable[[str, Any], Any]
@@ -61,7 +61,7 @@ def _require_fields(spec: Mapping[str, Any], needed: tuple[str, ...], *optional:
             if "child" not in known and name in ("parent", "condition", "if", BRANCHES):
                 raise ConfigError(f"unknown field '{name}'. {HOW_TO_BRANCH}")
             if name == FORBIDDEN:
-                raise ConfigError(f"unknown field '{name}'. {_HOW_TO_FORBID}")
+                raise ConfigError(f"unknown field '{name}'. {HOW_TO_FORBID}")
             hint = did_you_mean(str(name), known) or f" The fields are {', '.join(known)}."
             raise ConfigError(f"unknown field '{name}'.{hint}")
     for name in needed:
@@ -116,7 +116,8 @@ def _dimension(key: str, kind: str, spec: Mapping[str, Any], convert: Convert) -
         _require_fields(spec, ("type", "choices"), "when")
         choices = structure(spec["choices"])
         if not isinstance(choices, list) or not choices:
-            raise ConfigError(f"choices {refusal(choices, 'a list of at least one value')}")
+            hint = f" {HOW_TO_BRANCH}" if isinstance(choices, Mapping) else ""
+            raise ConfigError(f"choices {refusal(choices, 'a list of at least one value')}{hint}")
     return Dimension(kind, choices=tuple(distinct([convert(key, item) for item in choices])))
 
 
@@ -209,7 +210,7 @@ def _forbidden(
     spec: Mapping[str, Any], dimensions: dict[str, Dimension], convert: Convert
 ) -> tuple[Combination, ...]:
     if set(spec) != {"type", "combinations"}:
-        raise ConfigError(_HOW_TO_FORBID)
+        raise ConfigError(HOW_TO_FORBID)
     listed = structure(spec["combinations"])
     listed = listed if isinstance(listed, list) else [listed]
     return tuple(_combination(each, dimensions, convert) for each in listed)
@@ -333,7 +334,7 @@ def parse_space(mapping: Any, convert: Convert = convert_freely) -> SpaceSpec:
             if kind == BRANCHES:
                 _require_fields(spec, ("type", BRANCHES))
             if kind == FORBIDDEN and key != FORBIDDEN:
-                raise ConfigError(_HOW_TO_FORBID)
+                raise ConfigError(HOW_TO_FORBID)
         with at(place):
             if kind in _VALUES and "when" in spec:
                 kind, spec = BRANCHES, {BRANCHES: [spec]}

@@ -152,7 +152,7 @@ class Sampler:
         """Say so if the scheduler has ended without the first candidates."""
         keys = [f"hpo.{key}" for key in ("first_candidates", "warm_start") if self._hpo[key]]
         left = sum(identity(params) not in self._had for params in self._first)
-        if keys and not self._asked:
+        if left and not self._asked:
             logger.warning(
                 "The scheduler %s samples no candidates, so these keys have no effect: %s.",
                 *(self._hpo.scheduler, ", ".join(keys)),

@@ -66,6 +66,7 @@ class Study:
         earlier: In an extension, `(params, rounds)` for each plain group of the earlier runs that
             lies in the space, oldest first. To add it and advance it to those `rounds` trains only
             the repeats that are new, but counts against the budget. `sample` then passes it over.
+        redirected: Whether those of `earlier` come from another scheduler, searcher or space.
         folder: The experiment folder. Touch its files only within `once`.
         dry_run: Whether nothing is trained or written and the scores are made up, as for `check`.
         overwrites: In a method's `check`: whether `--overwrite` is about to remove its files.
@@ -106,6 +107,7 @@ class Study:
         self._budget = Budget(hpo.budget, hpo.final_repeats, ledger, replay)
         self.first_candidates = [dict(params) for params in first]
         self.earlier = tuple((dict(k.params), [round for round, _ in k.scores]) for k in known)
+        self.redirected = bool(known) and not any(one.places for one in known)
         self._known = known
         self._sampler = Sampler(cfg, space, searcher, ledger, replay, list(first), list(known))
 

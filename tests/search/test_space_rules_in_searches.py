@@ -4,6 +4,7 @@ import pytest
 
 import fedhpo
 from fedhpo.course.runner import FederatedRunner
+from fedhpo.errors import ConfigError
 from tests.commands import SMALL, report_of
 
 LR, DROP = "train.optimizer.lr", "model.dropout"
@@ -128,3 +129,23 @@ def test_run_takes_steps():
     trials = fedhpo.run(lambda config: 0.0, markers, 8).trials
     expected = [(x, n) for x in (0.0, 0.1, 0.2, 0.3) for n in (2, 5)]
     assert sorted((trial.config["x"], trial.config["n"]) for trial in trials) == expected
+
+
+RANGE = {"type": "float", "lower": 0.1, "upper": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("entries", "words"),
+    [
+        ({"forbidden": ["lr > 0.1"]}, "Write forbidden: "),
+        ({"constraints": [{DROP: 0.2}]}, "Write forbidden: "),
+        ({LR: {"SGD": RANGE, "Adam": RANGE}}, "list them under the key"),
+        ({LR: {"branches": [RANGE | {"when": {DROP: 0.2}}]}}, "list them under the key"),
+        ({"train.optimizer.type": {"SGD": {LR: RANGE}}}, "list them under the key"),
+        ({LR: {"type": "cate", "choices": {"SGD": RANGE}}}, "list them under the key"),
+        ({"train.optimizer.lrr": RANGE}, "Did you mean 'train.optimizer.lr'"),
+    ],
+)
+def test_a_guessed_spelling_of_a_rule_is_told_the_right_one(entries, words):
+    with pytest.raises(ConfigError, match=words):
+        fedhpo.load_config(SMALL, {"hpo.ss": {DROP: [0.0, 0.2]} | entries})

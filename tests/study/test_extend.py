@@ -387,3 +387,33 @@ def test_a_death_at_any_write_of_an_extension_resumes_to_the_unbroken_folder():
         shutil.rmtree("hpo")
         shutil.copytree(folder, "hpo")
         assert ending() == expected, folder
+
+
+RATES = {"type": "float", "lower": 0.001, "upper": 0.1, "log": True}
+AUTO = {"hpo.scheduler": "auto", "hpo.budget": 45, "hpo.ss": {LR: RATES}}
+
+
+def rates_tried():
+    return [group.params[LR] for group in Experiment.open("hpo").groups]
+
+
+def test_auto_searches_a_wider_space_on_the_same_budget():
+    trained(AUTO)
+    assert trained(AUTO, {"hpo.ss": {LR: RATES | {"upper": 1.0}}}, extend=True) > 0
+    assert max(rates_tried()) > 0.1
+
+
+def test_auto_tries_a_new_first_candidate_on_the_same_budget(caplog):
+    first = {"hpo.first_candidates": [{LR: 0.0123}]}
+    trained(AUTO)
+    trained(AUTO, first, extend=True)
+    assert rates_tried()[0] == 0.0123
+    assert "no effect: hpo.first_candidates" not in caplog.text
+
+
+def test_auto_says_if_a_larger_budget_buys_nothing(caplog):
+    caplog.set_level("INFO", "fedhpo")
+    first = {"hpo.first_candidates": [{LR: 0.0123}]}
+    trained(AUTO, first)
+    assert trained(AUTO, first, {"hpo.budget": 46}, extend=True) == 0
+    assert "tries no new one" in caplog.text and "samples no candidates" not in caplog.text

@@ -57,7 +57,11 @@ def auto(study: Study) -> None:
     tried = _adopted(study, judge, budget)
     used = math.ceil(study.rounds_spent / cfg.hpo.repeat)
     if tried:
-        brackets = later_brackets(budget - used, rounds)
+        if not (brackets := later_brackets(budget - used, rounds)):
+            logger.info(
+                "The earlier runs' candidates leave less than a course of the budget, so auto "
+                "tries no new one."
+            )
     else:
         brackets = plan_brackets(budget, rounds, GUIDED_RUNGS if prior else BLIND_RUNGS)
     candidates = len(tried) + sum(bracket.sizes[0] for bracket in brackets)
@@ -87,9 +91,12 @@ def _adopted(study: Study, judge: Judge, budget: int) -> list[TrialGroup]:
     """The earlier runs' candidates, where they stopped, if they are a part of this search.
 
     Those that were dropped have no checkpoint, so to go on with one would train it twice.
+    They must leave a course to another space or to new first candidates, which would go untried.
     """
-    ends = [rounds[-1] for _, rounds in study.earlier]
-    if study.cfg.federate.total_round_num not in ends or sum(ends) > budget:
+    course, ends = study.cfg.federate.total_round_num, [rounds[-1] for _, rounds in study.earlier]
+    known = [params for params, _ in study.earlier]
+    asks_for_new = study.redirected or any(p not in known for p in study.first_candidates)
+    if course not in ends or sum(ends) + asks_for_new * course > budget:
         return []
     alike = defaultdict(list)
     for params, rounds in study.earlier:
