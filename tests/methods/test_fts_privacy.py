@@ -13,7 +13,7 @@ from fedhpo.api.tune import prepare
 from fedhpo.data import load_data
 from fedhpo.methods.fts.server import Mechanism
 from fedhpo.store.journal import Journal
-from tests.commands import cli, recorded, write_config
+from tests.commands import cli, cli_json, recorded, write_config
 
 RATES = {"train.optimizer.lr": {"type": "float", "lower": 1e-3, "upper": 1.0, "log": True}}
 FTS = {"local_bo_max_iter": 1, "fed_bo_max_iter": 3, "local_bo_epochs": 4, "M": 30, "ls": 0.2}
@@ -148,3 +148,11 @@ def test_settings_that_drown_the_signal_are_named(caplog):
     caplog.clear()
     search(sites(), "strong", {"hpo.fts.dp": {"sample_rate": 1.0, "noise_multiplier": 0.01}})
     assert "signal" not in caplog.text
+
+
+def test_only_the_epsilon_of_the_first_release_is_called_void():
+    old = Path(__file__).parents[1] / "released/0.1.0/fts_private/finished"
+    assert cli_json("show", old)["privacy"]["void"]
+    assert "no guarantee" in cli("show", old).stdout
+    search(sites(), "hpo")
+    assert "void" not in cli_json("show", "hpo")["privacy"]

@@ -220,3 +220,11 @@ def test_a_new_client_needs_no_torch_and_wrong_rows_are_refused():
     Path("hpo/pfedhpo/policy.safetensors").write_bytes(b"torn")
     with pytest.raises(ValueError, match="damaged"):
         fedhpo.params_for_client("hpo", x, [0, 1])
+
+
+def test_under_keep_best_the_anchor_keeps_the_rounds_after_its_best():
+    config = {"data.type": "wine", "federate.client_num": 2, "federate.total_round_num": 4}
+    config |= {"hpo.scheduler": "pfedhpo", "hpo.pfedhpo.target_fl_total_round": 5, LR: 0.0}
+    config |= {"hpo.ss": {LR: [0.0, 1e-30]}, "hpo.init_cand_num": 1, "early_stop.keep_best": True}
+    fedhpo.tune(config)
+    assert len(list(Path("hpo/pfedhpo").glob("anchor_*"))) == 4

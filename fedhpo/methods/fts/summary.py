@@ -27,8 +27,13 @@ def summary(experiment: Experiment) -> dict[str, Any]:
             for name, target in targets
         },
     }
-    privacy = {"privacy": record["privacy"]} if record["privacy"] else {}
+    privacy = {"privacy": _privacy(experiment, record)} if record["privacy"] else {}
     return untuned.summary(experiment) | {"fts": found} | privacy
+
+
+def _privacy(experiment: Experiment, record: dict[str, Any]) -> dict[str, Any]:
+    """0.1.0, whose folders have no revision, drew the noise from the config's seed."""
+    return record["privacy"] | ({} if experiment.header.get("revision") else {"void": True})
 
 
 def lines(summary: dict[str, Any]) -> list[tuple[str, str]]:
@@ -41,6 +46,8 @@ def privacy_in_words(privacy: dict[str, Any]) -> str:
     """Epsilon and delta, and what they cover."""
     if privacy["epsilon"] is None:
         return "no guarantee: the broadcasts have no noise, so epsilon is infinite"
+    if privacy.get("void"):
+        return "no guarantee: fedhpo 0.1.0 drew this search's noise from the config's seed"
     return (
         f"epsilon {shown(privacy['epsilon'])} at delta {shown(privacy['delta'])}, for this "
         f"run's {privacy['broadcasts']} broadcasts only (not the folder or the closing courses)"
@@ -49,11 +56,12 @@ def privacy_in_words(privacy: dict[str, Any]) -> str:
 
 def pictures(experiment: Experiment) -> list[Picture]:
     """The steps, the local scores, and the comparison with the untuned course."""
-    own = [(_steps(r), _local_scores(experiment, r)) for r in experiment.records("fts")]
-    return [*(own[-1] if own else ()), *untuned.pictures(experiment)]
+    last = experiment.records("fts")[-1:]
+    own = [draw(experiment, record) for record in last for draw in (_steps, _local_scores)]
+    return [*own, *untuned.pictures(experiment)]
 
 
-def _steps(record: dict[str, Any]) -> Picture:
+def _steps(experiment: Experiment, record: dict[str, Any]) -> Picture:
     targets = dict(thinned(list(record["targets"].items()), MAX_ROWS))
     points: dict[str, list[tuple[int, int, str]]] = {by: [] for by in COLOURS}
     best = []
@@ -75,7 +83,7 @@ def _steps(record: dict[str, Any]) -> Picture:
     if len(targets) < len(record["targets"]):
         note += f" Drawn: {len(targets)} of {len(record['targets']):,} targets."
     if record["privacy"]:
-        note += f" Privacy: {privacy_in_words(record['privacy'])}."
+        note += f" Privacy: {privacy_in_words(_privacy(experiment, record))}."
     return Picture("Whose each step was", plot, note)
 
 

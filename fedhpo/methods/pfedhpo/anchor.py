@@ -34,13 +34,18 @@ def checkpoints(study: Study, folder: Path, round: int) -> tuple[Path, ...]:
 
 
 def train_anchor(
-    study: Study, folder: Path, params: Params, length: int, depends_on: dict[str, Any]
+    study: Study,
+    folder: Path,
+    params: Params,
+    length: int,
+    depends_on: dict[str, Any],
+    overrides: Params | None = None,
 ) -> tuple[TrialGroup, Scores]:
     """Train the anchor to the last kept round before `length`, in place of any in `folder`.
 
     Files are touched only inside `once`, as a replay passes rounds whose checkpoints are gone.
     """
-    group = study.add(params)
+    group = study.add(params, overrides=overrides)
     scores: Scores = {}
 
     def clear() -> int:

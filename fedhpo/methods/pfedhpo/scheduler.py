@@ -120,7 +120,9 @@ def _tuned_anchor(
     tuned = list(shared_setting.tune(study, candidates, length)) if candidates else []
     params = tuned[-1].params if tuned else per_client.untuned_params(study)
     depends_on = _anchor_settings(study, candidates)
-    group, scores = anchor.train_anchor(study, folder, params, length, depends_on)
+    # Trials start from each round's own state, so they need its own score, and not the best so far.
+    latest = {"early_stop.keep_best": False} if tuned and study.cfg.early_stop.keep_best else None
+    group, scores = anchor.train_anchor(study, folder, params, length, depends_on, latest)
     if tuned:  # the anchor ends early, or it would be the winner's twin in the ranking
         return tuned, scores
     study.advance([group], to_round=length)
