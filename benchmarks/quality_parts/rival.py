@@ -18,12 +18,11 @@ RECIPES = {
     "hyperband": (3, (3, 9), lambda: pruners.HyperbandPruner(3, ROUNDS, 3)),
     "no pruning": (3, (), pruners.NopPruner),
 }
-FEW, FOR_FEW, FOR_MANY = 6, "halving from 3", "halving from 3"
 
 
 def recipe_for(courses):
     """The best of `RECIPES` at such a budget, on the tasks that `auto` was developed on."""
-    return FOR_FEW if courses <= FEW else FOR_MANY
+    return "no pruning" if courses <= 6 else "hyperband" if courses <= 15 else "halving from 9"
 
 
 def optuna_search(study, recipe, is_over):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedhpo
-from fedhpo.methods.auto.scheduler import plan_brackets
+from fedhpo.methods.auto.plan import WITH_PRIOR, WITHOUT_PRIOR
 from fedhpo.methods.auto.searcher import RankSearcher
 from tests.commands import cli, cli_json, write_config
 from tests.scripted import (
@@ -36,9 +36,11 @@ def auto(step=None, rounds=27, seed=0, more=(), **hpo):
     return run_scripted(cfg, ScriptedRunner(step, cohort_size=64), "overwrite")
 
 
-@given(st.integers(1, 300), st.floats(1, 200), st.sampled_from([4, 7]))
-def test_a_plan_stays_within_its_budget_and_leaves_less_than_a_course_or_so(rounds, courses, rungs):
-    planned = plan_brackets(budget := int(rounds * courses), rounds, rungs)
+@given(st.integers(1, 300), st.floats(1, 200), st.sampled_from([WITH_PRIOR, WITHOUT_PRIOR]))
+def test_a_plan_stays_within_its_budget_and_leaves_less_than_a_course_or_so(
+    rounds, courses, recipe
+):
+    planned = recipe.brackets(budget := int(rounds * courses), rounds)
     spent = 0
     for bracket in planned:
         assert bracket.rungs == sorted(set(bracket.rungs)) and bracket.rungs[-1] == rounds

@@ -14,6 +14,7 @@ from fedhpo.trials.work import Params
 
 _LEADS, _NEIGHBOURS, _STEPS = 4, 120, (0.05, 0.1, 0.2)  # of the search around the best results
 _PLAUSIBLE, _ANY = 300, 150  # the prior's likeliest, and plain draws
+_APART = 0.5  # of the usual distance between a bracket's candidates, as the brackets are smaller
 _TRUST = 10  # after so many results, the prior counts as much as the expected improvement
 
 
@@ -54,7 +55,9 @@ class GuidedSearcher(RankSearcher):
         x, pending = (self._described(p, self.prior) for p in (evidence.points, evidence.pending))
         predict, best = self._fit(x, robust_losses(evidence.losses), pending, rng)
         gains = expected_improvement(*predict(field.features), best)
-        gains *= field.plausibility ** (_TRUST / len(x)) * self._apart(field.points, evidence)
+        gains *= field.plausibility ** (_TRUST / len(x)) * self._apart(
+            field.points, evidence, _APART
+        )
         return (field.candidates[k] for k in np.argsort(-gains, kind="stable"))
 
     def _competing(self, evidence: Evidence, prior: Prior) -> list[Params]:

@@ -1,32 +1,25 @@
 """`auto`: gentle halving, first over a design and then over a model's proposals.
 
 Early rounds favour rates that are too high for a whole course, so a bracket drops few candidates
-at a time and has many rungs. docs/schedulers/auto.md says how the constants were chosen.
+at a time.
 """
 
 import math
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict
-from itertools import pairwise
 
 from fedhpo.config import CN, global_cfg
 from fedhpo.errors import ConfigError, logger
 from fedhpo.methods.auto.guided import GuidedSearcher
 from fedhpo.methods.auto.judge import Judge
+from fedhpo.methods.auto.plan import FIRST_COURSES, WITH_PRIOR, WITHOUT_PRIOR, fit_bracket
 from fedhpo.methods.auto.prior import prior_of
 from fedhpo.methods.common import over_a_space, require_last_round, require_trials
 from fedhpo.methods.halving.pictures import pictures
-from fedhpo.methods.halving.sha import Bracket, halve
+from fedhpo.methods.halving.sha import halve
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup
-
-GROWTH = 1.5  # of the round, from one rung to the next
-THINNING = 0.9  # candidates fall with this power of the round: 7 in 10 go on
-# The proposals of a prior or a model differ too little to be told apart early.
-BLIND_RUNGS, GUIDED_RUNGS = 7, 4
-BRACKET = 6  # courses: the least for the first bracket, and the most for a later one
 
 
 def _budget(study: Study) -> int:
@@ -39,7 +32,7 @@ def _budget(study: Study) -> int:
         raise ConfigError(
             f"hpo.budget is {hpo.budget} rounds, and training a single candidate to round {rounds} "
             f"takes {rounds * (hpo.repeat + hpo.final_repeats)} with its repeats. Raise the "
-            f"budget: {rounds * (BRACKET * hpo.repeat + hpo.final_repeats)} is a good start."
+            f"budget: {rounds * (FIRST_COURSES * hpo.repeat + hpo.final_repeats)} is a good start."
         )
     return budget
 
@@ -56,14 +49,13 @@ def auto(study: Study) -> None:
     judge = Judge(study)
     tried = _adopted(study, judge, budget)
     used = math.ceil(study.rounds_spent / cfg.hpo.repeat)
-    if tried:
-        if not (brackets := later_brackets(budget - used, rounds)):
-            logger.info(
-                "The earlier runs' candidates leave less than a course of the budget, so auto "
-                "tries no new one."
-            )
-    else:
-        brackets = plan_brackets(budget, rounds, GUIDED_RUNGS if prior else BLIND_RUNGS)
+    recipe = WITH_PRIOR if prior else WITHOUT_PRIOR
+    brackets = (recipe.later_brackets if tried else recipe.brackets)(budget - used, rounds)
+    if not brackets:
+        logger.info(
+            "The earlier runs' candidates leave less than a course of the budget, so auto tries "
+            "no new one."
+        )
     candidates = len(tried) + sum(bracket.sizes[0] for bracket in brackets)
     require_trials(study, candidates, keys)
     _warn_of_idle_keys(cfg, candidates)
@@ -119,44 +111,6 @@ def _finish(study: Study, judge: Judge, tried: list[TrialGroup], left: Callable[
             break
         judge.advance([best], rounds)
     study.finish(best)
-
-
-def plan_brackets(budget: int, rounds: int, first_rungs: int) -> list[Bracket]:
-    """Brackets that cost at most `budget` together. The first takes half, or six courses."""
-    share = max(budget // 2, BRACKET * rounds)
-    if budget - share < 2 * rounds:  # too little for a model's proposals to compete
-        return [fit_bracket(budget, _rungs(rounds, first_rungs))]
-    first = fit_bracket(share, _rungs(rounds, first_rungs))
-    return [first, *later_brackets(budget - first.rounds, rounds)]
-
-
-def later_brackets(budget: int, rounds: int) -> list[Bracket]:
-    """Equal brackets of at most six courses; none if `budget` is less than one."""
-    brackets = []
-    for left in range(math.ceil(budget / (BRACKET * rounds)) * (budget >= rounds), 0, -1):
-        brackets.append(fit_bracket(budget // left, _rungs(rounds, GUIDED_RUNGS)))
-        budget -= brackets[-1].rounds
-    return brackets
-
-
-def fit_bracket(budget: int, rungs: list[int], most: float = math.inf) -> Bracket:
-    """The widest bracket that `budget` pays for, with at `most` so many candidates on a rung."""
-
-    def starting(count: int) -> Bracket:
-        shares = ((rungs[0] / rung) ** THINNING for rung in rungs)
-        return Bracket([int(min(max(round(count * share), 1), most)) for share in shares], rungs)
-
-    counts = range(1, budget + 1)
-    bracket = starting(bisect_right(counts, budget, key=lambda count: starting(count).rounds))
-    sizes = bracket.sizes
-    for k, (start, rung) in enumerate(pairwise([0, *rungs])):  # what the rounding has left
-        if bracket.rounds + rung - start <= budget and sizes[k] < (sizes[k - 1] if k else most):
-            sizes[k] += 1
-    return bracket
-
-
-def _rungs(rounds: int, count: int) -> list[int]:
-    return sorted({max(round(rounds / GROWTH**k), 1) for k in range(count)})
 
 
 def _warn_of_idle_keys(cfg: CN, candidates: int) -> None:

@@ -37,10 +37,10 @@ class RankSearcher(GpSearcher):
         units = super()._candidates(evidence, rng)
         return units[self._apart(nearest_points(self.space, units), evidence)]
 
-    def _apart(self, points: np.ndarray, evidence: Evidence) -> np.ndarray:
+    def _apart(self, points: np.ndarray, evidence: Evidence, share: float = 1.0) -> np.ndarray:
         """Under noise, expected improvement would spend a whole bracket on one spot."""
         points = np.nan_to_num(points, nan=0.5)
-        apart, least = np.ones(len(points), bool), least_distance(len(self.space))
+        apart, least = np.ones(len(points), bool), share * least_distance(len(self.space))
         for pending in np.nan_to_num(evidence.pending, nan=0.5):
             apart &= ((pending - points) ** 2).mean(axis=1) >= least**2
         return apart
