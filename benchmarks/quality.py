@@ -19,23 +19,22 @@ from pathlib import Path
 
 import torch
 from quality_parts.budgets import measured
-from quality_parts.methods import METHODS, SETTINGS, is_run
+from quality_parts.methods import BUDGETS, METHODS, SETTINGS, budgets_of
 from quality_parts.report import write_report
 from quality_parts.tasks import TASKS, constant_loss
 
-BUDGETS = (3, 5, 6, 15, 30)  # in courses
-QUICK_BUDGETS = (3, 5)
+QUICK = 5  # courses
 KEYS = ("seed", "task", "setting", "method")
 
 
-def measure(budgets, searches):
+def measure(most, searches):
     """The results of searches that have their seed and task in common."""
     seed, task = searches[0][:2]
     data, known = TASKS[task].data(seed), {}
     return [
         dict(zip(KEYS, search, strict=True))
-        | {"budgets": budgets, "constant": constant_loss(data)}
-        | measured(task, data, seed, *search[2:], budgets, known)
+        | {"most": most, "constant": constant_loss(data)}
+        | measured(task, data, seed, *search[2:], budgets_of(*search[1:], most), known)
         for search in searches
     ]
 
@@ -54,13 +53,13 @@ def recorded(path):
     return [json.loads(line) for line in whole.splitlines()]
 
 
-def complete(path, searches, budgets, workers):
+def complete(path, searches, most, workers):
     """The results of all `searches`, of which those that `path` lacks are run."""
-    known = {tuple(r[key] for key in KEYS): r for r in recorded(path) if r["budgets"] == budgets}
+    known = {tuple(r[key] for key in KEYS): r for r in recorded(path) if r["most"] == most}
     missing = [search for search in searches if search not in known]
     with multiprocessing.Pool(workers, quiet_and_single) as pool, path.open("a") as file:
         alike = [list(some) for _, some in itertools.groupby(missing, lambda search: search[:2])]
-        results = pool.imap_unordered(functools.partial(measure, budgets), alike)
+        results = pool.imap_unordered(functools.partial(measure, most), alike)
         for count, result in enumerate(itertools.chain.from_iterable(results), 1):
             print(json.dumps(result), file=file, flush=True)
             print(f"\r{count} of {len(missing)} run", end="", file=sys.stderr)
@@ -86,10 +85,11 @@ def main(words=None):
             parser.error(f"{task} needs its data under FEDHPO_FIXTURES. {error}")
     seeds = range(args.seeds or (2 if args.quick else 20))
     methods = dict.fromkeys(["rs", *args.methods])  # which the others are measured against
-    searches = [s for s in itertools.product(seeds, tasks, SETTINGS, methods) if is_run(*s[1:])]
+    most = QUICK if args.quick else max(BUDGETS)
+    searches = itertools.product(seeds, tasks, SETTINGS, methods)
+    searches = [search for search in searches if budgets_of(*search[1:], most)]
     args.out.mkdir(parents=True, exist_ok=True)
-    budgets = list(QUICK_BUDGETS if args.quick else BUDGETS)
-    results = complete(args.out / "results.jsonl", searches, budgets, args.workers)
+    results = complete(args.out / "results.jsonl", searches, most, args.workers)
     print(write_report(results, args.out))
 
 

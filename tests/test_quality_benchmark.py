@@ -53,7 +53,7 @@ def test_the_quick_mode_reports_every_shared_model_scheduler_and_resumes(script,
 
 def test_each_seed_is_searched_on_its_own_data(script):
     searches = [(seed, "digits", "all", "rs") for seed in range(2)]
-    first, second = script.complete(Path("results.jsonl"), searches, [1], workers=1)
+    first, second = script.complete(Path("results.jsonl"), searches, 3, workers=1)
     assert first["constant"] != second["constant"]
     assert first["losses"] != second["losses"]
 

@@ -120,4 +120,4 @@ def measured(name, data, seed, setting, method, budgets, known):
             winners = search(planned_courses(name, setting, method, budget))
         losses.append(winners[-1][1]() if winners else constant_loss(data))
         spent.append(winners[-1][0] if winners else 0)
-    return {"losses": losses, "spent": spent}
+    return {"budgets": budgets, "losses": losses, "spent": spent}

@@ -101,17 +101,22 @@ ANYTIME = {
     "optuna": lambda courses, sampled: {"scheduler": "rs"},  # which only trains
 }
 METHODS = [*PLANNED, *ANYTIME]
-# By setting, the methods that run on every task, and those that run on the common ones.
+BUDGETS, ENDS = (3, 5, 6, 15, 30), (5, 30)  # in courses
+EVERYWHERE = ("auto", "rs", "optuna", "fedex")
+# By setting, the budgets of each method that runs on the common tasks. Time allows no more.
 SETTINGS = {
-    "all": (("auto", "rs", "optuna", "fedex"), METHODS),
-    "tenth": ((), ("auto", "rs", "optuna", "sha", "pbt")),  # of the clients validate
-    "free": (("auto", "rs", "fedex"), ("wrap_rs", "sha", "wrap_sha", "pbt", "fedpop", "flora")),
+    "all": dict.fromkeys(METHODS, ENDS) | dict.fromkeys(EVERYWHERE, BUDGETS),
+    "tenth": dict.fromkeys(("auto", "rs", "optuna", "sha", "pbt"), ENDS),  # of the clients validate
+    "free": {"auto": (5,)}  # no evaluation is charged
+    | dict.fromkeys(("rs", "fedex", "wrap_rs"), BUDGETS)
+    | dict.fromkeys(("sha", "wrap_sha", "pbt", "fedpop"), (6,)),
 }
 
 
-def is_run(task, setting, method):
-    everywhere, common = SETTINGS[setting]
-    return method in everywhere or (task in COMMON and method in common)
+def budgets_of(task, setting, method, most):
+    """Those up to `most` at which the method is measured; none if it is not."""
+    is_run = task in COMMON or (method in EVERYWHERE and setting != "tenth")
+    return [b for b in SETTINGS[setting].get(method, ()) if b <= most] if is_run else []
 
 
 def search_config(task, data, seed, setting, method, courses):

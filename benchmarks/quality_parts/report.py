@@ -5,7 +5,7 @@ import math
 import numpy as np
 from matplotlib.figure import Figure
 
-from quality_parts.methods import SETTINGS
+from quality_parts.methods import EVERYWHERE
 from quality_parts.scores import budget_to_match, curves, of, ranked, scored, with_interval
 from quality_parts.tasks import COMMON, DEVELOPED_ON, JUDGED_ON
 
@@ -26,7 +26,7 @@ REPAIRED = {
     "free": [
         *(("regret", "wrap_rs", budget, "rs", budget) for budget in (3, 6, 0)),
         ("regret", "wrap_sha", 6, "sha", 6),
-        *(("regret", "fedpop", budget, "pbt", budget) for budget in (6, 0)),
+        ("regret", "fedpop", 6, "pbt", 6),
     ],
 }
 
@@ -52,9 +52,10 @@ def matching(regrets, method):
 
 
 def overall(table):
-    regrets, budgets = curves(table), few_and_whole(table)
+    regrets, budgets = curves(table).dropna(axis=1), few_and_whole(table)
+    has_curves = len(regrets.columns) > len(budgets)
     header = ["method", *(f"regret at {budget}" for budget in regrets.columns)]
-    header += [*(f"rank at {budget}" for budget in budgets), "matches `rs` at"]
+    header += [*(f"rank at {budget}" for budget in budgets)] + has_curves * ["matches `rs` at"]
     rows = [
         [
             f"`{method}`",
@@ -63,7 +64,7 @@ def overall(table):
                 "{:.1f} ± {:.1f}".format(*with_interval(of(table, method, b, "rank")))
                 for b in budgets
             ),
-            matching(regrets, method),
+            *has_curves * [matching(regrets, method)],
         ]
         for method in by_rank(table, budgets[-1])
     ]
@@ -141,7 +142,7 @@ def write_report(results, folder):
 
     def part(setting, tasks):
         rows = table[(table.setting == setting) & table.task.isin(tasks)]
-        return rows if tasks is COMMON else ranked(rows[rows.method.isin(SETTINGS[setting][0])])
+        return rows if tasks is COMMON else ranked(rows[rows.method.isin(EVERYWHERE)])
 
     for title, tasks in (("judge `auto`", JUDGED_ON), ("`auto` was developed on", DEVELOPED_ON)):
         if len(rows := part("all", tasks)):
@@ -151,9 +152,8 @@ def write_report(results, folder):
         everywhere = part("free", table.task.unique())
         parts += ["## FedEx", fedex_course(table), differences(everywhere, BY_ROUNDS[1:])]
     if len(common := part("all", COMMON)):
-        for setting, title in (("all", "Every method"), ("free", "Counting rounds alone")):
-            rows = part(setting, COMMON)
-            parts += [f"## {title}", overall(rows), differences(rows, REPAIRED[setting])]
+        parts += ["## Every method", overall(common), differences(common, REPAIRED["all"])]
+        parts += ["Counting rounds alone:", differences(part("free", COMMON), REPAIRED["free"])]
         parts += ["## Validation on a tenth of the clients", overall(part("tenth", COMMON))]
         plot_ranks(common, folder / "quality_ranks.png")
     judged = part("all", JUDGED_ON)
