@@ -122,6 +122,15 @@ def test_keys_that_it_does_not_know_are_covered():
     assert {group.params["model.hidden"] for group in search(ss=space).groups} == {8, 64, 512}
 
 
+def test_a_warm_start_draws_the_other_candidates_towards_its_own():
+    def gap(ledger):
+        return statistics.median(abs(math.log10(g.params[LR]) + 1.7) for g in ledger.groups[3:])
+
+    search(more={STEPS: 3}, ss={LR: [0.018, 0.02, 0.022]}, working_folder="like")
+    cold, warm = search(more={STEPS: 3}), search(more={STEPS: 3}, warm_start=["like"])
+    assert gap(warm) < gap(cold) - 0.1
+
+
 def test_a_small_space_is_tried_whole():
     groups = search(ss={LR: [1e-4, 0.01, 0.1, 1.0]}).groups
     assert sorted(group.params[LR] for group in groups) == [1e-4, 0.01, 0.1, 1.0]
