@@ -122,19 +122,6 @@ def test_keys_that_it_does_not_know_are_covered():
     assert {group.params["model.hidden"] for group in search(ss=space).groups} == {8, 64, 512}
 
 
-def test_a_warm_start_draws_the_other_candidates_towards_its_own():
-    def gaps(folder, space, **hpo):
-        hpo |= {"scheduler": "auto", "ss": space, "budget": 135, "working_folder": folder}
-        config = {"data.type": "wine", "federate.total_round_num": 27, STEPS: 3, "hpo": hpo}
-        trials = sorted(fedhpo.tune(config).trials, key=lambda trial: trial.trial_id)
-        return [abs(math.log10(trial.config[LR] / 0.02)) for trial in trials]
-
-    gaps("like", {LR: [0.018, 0.02, 0.022]})
-    cold, warm = gaps("cold", rates()), gaps("warm", rates(), warm_start=["like"])
-    assert max(warm[:3]) < 0.1
-    assert statistics.mean(warm[3:]) < statistics.mean(cold[:5]) - 0.1
-
-
 def test_a_small_space_is_tried_whole():
     groups = search(ss={LR: [1e-4, 0.01, 0.1, 1.0]}).groups
     assert sorted(group.params[LR] for group in groups) == [1e-4, 0.01, 0.1, 1.0]

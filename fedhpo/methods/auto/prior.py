@@ -25,7 +25,6 @@ STRANGE, USUAL_SPAN, PER_DECADE = 0.04, 3.7, 0.15
 WIDEST = 1e6  # a learning rate's range beyond this ratio says that its scale is unknown
 OTHER_KEY = 0.8  # the regret from one end to the other of a key that it does not know
 GOOD = 0.15  # a regret of about this size still counts as good
-ALIKE, UNLIKE = 0.1, 0.1  # the same for a warm start, and the weight left to tasks that it fails
 
 _STREAM = 0x9210
 _RATES = ("distance", "stride", "local", "rate", "noise")
@@ -48,7 +47,7 @@ _KNOWN = {name: Learnt(*numbers) for name, numbers in LEARNT.items()}
 
 
 class Prior:
-    """Judges candidates of `space` before they are trained. `warm` ones won on a like task."""
+    """Judges candidates of `space` before they are trained."""
 
     def __init__(
         self,
@@ -58,9 +57,7 @@ class Prior:
         rows: float,
         regression: bool,
         seed: int,
-        warm: Sequence[Params] = (),
     ) -> None:
-        self._warm = warm
         self._space, self._usual, self._rounds, self._rows = space, usual, rounds, rows
         self._rng = rng = np.random.default_rng([seed, _STREAM])
         levels = [NormalDist().inv_cdf((k + 0.5) / TASKS) for k in range(TASKS)]
@@ -132,18 +129,12 @@ class Prior:
     def design(self) -> Iterator[Params]:
         """Candidates, each of which most lowers the best regret so far, over the tasks.
 
-        So the first few suit tasks of different kinds (Feurer et al. 2022). After a warm start,
-        they are for the tasks that it suits, and add to what it gives.
+        So the first few suit tasks of different kinds (Feurer et al. 2022).
         """
         pool, regrets = self._pool
         least, left = np.ones(TASKS), np.ones(len(pool), bool)
-        weights = np.ones(TASKS)
-        if self._warm:
-            theirs = self.regrets(self._warm)
-            likeness = np.exp(-theirs.mean(axis=0) / ALIKE)
-            least, weights = theirs.min(axis=0), likeness / likeness.mean() + UNLIKE
         while left.any():
-            gains = np.where(left, (np.maximum(least - regrets, 0.0) * weights).sum(axis=1), -1.0)
+            gains = np.where(left, np.maximum(least - regrets, 0.0).sum(axis=1), -1.0)
             if gains.max() <= 0 and (least < 1).any():  # then each task gets a second one
                 least = np.ones(TASKS)
                 continue
@@ -187,8 +178,7 @@ def prior_of(study: Study) -> Prior | None:
     if not has_server:
         usual = {key: value for key, value in usual.items() if not key.startswith("fedopt.")}
     rows = len(y) / max(len(federation.trainable), 1)
-    warm = study.first_candidates[len(cfg.hpo.first_candidates) :]
-    return Prior(space, usual, cfg.federate.total_round_num, rows, regression, cfg.seed, warm)
+    return Prior(space, usual, cfg.federate.total_round_num, rows, regression, cfg.seed)
 
 
 def _is_usual(rows: np.ndarray) -> bool:
