@@ -84,7 +84,7 @@ def test_a_course_is_its_rounds_and_one_evaluation_and_further_ones_are_charged(
     assert spent("free", "fedex") == 1
     # Its ten clients of a round evaluate about 180 rows seven times, beside 1,440 for training.
     assert spent("all", "fedex") == pytest.approx(1 + 7 * 180 / 1440, rel=0.1)
-    assert part("budgets").planned_courses("digits", "all", "auto", 5) < 5
+    assert part("budgets").planned_courses("digits", "all", "auto", 6) < 6
     assert spent("all", "auto") <= 3.01
 
 

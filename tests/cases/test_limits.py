@@ -13,6 +13,7 @@ import pytest
 import fedhpo
 from benchmarks.oversized import CASES, RATE, SEARCH, STEPS, config, span
 from fedhpo import limits
+from fedhpo.analysis.experiment import Experiment
 from fedhpo.search.space import nearest_points
 from tests.commands import ROOT, cli, cli_json, write_config
 
@@ -139,11 +140,16 @@ def test_pbt_is_priced_by_the_clients_that_each_generation_samples():
     assert cli_json("check", "tune.yaml")["client_updates"] == 16 * (5 * 4 + 5 * 1)
 
 
-def test_auto_decodes_only_the_points_that_it_proposes(monkeypatch):
+def test_auto_decodes_only_its_proposals_or_with_a_prior_one_field_a_bracket(monkeypatch):
     decoded, from_unit = [], fedhpo.Space.from_unit
     monkeypatch.setattr(fedhpo.Space, "from_unit", lambda *a: decoded.append(a) or from_unit(*a))
     keys = {"hpo.scheduler": "auto", "hpo.budget": 100, "federate.total_round_num": 4}
-    assert len(fedhpo.tune(SEARCH | keys).trials) <= len(decoded) < 1000
+    unscaled = {"data.standardize": False, "hpo.working_folder": "without_prior"}
+    assert len(fedhpo.tune(SEARCH | keys | unscaled).trials) <= len(decoded) < 1000
+    decoded.clear()
+    fedhpo.tune(SEARCH | keys | {"hpo.working_folder": "with_prior"})
+    brackets = Experiment.open("with_prior").records("bracket")
+    assert 1000 < len(decoded) < 2000 * len(brackets)
 
 
 def test_points_in_bulk_are_those_of_the_space_to_the_bit():
