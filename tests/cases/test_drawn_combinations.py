@@ -107,7 +107,7 @@ FEATURES = {
     "class weights": (0.2, {"criterion.class_weight": ("balanced", [1.0, 2.0, 0.5])}),
     "keeping the best": (0.15, {"early_stop.keep_best": True}),
     "FedEx's links": (0.25, {"hpo.fedex.clip": (1.5, 3), "hpo.fedex.server_step": (False, True)}),
-    "a first candidate": (0.2, {"hpo.first_candidates": [{LR: 0.03}]}),
+    "a first candidate": (0.2, {"hpo.first_candidates": lambda keys, rng: drawn_first(keys)}),
     "personalising": (0.2, {"hpo.personalize": True}),
     "budget": (0.35, {"hpo.budget": lambda keys, rng: drawn_budget(keys, rng)}),
 }
@@ -152,6 +152,10 @@ def drawn_method(keys, rng):
 def drawn_rule(keys, rng):
     combines = keys.get("federate.method") in ("FedNova", "FedDyn", "qFedAvg")
     return "fedavg" if combines else rng.choice(["median", "trimmedmean", "normbounding"])
+
+
+def drawn_first(keys):
+    return [{LR: 0.03}] if keys["hpo.ss"] else []
 
 
 def drawn_budget(keys, rng):

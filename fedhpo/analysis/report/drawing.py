@@ -76,7 +76,7 @@ def _logarithmic(lowest: float, highest: float) -> Spec:
     decades = math.log10(highest) - math.log10(lowest)
     if decades > 8 or lowest < 1e-4:
         return {"type": "log"} | ({"dtick": 1} if 2 < decades <= 8 else {})
-    if decades < 1:
+    if 0 < decades < 1:  # around a single value, Plotly shows two decades
         return {"type": "log", "tickformat": ".3~g"}
     return {"type": "log", "dtick": 1 if decades > 2.5 else "D2", "tickformat": ".3~g"}
 
