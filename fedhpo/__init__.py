@@ -20,6 +20,7 @@ _PUBLIC = {
     "analysis.checkpoint": ["Checkpoint"],
     "analysis.report.drawing": ["Picture"],
     "analysis.trial": ["Trial"],
+    "api.compare": ["compare"],
     "api.explain": ["explain"],
     "api.predict": ["TrainedModel", "load_model"],
     "api.run": ["run"],

@@ -103,6 +103,7 @@ CONFIGS = Registry(
         "personalization": "config.sections.training:extend_personalization",
         "eval": "config.sections.course:extend_eval",
         "hpo": "config.sections.hpo:extend_hpo",
+        "compare": "config.sections.compare:extend_compare",
         **{
             f"hpo.{name}": f"methods.{name}:declare_keys"
             for name in ("halving", "pbt", "cem", "fedex", "fts", "pfedhpo")
@@ -215,6 +216,8 @@ ALGORITHMS = Registry(
         "topk": "algorithms.topk:TopK",
         "uniform": "algorithms.uniform_quantization:UniformQuantization",
         "stragglers": "algorithms.stragglers:Stragglers",
+        "privacy": "algorithms.privacy:Privacy",
+        "NbAFL": "algorithms.nbafl:NbAFL",
         "fedex_clip": "methods.fedex.links:Clip",
         "fedex_server_step": "methods.fedex.links:ServerStep",
     },

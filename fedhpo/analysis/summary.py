@@ -10,6 +10,7 @@ from fedhpo.analysis.contributions import contributions
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.extension import extension_of
 from fedhpo.analysis.personalized import stored_personalized
+from fedhpo.analysis.privacy import privacy_of
 from fedhpo.analysis.wording import headline_scores, with_spread
 from fedhpo.store.encoding import as_stored, to_csv
 from fedhpo.trials.group import Group, mean_and_std
@@ -69,7 +70,7 @@ def summarize(experiment: Experiment) -> dict[str, Any]:
         summary["final"] = _scores(ledger.final)
     if ledger.ended not in (None, "done"):
         summary["ended_by"] = {"budget": "hpo.budget", "time": "hpo.time_budget"}[ledger.ended]
-    summary |= extension_of(experiment)
+    summary |= extension_of(experiment) | privacy_of(experiment)
     own = contributions(experiment, "summary", read=lambda fields: as_stored(fields).items())
     return as_stored(summary) | {name: value for name, value in own if name not in summary}
 

@@ -13,6 +13,7 @@ from fedhpo.analysis.certainty import overtraining, verdict
 from fedhpo.analysis.contributions import contributions
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.extension import extension_lines
+from fedhpo.analysis.privacy import privacy_lines
 from fedhpo.analysis.summary import (
     lost_repeats,
     ranked_by,
@@ -88,6 +89,7 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
         lost = f", {lost_repeats(final)}" if final.failed else ""
         lines.append(("Retest", f"{scores} ({summary['final']['repeats']} fresh repeats{lost})"))
     lines += _personalized(experiment, summary)
+    lines += privacy_lines(experiment, summary)
     lines += extension_lines(experiment, summary)
     raised = (t for group in experiment.groups for t in group.trials if t.error)
     if first := next(raised, None):

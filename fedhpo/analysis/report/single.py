@@ -8,6 +8,7 @@ from fedhpo.analysis.assessment import Assessment
 from fedhpo.analysis.certainty import edges
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.extension import extension_lines
+from fedhpo.analysis.privacy import privacy_section
 from fedhpo.analysis.report import explained, figures, personalized, task
 from fedhpo.analysis.report.blocks import Page, Remark, Section, Table
 from fedhpo.analysis.summary import (
@@ -41,6 +42,7 @@ def page(experiment: Experiment) -> Page:
         Section("task", "The task", task.task(experiment, assessment)),
         Section("test", "Test scores", task.scores(experiment, assessment, summary)),
         personalized.section(experiment, summary),
+        privacy_section(experiment, summary),
         *measured,
         Section("winner", f"{won}, and how sure that is", _winner(experiment)),
         Section("leaderboard", "Leaderboard", _leaderboard(experiment) + _errors(experiment)),

@@ -63,6 +63,7 @@ def extend_hpo(cfg: CN) -> None:
     key("ss", "", "The search space: a mapping, or the path of its file.", PathOrMapping())
     key("metric", "client_summarized_weighted_avg.val_loss", "What is optimised.")
     key("larger_better", False, "The metric's direction; set from the metric.")
+    key("score_rounds", 1, "A trial's score is the mean of so many last evaluations.", Whole(1))
     key("init_cand_num", 16, "Number of candidates, or the population's size.", Whole(1))
     key(
         "repeat",

@@ -1,0 +1,1 @@
+"""Privacy accounting, by the library dp-accounting."""

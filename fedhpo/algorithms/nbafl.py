@@ -1,0 +1,7 @@
+"""NbAFL."""
+
+from fedhpo.hooks import Algorithm
+
+
+class NbAFL(Algorithm):
+    pass
