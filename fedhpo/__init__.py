@@ -30,7 +30,7 @@ _PUBLIC = {
     "config.declaring": ["declare"],
     "errors": ["ConfigError", "DataError"],
     "course.policy": ["Policy"],
-    "hooks": ["Algorithm", "Local", "Round"],
+    "hooks": ["Algorithm", "Local", "Round", "Traffic"],
     "hooks.registering": ["register_algorithm"],
     "metrics.registry": ["SUPPORT_METRICS", "register_metric"],
     "method": ["Method"],

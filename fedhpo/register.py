@@ -102,6 +102,7 @@ CONFIGS = Registry(
         "algorithms": "algorithms:declare_keys",
         "personalization": "config.sections.training:extend_personalization",
         "eval": "config.sections.course:extend_eval",
+        "cost": "config.sections.cost:extend_cost",
         "hpo": "config.sections.hpo:extend_hpo",
         "compare": "config.sections.compare:extend_compare",
         **{

@@ -47,6 +47,9 @@ class ScriptedRunner:
     def cohort(self, job):
         return job.round, self.cohort_size
 
+    def least_costs(self, stages, rounds):
+        return {}
+
     def client_updates(self, stages, start, stop):
         return 2 * (stop - start)
 

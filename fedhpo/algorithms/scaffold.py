@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from fedhpo.algorithms.common import require_positive_rate, require_setting
-from fedhpo.hooks import Algorithm, Local, Round
+from fedhpo.hooks import Algorithm, Local, Round, Traffic
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -20,6 +20,11 @@ class Scaffold(Algorithm):
         require_setting(round, "train.optimizer.type", ("SGD",), why)
         require_setting(round, "train.optimizer.momentum", (0,), why)
         require_positive_rate(round)
+
+    def sends(self, traffic: Traffic) -> None:
+        control_variate = 4 * sum(traffic.sizes.values())
+        traffic.other_up += control_variate
+        traffic.other_down += control_variate
 
     def local(self, round: Round) -> Local:
         return Local(shift=round.server["c"] - round.states["c"])

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from fedhpo.hooks import Algorithm, Round
+from fedhpo.hooks import Algorithm, Round, Traffic
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,6 +22,9 @@ _LIMIT = 2.0**30  # a larger sum would come near to wrapping around
 
 class SecretSharing(Algorithm):
     switch, order = "federate.use_ss", 70
+
+    def sends(self, traffic: Traffic) -> None:
+        traffic.update = _HOLDERS * 8 * sum(traffic.sizes.values())  # shares do not compress
 
     def combine(self, round: Round, deltas: Tensor) -> Tensor:
         reach = deltas.new_zeros(deltas.shape[1]).double()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from fedhpo.config import CN
 from fedhpo.config.declaring import declarer
-from fedhpo.hooks import Algorithm, Round
+from fedhpo.hooks import Algorithm, Round, Traffic
 from fedhpo.kinds import Number, OneOf, Whole
 
 if TYPE_CHECKING:
@@ -26,6 +26,10 @@ def declare_keys(cfg: CN) -> None:
 
 class StochasticQuantization(Algorithm):
     switch, order = "compression.method=stochastic", 40
+
+    def sends(self, traffic: Traffic) -> None:
+        bits, ends = self.cfg.compression.bits, 8  # bytes of a tensor's lowest and highest value
+        traffic.update = sum(size * bits / 8 + ends for size in traffic.sizes.values())
 
     def upload(self, round: Round, deltas: Tensor) -> Tensor:
         intervals = 2**self.cfg.compression.bits - 1

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fedhpo.hooks import Algorithm, Round
+from fedhpo.hooks import Algorithm, Round, Traffic
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -16,8 +16,17 @@ if TYPE_CHECKING:
 class TopK(Algorithm):
     switch, order = "compression.method=topk", 40
 
+    def _count(self, size: int) -> int:
+        return max(int(self.cfg.compression.share * size + 0.5), 1)
+
+    def sends(self, traffic: Traffic) -> None:
+        # Each number goes with its index, unless the whole vector is shorter.
+        size = sum(traffic.sizes.values())
+        sparse = self._count(size) * (32 + (size - 1).bit_length()) / 8
+        traffic.update = min(sparse, traffic.update)
+
     def upload(self, round: Round, deltas: Tensor) -> Tensor:
-        k = max(int(self.cfg.compression.share * deltas.shape[1] + 0.5), 1)
+        k = self._count(deltas.shape[1])
         owed = round.states["remainder"].add_(deltas)
         largest = owed.abs().topk(k, sorted=False).indices
         sent = deltas.new_zeros(deltas.shape).scatter_(1, largest, owed.gather(1, largest))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from fedhpo.config import CN
 from fedhpo.config.declaring import declarer
 from fedhpo.errors import ConfigError
-from fedhpo.hooks import Algorithm, Local, Round
+from fedhpo.hooks import Algorithm, Local, Round, Traffic
 from fedhpo.kinds import Kind, OneOf, Whole
 
 if TYPE_CHECKING:
@@ -42,6 +42,13 @@ class UniformQuantization(Algorithm):
                 "quantization.method has no effect, since no weight has 'fc' or 'conv' in its "
                 "name. compression.method acts on any model."
             )
+
+    def sends(self, traffic: Traffic) -> None:
+        bits, scale = self.cfg.quantization.nbits, 4
+        traffic.update = traffic.weights = sum(
+            size * bits / 8 + scale if _is_quantised(name) else 4 * size
+            for name, size in traffic.sizes.items()
+        )
 
     def local(self, round: Round) -> Local:
         return Local(start=self._rounded(round, round.weights[None].clone())[0])

@@ -14,6 +14,7 @@ from fedhpo.course.chain.play import play, reporting
 from fedhpo.course.chain.pooled import play_pooled
 from fedhpo.course.chain.rounds import CohortRound
 from fedhpo.course.client_models import first_memory
+from fedhpo.course.costs import Meter, Totals, as_metrics, recounted
 from fedhpo.course.plan.client_settings import ClientParams
 from fedhpo.course.plan.segments import Plan, Segment
 from fedhpo.course.policy import Feedback, Policy, build_policy, in_order
@@ -82,6 +83,12 @@ class Cohort:
             _Course(plan, repeat, plan.at(s.round), self._own(s.memory), s.progress, s.policy)
             for plan, repeat, s in zip(plans, repeats, starts, strict=True)
         ]
+        self._totals = np.array(  # [trials, costs]
+            [
+                start.totals or (recounted(plan, repeat, self.round) if self.round else Totals())
+                for plan, repeat, start in zip(plans, repeats, starts, strict=True)
+            ]
+        )
         self._next_change = 0.0  # the round from which the cohort must be arranged anew
 
     def __len__(self) -> int:
@@ -113,6 +120,7 @@ class Cohort:
                 )
         segments, repeats, _ = self._trials = self._columns()
         self._rounds = Rounds(self.shared, segments, repeats)
+        self._meter = Meter(self.shared, segments)
         self._has_hooks = bool(self.shared.local) or any(s.chain.acts for s in segments)
         self._policies = {i: c.policy for i, c in enumerate(courses) if c.policy is not None}
         drops = np.array([getattr(c.policy, "drops_diverged", False) for c in courses])
@@ -165,6 +173,7 @@ class Cohort:
             before = start_losses(shared, self.weights, this.memories, clients, "val")
         trained = self._train(this)
         self.weights, self.round = trained.average, round
+        self._meter.add(self._totals, this, counts, trained.steps)
         decisions = {
             trial: {"round": round, "server_val_rows": rows}
             for trial, rows in this.validated.items()
@@ -204,8 +213,13 @@ class Cohort:
         return play(this) if self._has_hooks else self._task.engine.train(self.weights, this.work)
 
     def evaluate(self) -> list[Evaluation]:
-        """Each trial's metrics as it stands."""
-        return evaluate(self.shared, self.round, self.weights, *self._columns())
+        """Each trial's metrics as it stands, and its costs so far."""
+        evaluations = evaluate(self.shared, self.round, self.weights, *self._columns())
+        for now, course, totals in zip(
+            evaluations, self._courses, self._totals.tolist(), strict=True
+        ):
+            now.result.update(as_metrics(course.plan, totals))
+        return evaluations
 
     def finite(self) -> np.ndarray:
         """Whether each trial's weights are finite: bool [trials]."""
@@ -228,6 +242,7 @@ class Cohort:
         """Go on with only the sorted `trials`, which are then numbered from 0."""
         self._next_change = 0
         self._courses = [self._courses[trial] for trial in trials]
+        self._totals = self._totals[trials]
         index = torch.from_numpy(trials)
         self.weights = {name: w[index] for name, w in self.weights.items()}
 
@@ -240,4 +255,5 @@ class Cohort:
             course.memory.copy(),
             copy.deepcopy(course.learnt()),
             course.progress,
+            tuple(self._totals[trial].tolist()),
         )

@@ -18,6 +18,7 @@ from fedhpo.course.advance import advance_cohort
 from fedhpo.course.cache import Cache
 from fedhpo.course.client_models import client_models
 from fedhpo.course.cohort import Cohort
+from fedhpo.course.costs import least_costs
 from fedhpo.course.federation import Federation
 from fedhpo.course.inputs import Inputs, Seen
 from fedhpo.course.plan.planner import Planner, Shape
@@ -175,6 +176,10 @@ class FederatedRunner:
             total += sampled * max(stop - max(after_round, start), 0)
             stop = min(stop, after_round)
         return total
+
+    def least_costs(self, stages: tuple[Stage, ...], rounds: int) -> dict[str, float]:
+        """What a course of so many `rounds` costs at least, by the costs' names."""
+        return least_costs(self.plan(stages), rounds) if self._outline(stages) else {}
 
     def advance(
         self,

@@ -26,6 +26,7 @@ class CourseState:
     memory: Memory = field(default_factory=Memory)
     policy: Any = None  # the learning policy's `state_dict`
     progress: Patience = field(default_factory=Patience)
+    totals: tuple[float, ...] | None = None  # its costs; a checkpoint of 0.1.0 has none
     best: "Best | None" = None  # under `keep_best`: of the evaluations at multiples of `eval.freq`
     is_best: bool = False  # whether an evaluation at `round` itself has beaten that one
 
@@ -110,6 +111,7 @@ def _notes(state: CourseState, arrays: dict[str, np.ndarray], prefix: str) -> di
         "memory": _pack(state.memory.as_data(), arrays),
         "policy": _pack(state.policy, arrays),
         "progress": _pack(progress, arrays),
+        "totals": state.totals and [None if math.isnan(cost) else cost for cost in state.totals],
     }
 
 
@@ -140,12 +142,14 @@ def load_course(checkpoint: Path, device: torch.device) -> CourseState:
 def _read_state(
     notes: Any, arrays: dict[str, np.ndarray], prefix: str, device: torch.device
 ) -> CourseState:
+    totals = notes.get("totals")
     return CourseState(
         notes["round"],
         {n: torch.from_numpy(arrays[f"{prefix}/{n}"]).to(device) for n in notes["weights"]},
         _read_memory(notes, arrays, device),
         _unpack(notes["policy"], arrays),
         Patience(**_unpack(notes["progress"], arrays)),
+        totals and tuple(math.nan if cost is None else cost for cost in totals),
     )
 
 

@@ -100,6 +100,9 @@ class Task:
         self.constant = self.frozen | unbounded_names(self.model)
         self.constant |= {name for name, v in self._unsaved.items() if not v.isfinite().all()}
         self.changing = tuple(name for name in entries if name not in self.frozen)
+        buffers = {*self.changing} - {*self.parameters, *self.constant}
+        self.buffer_sizes = {name: entries[name].numel() for name in buffers}
+        self.parameter_count = sum(parameter.numel() for parameter in self.model.parameters())
         floats = sum(tensor.numel() for tensor in entries.values())
         self.copies_at_once = max(4 * budget_of(self.device).floats // max(floats, 1), 1)
         self.restored_clients = self._restore_clients(cfg.federate.restore_from, entries, notices)

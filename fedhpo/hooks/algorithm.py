@@ -37,6 +37,25 @@ class Local:
     steps: int | Sequence[int] | Tensor | None = None
 
 
+@dataclass
+class Traffic:
+    """The bytes between the server and one client in a round, for `Algorithm.sends` to change.
+
+    Args:
+        sizes: How many numbers each shared parameter has, by name. They add up to P.
+        update: The client's update; 4 for each number, unless a link has compressed it.
+        weights: The same for the global weights, on their way to the client.
+        other_up: What else the client sends, such as buffers.
+        other_down: What else it receives.
+    """
+
+    sizes: dict[str, int]
+    update: float
+    weights: float
+    other_up: float
+    other_down: float
+
+
 class CourseInfo:
     """What holds for a whole course.
 
@@ -102,6 +121,9 @@ class Algorithm:
     def unscored(self) -> Collection[str]:
         """Those of `course.clients` that train but are left out of the scores."""
         return ()
+
+    def sends(self, traffic: Traffic) -> None:
+        """Change `traffic` by what it saves or adds, for `cost.bytes_up` and `cost.bytes_down`."""
 
     def reports(self, round: Round) -> Sequence[bool] | Tensor:
         """Which of the clients of `round` take part. The other hooks see only those."""

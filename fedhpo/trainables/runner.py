@@ -100,6 +100,10 @@ class TrainableRunner:
         """There are no clients."""
         return 0
 
+    def least_costs(self, stages: tuple[Stage, ...], rounds: int) -> dict[str, float]:
+        """Nothing is known of a trainable before it runs."""
+        return {}
+
     def usable(self, checkpoint: Path | None) -> bool:
         """A trainable without its checkpoint catches up as part of its next advance."""
         return True

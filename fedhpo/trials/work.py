@@ -96,6 +96,9 @@ class Runner(Protocol):
     def client_updates(self, stages: tuple[Stage, ...], start: int, stop: int) -> int:
         """How many client updates the rounds after `start`, up to `stop`, take."""
 
+    def least_costs(self, stages: tuple[Stage, ...], rounds: int) -> dict[str, float]:
+        """What a course of so many `rounds` costs at least, by the costs' names."""
+
     def advance(
         self,
         jobs: Sequence[Job],

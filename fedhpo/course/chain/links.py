@@ -12,7 +12,7 @@ from fedhpo.errors import ConfigError
 from fedhpo.hooks import Algorithm, CourseInfo
 from fedhpo.register import ALGORITHMS
 
-_OF_A_COURSE = ("check", "keeps", "unscored")
+_OF_A_COURSE = ("check", "keeps", "unscored", "sends")
 _OF_A_ROUND = ("reports", "local", "personal", "train_client", "upload", "combine", "apply")
 _ONE_ONLY = {"combine": "combine the clients' updates", "personal": "train a personal model"}
 

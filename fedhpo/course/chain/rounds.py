@@ -40,6 +40,7 @@ class CohortRound:
     make_work: Callable[[], LocalWork]
     averaged: Weights | None = None  # the round's average, once all clients have trained
     validated: Counter[int] = field(default_factory=Counter)  # by trial: rows that hooks evaluated
+    judged: Counter[int] = field(default_factory=Counter)  # and the models that they sent for that
 
     @cached_property
     def work(self) -> LocalWork:
@@ -230,6 +231,7 @@ class TrialRound(Round):
         cohort.validated[trial] += len(weights) * int(
             shared.task.splits["val"].sizes[clients].sum()
         )
+        cohort.judged[trial] += len(weights) * len(clients)
         models = {
             name: value[trial].expand(len(weights), *value.shape[1:])
             for name, value in (cohort.averaged or cohort.weights).items()

@@ -23,7 +23,8 @@ class Vector:
                 self._like.setdefault(self._owner[name], parameter.detach().to("meta"))
         wide = {name: widened(like) for name, like in self._like.items()}
         self._shapes = {name: value.shape for name, value in wide.items()}
-        self._sizes = [value.numel() for value in wide.values()]
+        self.sizes = {name: value.numel() for name, value in wide.items()}
+        self._sizes = list(self.sizes.values())
         self.names, self.size = frozenset(self._owner), sum(self._sizes)
         self.places = dict(zip(wide, itertools.accumulate([0, *self._sizes]), strict=False))
         is_double = any(p.dtype in (torch.float64, torch.complex128) for p in model.parameters())
