@@ -1,6 +1,7 @@
 """`train`: one course, without a search."""
 
 import itertools
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +17,14 @@ from fedhpo.output import losable_output
 from fedhpo.search.space import Space
 from fedhpo.store import trial_files as files
 from fedhpo.store.atomic import write_atomically, writing_to
-from fedhpo.store.encoding import to_json
+from fedhpo.store.encoding import flattened, to_json
 from fedhpo.study.progress import Progress
+from fedhpo.trials.group import as_score
+from fedhpo.trials.window import Window
 from fedhpo.trials.work import Job, Outcome, Stage
 
-_NOT_METRICS = ("training_iteration", "trial_id")
+_ROUND = "training_iteration"
+_NOT_METRICS = (_ROUND, "trial_id")
 
 
 def train(cfg: Config, data: Any = None, model: Any = None) -> dict[str, float]:
@@ -28,7 +32,8 @@ def train(cfg: Config, data: Any = None, model: Any = None) -> dict[str, float]:
 
     Its config, history and model go to a new folder under `outdir`. `cfg`, `data` and `model` are
     as for `tune`. The scores of a course that diverged are not finite. With
-    `early_stop.keep_best`, the evaluation and the model are the course's best.
+    `early_stop.keep_best`, the evaluation and the model are the course's best. With
+    `hpo.score_rounds`, 'performance' is added: the mean that a search would score the course by.
 
     Example:
         >>> cfg = {"data.type": "wine", "federate.total_round_num": 10, "eval.metrics": ["acc"]}
@@ -44,13 +49,27 @@ class Course:
 
     outcome: Outcome
     logdir: Path
+    metric: str
+    window: Window
 
     @property
     def evaluation(self) -> dict[str, float]:
         """The last evaluation, or with `early_stop.keep_best` the best."""
-        return {
-            name: value for name, value in self.outcome.scored.items() if name not in _NOT_METRICS
-        }
+        last = self.outcome.scored
+        metrics = {name: value for name, value in last.items() if name not in _NOT_METRICS}
+        return metrics | ({"performance": self.score} if self.window.size > 1 else {})
+
+    @property
+    def score(self) -> float:
+        """What a search would score it by."""
+        rows = [row for row in map(flattened, self.outcome.results) if self.metric in row]
+        if not rows:
+            return math.nan
+        curve, last = (
+            [(row[_ROUND], row[self.metric]) for row in rows],
+            self.outcome.best or rows[-1],
+        )
+        return as_score(self.window.score(last[self.metric], curve, last[_ROUND]))
 
 
 def run_course(cfg: CN, data: Any, model: Any, progress: Progress) -> Course:
@@ -89,7 +108,8 @@ def _train_into(
         runner.save_model(*saved, logdir / "model.safetensors")
         if cfg.federate.save_to:
             runner.save_model(*saved, Path(cfg.federate.save_to).expanduser())
-    return Course(outcome, logdir)
+    window = Window(cfg.hpo.score_rounds, 1 if cfg.hpo.trainable else cfg.eval.freq)
+    return Course(outcome, logdir, cfg.hpo.metric, window)
 
 
 def _own_stages(cfg: CN) -> tuple[Stage, ...]:

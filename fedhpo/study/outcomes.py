@@ -9,7 +9,9 @@ from fedhpo.store.atomic import write_atomically
 from fedhpo.store.encoding import flattened, to_json
 from fedhpo.store.tensorboard import write_events
 from fedhpo.trials.group import Group, TrialState, as_score
+from fedhpo.trials.ledger import Ledger
 from fedhpo.trials.template import Template
+from fedhpo.trials.window import Window, score_rounds, whole_curve
 from fedhpo.trials.work import Outcome
 
 
@@ -43,6 +45,23 @@ def journal_entry(trial: TrialState, outcome: Outcome, target: int, metric: str)
         reported = [row[metric] for row in map(flattened, outcome.results) if metric in row]
         entry["score"] = as_score(reported[-1]) if reported else trial.score
     return entry | {name: value for name, value in optional.items() if value}
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Makes the journal entries of the run with this `header`."""
+
+    header: dict[str, Any]
+    ledger: Ledger
+
+    def of(self, group: Group, trial: TrialState, outcome: Outcome, target: int) -> dict[str, Any]:
+        """The `journal_entry`, scored by the mean of the last `hpo.score_rounds` evaluations."""
+        entry = journal_entry(trial, outcome, target, self.header["config"]["hpo"]["metric"])
+        if outcome.results and score_rounds(self.header) > 1:
+            curve = [*whole_curve(self.ledger.groups, group, trial), *entry["curve"]]
+            latest, round = entry.get("score", curve[-1][1]), outcome.scored["training_iteration"]
+            entry["score"] = Window.of(self.header, group).score(latest, curve, round)
+        return entry
 
 
 @dataclass(frozen=True)

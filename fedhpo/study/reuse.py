@@ -2,7 +2,7 @@
 
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from fedhpo.store.encoding import flattened
 from fedhpo.store.tensorboard import EVENT_FILES
 from fedhpo.trials.group import Group, TrialState
 from fedhpo.trials.ledger import charged
+from fedhpo.trials.window import Window
 from fedhpo.trials.work import Outcome, Status
 
 _ROUND = "training_iteration"
@@ -51,13 +52,14 @@ class Stretch:
 
 @dataclass
 class Source:
-    """A trial of an earlier run, read by the present `metric`."""
+    """A trial of an earlier run, read by the present `metric` and `score_rounds`."""
 
     run: Experiment
     group: Group
     trial: TrialState
     entries: list[dict[str, Any]]  # its journal entries, short of any failure
     metric: str
+    score_rounds: int = 1
 
     @property
     def logdir(self) -> Path:
@@ -73,18 +75,23 @@ class Source:
                 return rows
         return []
 
+    @cached_property
+    def _window(self) -> Window:
+        return replace(Window.of(self.run.header, self.group), size=self.score_rounds)
+
     def score(self, round: int) -> float | None:
         """The score that an advance to `round` gives; a `LookupError` unless that is free."""
         end = self._end(round)
         if end and end["status"] == "diverged":
             return None
-        rows = self._rows_between(0, end["round"] if end else round)
-        if not self._is_scored(rows, end, round):
+        stop = end["round"] if end else round
+        rows = self._rows_between(0, stop)
+        if not self._is_scored(rows, end, round) or self._lacks_values(0, stop):
             raise LookupError(round)
+        curve = self._curve(rows)
         if end and self.run.keeps_best:
-            return end["last"][self.metric]
-        values = [row[self.metric] for row in map(flattened, rows) if self.metric in row]
-        return values[-1] if values else None
+            return self._window.score(end["last"][self.metric], curve, end["last"][_ROUND])
+        return self._window.score(curve[-1][1], curve, stop) if curve else None
 
     def stretch(self, start: int, target: int) -> Stretch | None:
         """As much as it has of the way from round `start` to `target`."""
@@ -110,6 +117,8 @@ class Source:
             stop = max(usable)
             saved = {round: name for round, name in saved.items() if round <= stop}
             rows = [row for row in rows if row[_ROUND] <= stop and row[_ROUND] != target]
+        if self._lacks_values(start, stop):
+            return None
         status: Status = end["status"] if end and done else "ok"
         if self.run.federated:
             rows = [row for row in rows if self.metric in row or status == "diverged"]
@@ -138,6 +147,17 @@ class Source:
 
     def _rows_between(self, start: int, stop: int) -> list[files.Row]:
         return [row for row in self._rows if start < row[_ROUND] <= stop]
+
+    def _curve(self, rows: list[files.Row]) -> list[tuple[int, Any]]:
+        flat = map(flattened, rows)
+        return [(row[_ROUND], row[self.metric]) for row in flat if self.metric in row]
+
+    def _lacks_values(self, start: int, stop: int) -> bool:
+        """Whether a mean may need evaluations on the way, of a metric that was not computed."""
+        if self.score_rounds == 1 or not self.run.federated:
+            return False
+        known, freq = dict(self._curve(self._rows_between(start, stop))), self._window.freq
+        return any(round not in known for round in range((start // freq + 1) * freq, stop, freq))
 
     def _is_scored(self, rows: list[files.Row], end: dict[str, Any] | None, target: int) -> bool:
         if self.run.keeps_best and not (end and "last" in end):
