@@ -79,7 +79,9 @@ def explain_telling(
             found = _compare(cfg, Rivals(cfg, runner, jobs, winner.round), tell)
             tell("Moving each searched key across its range.")
             space = Space(searched_space(cfg))
-            found["sensitivity"] = sensitivity(runner, space, winner, jobs, cfg.hpo.metric)
+            found["sensitivity"] = sensitivity(
+                runner, space, winner, jobs, cfg.hpo.metric, cfg.hpo.score_rounds
+            )
             found |= {"sensitivity_metric": cfg.hpo.metric, "winner": stamp(winner)}
             files = {layout.EXPLANATION: found}
             if not (path / layout.ASSESSMENT).exists() and (

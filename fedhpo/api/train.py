@@ -1,7 +1,6 @@
 """`train`: one course, without a search."""
 
 import itertools
-import math
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,14 +16,12 @@ from fedhpo.output import losable_output
 from fedhpo.search.space import Space
 from fedhpo.store import trial_files as files
 from fedhpo.store.atomic import write_atomically, writing_to
-from fedhpo.store.encoding import flattened, to_json
+from fedhpo.store.encoding import to_json
 from fedhpo.study.progress import Progress
-from fedhpo.trials.group import as_score
 from fedhpo.trials.window import Window
 from fedhpo.trials.work import Job, Outcome, Stage
 
-_ROUND = "training_iteration"
-_NOT_METRICS = (_ROUND, "trial_id")
+_NOT_METRICS = ("training_iteration", "trial_id")
 
 
 def train(cfg: Config, data: Any = None, model: Any = None) -> dict[str, float]:
@@ -62,14 +59,7 @@ class Course:
     @property
     def score(self) -> float:
         """What a search would score it by."""
-        rows = [row for row in map(flattened, self.outcome.results) if self.metric in row]
-        if not rows:
-            return math.nan
-        curve, last = (
-            [(row[_ROUND], row[self.metric]) for row in rows],
-            self.outcome.best or rows[-1],
-        )
-        return as_score(self.window.score(last[self.metric], curve, last[_ROUND]))
+        return self.window.score_of(self.outcome, self.metric)
 
 
 def run_course(cfg: CN, data: Any, model: Any, progress: Progress) -> Course:

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fedhpo.store.encoding import flattened
 from fedhpo.trials.group import Group, TrialState, as_score, mean_and_std
+from fedhpo.trials.work import Outcome
 
+_ROUND = "training_iteration"
 Curve = Iterable[tuple[int, Any]]  # (round, value of the metric), oldest first
 
 
@@ -47,6 +50,14 @@ class Window:
         if self.size == 1 or not math.isfinite(as_score(latest)):
             return latest
         return mean_and_std(self.values(curve, round))[0]
+
+    def score_of(self, outcome: Outcome, metric: str) -> float:
+        """The score of a trial that has made its whole way in one `outcome`."""
+        rows = [row for row in map(flattened, outcome.results) if metric in row]
+        if not rows:
+            return math.nan
+        curve, last = [(row[_ROUND], row[metric]) for row in rows], outcome.best or rows[-1]
+        return as_score(self.score(last[metric], curve, last[_ROUND]))
 
 
 def whole_curve(groups: Sequence[Group], group: Group, trial: TrialState) -> Curve:

@@ -12,13 +12,19 @@ from fedhpo.course.runner import FederatedRunner
 from fedhpo.search.scales import scale_of
 from fedhpo.search.space import Space
 from fedhpo.trials.group import Group
+from fedhpo.trials.window import Window
 from fedhpo.trials.work import Job
 
 POINTS = 7  # of a range; twice as many choices
 
 
 def sensitivity(
-    runner: FederatedRunner, space: Space, winner: Group, jobs: Sequence[Job], metric: str
+    runner: FederatedRunner,
+    space: Space,
+    winner: Group,
+    jobs: Sequence[Job],
+    metric: str,
+    score_rounds: int,
 ) -> dict[str, list[list[Any]]]:
     """[value, score] for each key, by `metric`. The score is None where a course diverges."""
     curves, open_points, candidates = {}, [], []
@@ -37,7 +43,9 @@ def sensitivity(
             open_points.append(point)
     fresh = [Job(job.trial_id, job.repeat, ()) for job in jobs]
     for reached in train_candidates(runner, candidates, fresh, [winner.round]):
-        open_points[reached.index][1] = reached.score(metric)
+        window = Window(score_rounds, runner.plan(candidates[reached.index]).shared.freq)
+        scores = [window.score_of(outcome, metric) for outcome in reached.outcomes]
+        open_points[reached.index][1] = float(np.mean(scores))
     return curves
 
 
