@@ -6,12 +6,13 @@ from functools import cache
 from typing import Any, Literal
 
 from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.scoring import score_at
 from fedhpo.analysis.summary import rounds_trained
 from fedhpo.analysis.wording import is_number, short_names, shown
 from fedhpo.config.defaults import frozen_defaults
 from fedhpo.config.kinds import Number
 from fedhpo.config.merging import kind_at
-from fedhpo.trials.group import Group, TrialState, mean_and_std
+from fedhpo.trials.group import Group, mean_and_std
 
 OVERTRAINED = 0.05  # how much better, of the score, an earlier round must have been
 EDGE = 0.05  # the part of a range, on its own scale, that counts as its edge
@@ -78,27 +79,15 @@ def lead(experiment: Experiment) -> Lead | None:
         reached = min(winner.round, runner_up.round)
         ours, theirs = ({r for t in g.sound() for r, _ in t.curve if r <= reached} for g in ranked)
         round = max(ours & theirs, default=reached)
-    rivals = {trial.repeat: _score_at(experiment, trial, round) for trial in runner_up.sound()}
+    rivals = {trial.repeat: score_at(experiment, trial, round) for trial in runner_up.sound()}
     sign = 1 if experiment.larger_better else -1
     gaps = [
-        sign * (_score_at(experiment, trial, round) - rivals.get(trial.repeat, math.nan))
+        sign * (score_at(experiment, trial, round) - rivals.get(trial.repeat, math.nan))
         for trial in winner.sound()
     ]
     pairs = sum(map(math.isfinite, gaps))
     mean, std = mean_and_std(gaps)
     return Lead(runner_up, round, pairs, mean, *interval(mean, std, pairs))
-
-
-def _score_at(experiment: Experiment, trial: TrialState, round: int) -> float:
-    """A trial that stopped early counts as having arrived, as it does in the ranking."""
-    if trial.round <= round:
-        return trial.score
-    if not experiment.keeps_best:
-        return dict(trial.curve).get(round, math.nan)
-    freq = experiment.config["eval"]["freq"]
-    scores = [s for r, s in trial.curve if r == round or (r < round and r % freq == 0)]
-    best = max if experiment.larger_better else min
-    return best(filter(math.isfinite, scores), default=math.nan)
 
 
 def lead_in_words(experiment: Experiment, found: Lead | None) -> str:

@@ -11,9 +11,11 @@ from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.extension import extension_of
 from fedhpo.analysis.personalized import stored_personalized
 from fedhpo.analysis.privacy import privacy_of
+from fedhpo.analysis.scoring import mean_in_words
 from fedhpo.analysis.wording import headline_scores, with_spread
 from fedhpo.store.encoding import as_stored, to_csv
 from fedhpo.trials.group import Group, mean_and_std
+from fedhpo.trials.window import score_rounds
 
 
 def rounds_trained(group: Group) -> int:
@@ -106,7 +108,8 @@ def tally(experiment: Experiment, summary: dict[str, Any]) -> str:
 def ranked_by(experiment: Experiment) -> str:
     """A sentence that names the metric and its direction; empty without a metric."""
     direction = "larger" if experiment.larger_better else "smaller"
-    return f"Ranked by {experiment.metric}; {direction} is better." if experiment.metric else ""
+    metric = experiment.metric + mean_in_words(score_rounds(experiment.header))
+    return f"Ranked by {metric}; {direction} is better." if experiment.metric else ""
 
 
 def score_of(group: Group) -> str:

@@ -14,6 +14,7 @@ from fedhpo.analysis.contributions import contributions
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.extension import extension_lines
 from fedhpo.analysis.privacy import privacy_lines
+from fedhpo.analysis.scoring import mean_in_words
 from fedhpo.analysis.summary import (
     lost_repeats,
     ranked_by,
@@ -155,4 +156,7 @@ def print_course(course: "Course") -> None:
     for name, short in headline_scores(evaluation).items():
         table.add_row(printable(short), shown(evaluation[name], digits=6))
     out.print(table)
+    if mean := mean_in_words(course.window.size):
+        score = f"{course.metric.rpartition('.')[2]} {shown(course.score, digits=6)}"
+        out.print(printable(f"Score: {score}{mean}."), soft_wrap=True)
     out.print(printable(f"Folder: {course.logdir}"), soft_wrap=True)

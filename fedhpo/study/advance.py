@@ -15,7 +15,7 @@ from fedhpo.store import trial_files as files
 from fedhpo.store.encoding import as_stored
 from fedhpo.store.folder import Folder
 from fedhpo.study.earlier import EarlierRuns
-from fedhpo.study.outcomes import TrialFiles, journal_entry
+from fedhpo.study.outcomes import Entries, TrialFiles, journal_entry
 from fedhpo.study.progress import Progress
 from fedhpo.study.replay import Replay
 from fedhpo.study.retention import Retention
@@ -52,6 +52,7 @@ class Advancer:
         self.folder, self._ledger, self._replay = folder.path, ledger, replay
         template = Template(**folder.header.get("template", {}))
         self._files = TrialFiles(folder.path, template, hpo.tensorboard)
+        self._entries = Entries(folder.header, ledger)
         self._runner, self._executor, self._retention = runner, executor, retention
         self._progress, self._metric = progress, hpo.metric
         self._earlier = earlier
@@ -142,7 +143,7 @@ class Advancer:
                     (logdir / files.CLIENTS).unlink(missing_ok=True)
                 self._files.write(group, trial, outcome)
                 stretch.copy_to(logdir)
-                entry = journal_entry(trial, outcome, to_round, self._metric)
+                entry = self._entries.of(group, trial, outcome, to_round)
                 entry |= {"done": stretch.done, "rounds": 0, "reused": entry["rounds"]}
                 new.append((trial, as_stored(entry)))
         if new:
@@ -288,7 +289,7 @@ class Advancer:
         entries = []
         for (group, trial), outcome in zip(cohort, outcomes, strict=True):
             self._files.write(group, trial, outcome)
-            entries.append(journal_entry(trial, outcome, to_round, self._metric))
+            entries.append(self._entries.of(group, trial, outcome, to_round))
         entries = as_stored(
             [entry | {"half_way": True} if half_way else entry for entry in entries]
         )

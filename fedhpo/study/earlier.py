@@ -32,6 +32,7 @@ _OF_THE_SEARCH = (
     *("hpo.scheduler", "hpo.searcher", "hpo.init_cand_num", "hpo.budget", "hpo.sha."),
     *("hpo.repeat", "hpo.final_repeats", "hpo.trial_index", "hpo.cohort_size"),
     *("hpo.first_candidates", "hpo.warm_start", "hpo.personalize", "federate.make_global_eval"),
+    "hpo.score_rounds",
 )
 
 
@@ -90,7 +91,8 @@ class EarlierRuns:
                         entries[entry["trial"]].append(entry)
             for group, trial in run.ledger.members():
                 if sound := entries.get(trial.trial_id):
-                    source = Source(run, group, trial, sound, self._cfg.hpo.metric)
+                    hpo = self._cfg.hpo
+                    source = Source(run, group, trial, sound, hpo.metric, hpo.score_rounds)
                     sources[self._course(group.stages), trial.repeat].append(source)
         return sources
 
