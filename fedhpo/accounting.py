@@ -14,6 +14,7 @@ from functools import lru_cache, reduce
 from typing import Any
 
 Noised = tuple[float, float, int]  # a sampling rate, a noise multiplier, and the rounds under them
+NOISE_MULTIPLIER = "privacy.noise_multiplier"  # in the results of a private course
 
 # The library's default orders. The tenths between those up to 11 are the costly ones.
 _WHOLE_ORDERS = (*range(2, 64), 128, 256, 512, 1024)
@@ -30,7 +31,7 @@ def epsilon(
 
 def composed(parts: Iterable[Noised], delta: float, accountant: str = "rdp") -> float:
     """The epsilon of all `parts` together, whose noise and samples must be independent."""
-    return _composed(_merged(parts), delta, accountant)
+    return _composed(merged(parts), delta, accountant)
 
 
 @lru_cache(maxsize=4096)
@@ -73,7 +74,7 @@ def noise_for(
 @lru_cache(maxsize=16)
 def selection_epsilon(course: tuple[Noised, ...], mean: float, delta: float) -> float:
     """For the best of a logarithmic number of such courses (Papernot and Steinke 2022)."""
-    parts = _merged(course)
+    parts = merged(course)
     if mean <= 1 or any(noise < _LEAST_NOISE for _, noise, _ in parts):
         return _composed(parts, delta, "rdp")
     with _library() as dp:
@@ -98,7 +99,8 @@ def _library() -> Iterator[Any]:
         logger.disabled = was_disabled
 
 
-def _merged(parts: Iterable[Noised]) -> tuple[Noised, ...]:
+def merged(parts: Iterable[Noised]) -> tuple[Noised, ...]:
+    """`parts` with those of one rate and noise added up, as their order does not matter."""
     counts: Counter[tuple[float, float]] = Counter()
     for rate, noise, rounds in parts:
         counts[float(rate), min(float(noise), _MOST_NOISE)] += int(rounds)

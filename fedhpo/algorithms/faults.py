@@ -69,7 +69,9 @@ class Faults(Algorithm):
     def upload(self, round: Round, deltas: Tensor) -> Tensor:
         if self.kind not in ("negate", "scale"):
             return deltas
-        factor = -self._factor() if self.kind == "negate" else self._factor(len(deltas))
+        # In a private course, no update may depend on who else has joined.
+        count = round.rate * round.population if self.cfg.privacy.use else len(deltas)
+        factor = -self._factor() if self.kind == "negate" else self._factor(count)
         factors = [factor if name in self.faulty else 1.0 for name in round.clients]
         return deltas * deltas.new_tensor(factors)[:, None]
 

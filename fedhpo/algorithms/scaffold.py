@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class Scaffold(Algorithm):
+    leaks = "sends a control variate beside each update"
+
     def check(self, round: Round) -> None:
         why = "it reads a client's mean gradient off its steps"
         require_setting(round, "train.optimizer.type", ("SGD",), why)

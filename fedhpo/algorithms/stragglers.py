@@ -26,6 +26,8 @@ class Stragglers(Algorithm):
     work: str
 
     def _slow(self, round: Round) -> Tensor:
+        if self.cfg.privacy.use:  # no client's lot may depend on who else has joined
+            return round.draws(1)[:, 0] < self.share
         ranks = round.draws(1)[:, 0].argsort(stable=True).argsort()
         return ranks < int(self.share * len(ranks) + 0.5)
 

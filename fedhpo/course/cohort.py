@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from fedhpo.accounting import NOISE_MULTIPLIER
 from fedhpo.course.chain.memory import Memory
 from fedhpo.course.chain.play import play, reporting
 from fedhpo.course.chain.pooled import play_pooled
@@ -162,6 +163,7 @@ class Cohort:
         clients, counts = self._rounds.clients(round), self._rounds.sampled
         if self._rounds.thins:
             clients = reporting(self._round(clients, {}, False))
+        if self._rounds.thins or self._rounds.poisson:
             counts = (clients >= 0).sum(1)
         learners = {trial: policy for trial, policy in self._policies.items() if counts[trial]}
         picks = {i: self._choose(i, round, clients[i, : counts[i]].tolist()) for i in learners}
@@ -218,7 +220,9 @@ class Cohort:
         for now, course, totals in zip(
             evaluations, self._courses, self._totals.tolist(), strict=True
         ):
-            now.result.update(as_metrics(course.plan, totals))
+            now.result.update(as_metrics(course.plan, totals, self.round))
+            if noise := course.plan.at(self.round).noise:
+                now.result[NOISE_MULTIPLIER] = noise.multiplier
         return evaluations
 
     def finite(self) -> np.ndarray:

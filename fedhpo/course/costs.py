@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedhpo.accounting import Noised
 from fedhpo.config import CN
 from fedhpo.course.chain.rounds import CohortRound
 from fedhpo.course.plan.segments import Plan, Segment
@@ -114,16 +115,17 @@ def _rows(pairs: Pairs, steps: np.ndarray) -> np.ndarray:
     return rows * steps / np.maximum(planned, 1)
 
 
-def as_metrics(plan: Plan, totals: Sequence[float]) -> dict[str, float]:
-    """The costs of a course by their names."""
+def as_metrics(plan: Plan, totals: Sequence[float], rounds: int) -> dict[str, float]:
+    """The costs of a course of so many `rounds`, by their names."""
     up, down, steps, seconds = totals
+    noise = plan.at(rounds).noise
     return {
         costs.BYTES_UP: int(up),
         costs.BYTES_DOWN: int(down),
         costs.LOCAL_STEPS: steps if math.isnan(steps) else int(steps),
         costs.SECONDS: seconds,
         costs.PARAMETERS: plan.shared.task.parameter_count,
-    }
+    } | ({costs.EPSILON: noise.epsilon(rounds)} if noise else {})
 
 
 def _spans(plan: Plan, rounds: int) -> Iterator[tuple[Segment, range]]:
@@ -134,17 +136,27 @@ def _spans(plan: Plan, rounds: int) -> Iterator[tuple[Segment, range]]:
             yield segment, span
 
 
+def noised(plan: Plan, start: int, stop: int) -> list[Noised]:
+    """The private rounds after `start`, up to `stop`."""
+    return [
+        (segment.noise.rate, segment.noise.multiplier, span.stop - max(span.start, start + 1))
+        for segment, span in _spans(plan, stop)
+        if segment.noise and span.stop > start + 1
+    ]
+
+
 def least_costs(plan: Plan, rounds: int) -> dict[str, float]:
     """A lower bound of each cost of a course. It is exact where chance has no part in it."""
     shared, totals = plan.shared, np.zeros(len(Totals._fields))
     if shared.early_stop and shared.early_stop.patience > 0:
         rounds = min(rounds, shared.freq)
     for segment, span in _spans(plan, rounds):
-        count = 0 if segment.chain.having["reports"] else segment.sampled
+        by_chance = segment.chain.having["reports"] or (segment.noise and segment.noise.rate < 1)
+        count = 0 if by_chance else segment.sampled
         each = Meter(shared, [segment]).price(np.array([count]))[0]
         each[2] = _fewest_steps(shared, segment) if count else 0
         totals += len(span) * each
-    return as_metrics(plan, totals.tolist())
+    return as_metrics(plan, totals.tolist(), rounds)
 
 
 def _fewest_steps(shared: Shared, segment: Segment) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fedhpo.course.chain.links import voided
 from fedhpo.course.plan.segments import Plan
 from fedhpo.course.rounds import Rounds
 from fedhpo.data.dataset import FederatedData
@@ -31,7 +32,7 @@ class Federation:
         self._plan, self._data, self._unscaled = plan, task.data, cache(unscaled)
         scored = task.splits[plan.shared.target.split].sizes
         self.trainable = tuple(task.data.names[client] for client in trainable)
-        self.tunable = tuple(
+        self._tunable = tuple(
             task.data.names[client]
             for client in trainable
             if scored[client] and client not in plan.shared.unscored
@@ -39,8 +40,21 @@ class Federation:
         self.classes, self.is_table = task.data.classes, bool(task.data.number_columns)
         self.takes_any_width, self.fingerprint = task.takes_any_width, fingerprint
 
+    @property
+    def tunable(self) -> tuple[str, ...]:
+        """Those of `trainable` that also have rows for `hpo.metric`."""
+        self._require_not_private()
+        return self._tunable
+
+    def _require_not_private(self) -> None:
+        if (first := self._plan.at(1)).noise:
+            what = f"hpo.scheduler: {first.trial_cfg.hpo.scheduler}"
+            raise voided(what, "tunes on what single clients report", "Choose another scheduler.")
+
     def rows(self, client: str | None = None, raw: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The training inputs and labels of `client`, or of all; `raw` ones are not scaled."""
+        if client is not None:
+            self._require_not_private()
         train, span = (self._unscaled() if raw else self._data).splits["train"], slice(None)
         if client is not None:
             index = self._plan.shared.client(client, "federation.rows")
@@ -49,5 +63,6 @@ class Federation:
 
     def sampled(self, round: int, repeat: int) -> list[str]:
         """The names of the clients that train in `round` of the repeat with the index `repeat`."""
+        self._require_not_private()
         rounds = Rounds(self._plan.shared, [self._plan.at(round)], [repeat])
         return [self._data.names[client] for client in rounds.clients(round)[0]]

@@ -9,7 +9,7 @@ from fedhpo.course.plan.client_settings import ClientParams, SettingsTable
 from fedhpo.course.plan.segments import Segment
 from fedhpo.course.plan.shared import Shared, draw
 from fedhpo.engines.interface import ClientSettings, LocalWork
-from fedhpo.engines.streams import Purpose, key, subkeys
+from fedhpo.engines.streams import Purpose, generator, key, subkeys
 
 
 def trials_alike(keys: Iterable[Hashable]) -> list[np.ndarray]:
@@ -32,7 +32,8 @@ class Rounds:
             (s.pool, s.sampled, repeat) for s, repeat in zip(segments, repeats, strict=True)
         )
         self.thins = any(segment.chain.having["reports"] for segment in segments)
-        self._takes_all = not self.thins and all(
+        self.poisson = any(s.noise and s.noise.rate < 1 for s in segments)
+        self._takes_all = not (self.thins or self.poisson) and all(
             s.sampled == len(s.pool.trainable) for s in segments
         )
         keys = {repeat: key(self._seed, repeat, Purpose.TRAINING) for repeat in set(repeats)}
@@ -58,12 +59,28 @@ class Rounds:
         return self._draw(round) if self._clients is None else self._clients
 
     def _draw(self, round: int) -> np.ndarray:
+        if self.poisson:
+            return self._draw_independently(round)
         clients = np.full(self._shape, -1)
         for trials in self._draws:
             segment, repeat = self._segments[trials[0]], self._repeats[trials[0]]
             clients[trials, : segment.sampled] = draw(
                 segment.pool.trainable, segment.sampled, self._seed, repeat, Purpose.SAMPLING, round
             )
+        return clients
+
+    def _draw_independently(self, round: int) -> np.ndarray:
+        """Poisson sampling. A binomial count of uniform picks is that, at the cost of the count."""
+        joined = []
+        for segment, repeat in zip(self._segments, self._repeats, strict=True):
+            able, noise = segment.pool.trainable, segment.noise
+            assert noise is not None  # privacy.use holds for a whole cohort
+            rng = generator(self._seed, repeat, Purpose.SAMPLING, round, noise.stream)
+            count = rng.binomial(len(able), noise.rate)
+            joined.append(able[np.sort(rng.choice(len(able), count, replace=False, shuffle=False))])
+        clients = np.full((len(joined), max(1, *map(len, joined))), -1)
+        for row, own in zip(clients, joined, strict=True):
+            row[: len(own)] = own
         return clients
 
     def _share(self, clients: np.ndarray) -> np.ndarray:
@@ -84,7 +101,7 @@ class Rounds:
         elif self._fixed is None:
             index = self._index(clients)
             settings = self._table.at(index, round)
-            if self._takes_all or not len(self._named):
+            if self._takes_all or not (len(self._named) or self.poisson):
                 self._fixed = index, settings
         else:
             index, settings = self._fixed
@@ -101,7 +118,7 @@ class Rounds:
         counts = np.array([len(settings) for settings in chosen.values()])
         first = len(entries) + np.cumsum(counts) - counts
         # An empty slot repeats the last filled one, so that it brings no settings of its own.
-        slots = np.minimum(np.arange(self._shape[1]), counts[:, None] - 1)
+        slots = np.minimum(np.arange(clients.shape[1]), counts[:, None] - 1)
         index[trials] = first[:, None] + slots
         for settings in chosen.values():
             entries += settings

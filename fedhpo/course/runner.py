@@ -16,11 +16,13 @@ import torch
 from fedhpo.config import CN
 from fedhpo.course.advance import advance_cohort
 from fedhpo.course.cache import Cache
+from fedhpo.course.chain.links import voided
 from fedhpo.course.client_models import client_models
 from fedhpo.course.cohort import Cohort
-from fedhpo.course.costs import least_costs
+from fedhpo.course.costs import least_costs, noised
 from fedhpo.course.federation import Federation
 from fedhpo.course.inputs import Inputs, Seen
+from fedhpo.course.plan.noise import Noise
 from fedhpo.course.plan.planner import Planner, Shape
 from fedhpo.course.plan.segments import Plan
 from fedhpo.course.policy import build_policy
@@ -46,6 +48,7 @@ class _Outline:
     shape: Shape
     limit: int  # of its cohort
     sampled: tuple[tuple[int, int], ...]  # after which round, how many clients in a round
+    noise: Noise | None  # of its first round
 
 
 class FederatedRunner:
@@ -121,6 +124,9 @@ class FederatedRunner:
         lines = [*self.data.describe(), *plan.shared.task.describe()]
         if links := [link.name for link in plan.at(1).chain.links]:
             lines.append(f"Algorithms: {', '.join(links)}")
+        rounds = self._cfg.federate.total_round_num
+        if noise := plan.at(rounds).noise:
+            lines.append(noise.in_words(rounds))
         for role, clients in (("Unseen", plan.shared.unseen), ("Not scored", plan.shared.unscored)):
             if names := [self.data.names[client] for client in sorted(clients)]:
                 more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
@@ -129,7 +135,11 @@ class FederatedRunner:
 
     def export(self, stages: tuple[Stage, ...]) -> Params:
         """Dotted overrides on the config, under which a fresh course is exactly this trial."""
-        return self._planner.export(stages)
+        overrides, outline = self._planner.export(stages), self._outline(stages)
+        if outline and outline.noise and math.isfinite(outline.noise.last_round):
+            # A winner that ended early is retrained for fewer rounds, under the same noise.
+            return overrides | {"privacy.rounds": outline.noise.last_round}
+        return overrides
 
     def plan(self, stages: tuple[Stage, ...]) -> Plan:
         """The rounds of the trial with these stages, from which a `Cohort` is made."""
@@ -144,6 +154,7 @@ class FederatedRunner:
                 self._planner.shape(stages),
                 self._cfg.hpo.cohort_size or plan.shared.task.cohort_limit,
                 tuple((segment.first_round - 1, segment.sampled) for segment in plan.segments),
+                plan.at(1).noise,
             )
 
         try:
@@ -172,6 +183,8 @@ class FederatedRunner:
     def client_updates(self, stages: tuple[Stage, ...], start: int, stop: int) -> int:
         """How many client updates the rounds after `start`, up to `stop`, take."""
         outline, total = self._outline(stages), 0
+        if outline and outline.noise:
+            outline.noise.require_within(stop)
         for after_round, sampled in reversed(outline.sampled if outline else ()):
             total += sampled * max(stop - max(after_round, start), 0)
             stop = min(stop, after_round)
@@ -221,13 +234,29 @@ class FederatedRunner:
                 return [(Outcome(some[0].round, "failed", error=error), None)]
             return [ended for job in some for ended in attempt([job])]
 
+        private = [self._is_private(job, to_round) for job in jobs]
         ended = attempt(jobs) if jobs else []
-        for job, (outcome, state) in zip(jobs, ended, strict=True):
+        for job, is_private, (outcome, state) in zip(jobs, private, ended, strict=True):
+            if is_private:
+                outcome.noised = noised(self.plan(job.stages), job.round, outcome.round)
             if job.logdir is not None and state is not None and state.round > 0:
                 name = outcome.checkpoints[state.round] = checkpoint_name(state.round)
                 save_course(job.logdir / name, state)
                 self._checkpoints.written(job.logdir / name)
         return [outcome for outcome, _ in ended]
+
+    def _is_private(self, job: Job, to_round: int) -> bool:
+        """Also refuses a private job that epsilon would not cover."""
+        outline = self._outline(job.stages) if self._cfg.privacy.use else None
+        if outline is None:
+            return False
+        what = f"hpo.scheduler: {self._cfg.hpo.scheduler}"
+        if outline.noise is None:
+            raise voided(what, "turns it off for a course")
+        if job.checkpoint and job.trial_id == "probe":
+            raise voided(what, "probes from checkpoints, so that courses would share their noise")
+        outline.noise.require_within(to_round)
+        return True
 
     def _gather(self, jobs: Sequence[Job]) -> tuple[Cohort, list[Best | None]]:
         plans = [self.plan(job.stages) for job in jobs]

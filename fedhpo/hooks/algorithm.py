@@ -89,6 +89,11 @@ class Algorithm:
         switch: A key that turns it on although it is not named, as `key` or `key=value`.
         order: Its place in the chain. At equal places the method comes first, then the add-ons.
         pooled: Whether the clients' rows train as those of one client. No round has hooks then.
+        private: Whether its `combine` bounds each client's part and adds the noise of
+            `round.noise_multiplier`, under `privacy.use`. Clients then join by Poisson sampling,
+            a round without any still reaches `combine` and `apply`, and epsilon is counted.
+        leaks: What it does that would void a private course, such as 'sends a control variate'.
+            `privacy.use` refuses it with these words.
 
     Example:
         >>> @fedhpo.register_algorithm("sign", rate=0.01)
@@ -107,6 +112,8 @@ class Algorithm:
     switch = ""
     order: float = 0
     pooled = False
+    private = False
+    leaks = ""
 
     def check(self, round: Round) -> None:
         """Raise a `ConfigError` if it cannot serve the settings or the clients of `round`.

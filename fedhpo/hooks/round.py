@@ -18,6 +18,9 @@ class Round:
         number: The round, from 1.
         clients: The names of its clients.
         population: How many clients can train.
+        rate: The chance that one of them is sampled.
+        noise_multiplier: In a private course, the noise's deviation over the bound on a client's
+            part, for which epsilon is counted. Otherwise 0.
         weights: The global weights, [P], in the order of `model.parameters()`.
         shares: Each client's weight in the average, [m]. They sum to 1.
         rows: Each client's training rows, [m].
@@ -34,6 +37,8 @@ class Round:
     number: int
     clients: tuple[str, ...]
     population: int
+    rate: float
+    noise_multiplier: float
     weights: Tensor
     shares: Tensor
     rows: Tensor

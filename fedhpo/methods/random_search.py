@@ -4,6 +4,8 @@ import math
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report import drawing
 from fedhpo.analysis.report.drawing import BLUE, GREY, STAR, Picture, axis, dots, label, thinned
@@ -11,6 +13,7 @@ from fedhpo.config import CN
 from fedhpo.errors import logger
 from fedhpo.methods.common import over_a_space, require_trials, within_budget
 from fedhpo.study.study import Study
+from fedhpo.trials.group import TrialGroup
 
 MAX_CANDIDATES = 2000
 
@@ -60,15 +63,47 @@ def candidates_and_rounds(cfg: CN) -> tuple[int, int]:
     return count, rounds
 
 
+def logarithmic_count(mean: int, rng: np.random.Generator) -> int:
+    """A draw from the logarithmic distribution with this mean (Papernot and Steinke 2022)."""
+    if mean == 1:
+        return 1
+    from scipy.optimize import brentq
+
+    # With p = 1 - exp(-t), the mean is (exp(t) - 1) / t.
+    t = brentq(lambda t: math.log(math.expm1(t) / t / mean), 1e-9, 100)
+    return int(rng.logseries(min(-math.expm1(-t), math.nextafter(1, 0))))
+
+
+def _independent(study: Study, count: int) -> list[TrialGroup]:
+    """Candidates as the bound on a selection needs them: like ones too have noise of their own."""
+    cfg, first = study.cfg, len(study.groups)
+    if cfg.hpo.searcher == "random" and not study.first_candidates:
+        # The searcher would avoid repeats in a finite space.
+        drawn = [study.space.sample(study.rng) for _ in range(count)]
+    else:
+        drawn = study.sample(count)
+    return [
+        study.add(params, overrides={"privacy.stream": cfg.privacy.stream + number})
+        for number, params in enumerate(drawn, first)
+    ]
+
+
 def random_search(study: Study) -> None:
     """Train n candidates for R rounds each; in small batches if the searcher learns."""
     count, rounds = candidates_and_rounds(study.cfg)
+    is_drawn = study.cfg.hpo.trial_count == "logarithmic"
+    if is_drawn:
+        count = logarithmic_count(count, study.rng)
     reached = within_budget(study.cfg, count, rounds)
     batch = min(study.suggestions_at_once, reached)
     keys = "hpo.sha.iter" if study.cfg.hpo.sha.iter else "hpo.init_cand_num"
     require_trials(study, reached, keys, at_once=batch == reached)
     for done in range(0, count, batch):
-        groups = [study.add(params) for params in study.sample(min(batch, count - done))]
+        size = min(batch, count - done)
+        if is_drawn and study.cfg.privacy.use:
+            groups = _independent(study, size)
+        else:
+            groups = [study.add(params) for params in study.sample(size)]
         if not groups:
             return
         study.advance(groups, to_round=rounds)

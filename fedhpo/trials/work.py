@@ -51,6 +51,7 @@ class Outcome:
     checkpoints: dict[int, str] = field(default_factory=dict)  # round -> folder name in logdir
     client_updates: int = 0
     local_steps: int = 0
+    noised: list[tuple[float, float, int]] = field(default_factory=list)  # for `accounting`
     restored: int = 0  # rounds that came with a checkpoint from outside, and were not trained
     repeated: int = 0  # rounds before the job's that were run again, for lack of a checkpoint
     error: str | None = None  # the traceback of a failed trial

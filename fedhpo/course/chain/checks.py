@@ -9,6 +9,7 @@ from fedhpo.config.kinds import Arms
 from fedhpo.config.tree import keys_of_kind
 from fedhpo.course.chain.memory import Memory, slices
 from fedhpo.course.chain.play import reporting
+from fedhpo.course.chain.private import require_private
 from fedhpo.course.chain.rounds import CohortRound, TrialRound
 from fedhpo.course.plan.client_settings import ClientParams
 from fedhpo.course.plan.segments import Plan, Segment
@@ -41,6 +42,8 @@ def _require_same_roles(shared: Shared, segment: Segment) -> None:
 
 def _check_segment(shared: Shared, segment: Segment) -> None:
     chain = segment.chain
+    if chain.private or segment.trial_cfg.privacy.use:
+        require_private(shared, segment)
     if chain.pooled:
         causes = {f"The policy '{segment.policy}'": segment.policy, "clients": segment.own}
         for cause, is_set in (causes | {"federate.use_diff": shared.use_diff}).items():
@@ -52,7 +55,7 @@ def _check_segment(shared: Shared, segment: Segment) -> None:
     if not chain.having["check"]:
         return
     clients = segment.pool.trainable[None, : segment.sampled]
-    if chain.having["reports"]:
+    if chain.having["reports"] and not chain.private:  # whose empty rounds are played too
         clients = reporting(_trial_round(shared, segment, clients, {}))
     count = int((clients >= 0).sum())
     # All settings that a client may have are tried, as many at a time as a round has clients.

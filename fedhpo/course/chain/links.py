@@ -43,12 +43,29 @@ class Link:
         return ConfigError(f"The hook '{hook}' of the algorithm '{self.name}' {problem}.")
 
 
+def voided(what: str, why: str, way_out: str = "Remove one of the two.") -> ConfigError:
+    """The error for `what`, under which a private course would not keep to its epsilon."""
+    return ConfigError(f"privacy.use cannot hold with {what}, which {why}. {way_out}")
+
+
+def _require_no_leaks(chosen: Sequence[_Known]) -> None:
+    mechanism = next((known for known in chosen if known.kind.private), None)
+    for known in chosen if mechanism else ():
+        if known.kind.leaks:
+            raise voided(known.name, known.kind.leaks)
+        if known.kind.pooled:
+            raise voided(f"'{known.name}'", "pools the clients' rows")
+        if "combine" in known.hooks and known is not mechanism:
+            raise voided(known.name, "combines single updates by a rule of its own")
+
+
 class Chain:
     """Links in the order in which they act."""
 
     def __init__(self, links: Sequence[Link]) -> None:
         self.links = links
         self.pooled = any(link.algorithm.pooled for link in links)
+        self.private = next((link for link in links if link.algorithm.private), None)
         self.having = {
             hook: [link for link in links if hook in link.hooks]
             for hook in (*_OF_A_COURSE, *_OF_A_ROUND)
@@ -132,6 +149,7 @@ def read_chain(
 
     chosen = [known for known in _named(cfg) if not _flag(known, cfg)]
     chosen += [known for known in _known().values() if is_on(known.switch) and known not in chosen]
+    _require_no_leaks(chosen)
     pooled = next((known.name for known in chosen if known.kind.pooled), "")
     links = []
     for known in sorted(chosen, key=lambda known: known.order):

@@ -77,6 +77,9 @@ class _Play:
         queue = Queue(cohort, self._task.engine, self._receive)
         for trial, segment in enumerate(cohort.segments):
             chain = segment.chain
+            if segment.noise and not cohort.counts[trial]:  # silence would show that nobody joined
+                nothing = cohort.like.new_zeros((0, len(cohort.like)))
+                self._combine(TrialRound(cohort, trial), nothing)
             if not cohort.counts[trial] or not (chain.acts or self._shared.local):
                 continue
             round = self._rounds[trial] = TrialRound(cohort, trial)
@@ -243,7 +246,7 @@ class _Play:
             round, deltas = round.only(slots), deltas[slots.tolist()]
             if diverged.all():
                 return
-        for link in having["upload"]:
+        for link in having["upload"] if len(deltas) else ():
             deltas = round.passed(link, "upload", deltas, *deltas.shape)
         if having["combine"]:
             update = round.passed(having["combine"][0], "combine", deltas, deltas.shape[1])
@@ -291,6 +294,8 @@ class _Play:
 
     def _next_weights(self, average: Weights) -> Weights:
         cohort, vector = self._cohort, self._shared.vector
+        if cohort.segments[0].noise:
+            average = cohort.weights  # buffers get no noise, so they stay as they are
         cohort.averaged = average
         for round, update in self._unapplied:
             self._apply(round, update)

@@ -11,8 +11,9 @@ import torch
 from torch import nn
 
 from fedhpo.course.chain.lasting import ServerView, StatesView, describe
-from fedhpo.course.chain.links import Link
+from fedhpo.course.chain.links import Link, voided
 from fedhpo.course.chain.memory import Memory
+from fedhpo.course.chain.private import ON_CLIENTS, server_unchanged
 from fedhpo.course.chain.validating import mean_losses, validators
 from fedhpo.course.plan.client_settings import ClientParams
 from fedhpo.course.plan.segments import Segment
@@ -102,8 +103,17 @@ class TrialRound(Round):
         self._states: dict[str, StatesView] = {}
 
     def call(self, link: Link, hook: str, *arguments: Any) -> Any:
-        self._link = link
+        self._link, self._hook = link, hook
+        if self.segment.noise and hook in ON_CLIENTS:
+            with server_unchanged(link, hook, self.memory.server.setdefault(link.key, {})):
+                return getattr(link.algorithm, hook)(self, *arguments)
         return getattr(link.algorithm, hook)(self, *arguments)
+
+    def _require_on_client(self, name: str) -> None:
+        """In a private course, the server gets nothing of a client but the noised sum."""
+        if self.segment.noise and (self._hook == "apply" or name == "validate"):
+            why = f"brings round.{name} to the server without noise"
+            raise voided(f"the algorithm '{self._link.name}'", why)
 
     def passed(self, link: Link, hook: str, given: torch.Tensor, *shape: int) -> torch.Tensor:
         """What `hook` makes of `given`, which must be a tensor of `shape`."""
@@ -153,6 +163,15 @@ class TrialRound(Round):
         return len(self.segment.pool.trainable)
 
     @property
+    def rate(self) -> float:  # type: ignore[override]
+        noise = self.segment.noise
+        return noise.rate if noise else self.segment.sampled / self.population
+
+    @property
+    def noise_multiplier(self) -> float:  # type: ignore[override]
+        return self.segment.noise.multiplier if self.segment.noise else 0.0
+
+    @property
     def total_rows(self) -> int:  # type: ignore[override]
         return self.segment.pool.rows
 
@@ -189,6 +208,7 @@ class TrialRound(Round):
     @property
     def states(self) -> StatesView:  # type: ignore[override]
         link = self._link
+        self._require_on_client("states")
         if link.key not in self._states:
             held = self.memory.states.setdefault(link.key, {})
             self._states[link.key] = StatesView(link, held, self.cohort.like, self.indices)
@@ -196,7 +216,8 @@ class TrialRound(Round):
 
     def _stream(self) -> int:
         seed, repeat = self.cohort.shared.task.seed, self.cohort.repeats[self.trial]
-        return key(seed, repeat, Purpose.ALGORITHM, self.number, self._link.stream)
+        own = [self.segment.noise.stream] if self.segment.noise else []
+        return key(seed, repeat, Purpose.ALGORITHM, self.number, self._link.stream, *own)
 
     @property
     def generator(self) -> torch.Generator:  # type: ignore[override]
@@ -214,10 +235,12 @@ class TrialRound(Round):
         return self.cohort.shared.vector.named(vector)
 
     def losses(self) -> torch.Tensor:
+        self._require_on_client("losses")
         return self._own(self.cohort.losses)
 
     def validate(self, weights: torch.Tensor, count: int) -> torch.Tensor | None:
         cohort, shared, trial = self.cohort, self.cohort.shared, self.trial
+        self._require_on_client("validate")
         is_matrix = isinstance(weights, torch.Tensor) and weights.shape[1:] == cohort.like.shape
         if not (is_matrix and len(weights) and isinstance(count, int | np.integer) and count > 0):
             raise ConfigError(

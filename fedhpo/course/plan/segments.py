@@ -16,6 +16,7 @@ from fedhpo.config.sections.changes import client_params
 from fedhpo.config.tree import keys_of_kind, meta
 from fedhpo.course.chain.links import Chain, implied_flags, read_chain
 from fedhpo.course.plan.client_settings import ClientParams, Decay, Values, overlay, read_client
+from fedhpo.course.plan.noise import Noise, read_noise
 from fedhpo.course.plan.shared import Pool, Shared
 from fedhpo.errors import ConfigError
 
@@ -38,7 +39,8 @@ class Segment:
     finetune: ClientParams | None
     chain: Chain
     pool: Pool
-    sampled: int
+    sampled: int  # with `noise`, about so many
+    noise: Noise | None  # of a private course
     equal_shares: bool
     decay: Decay
     policy: str
@@ -163,7 +165,12 @@ def _segment(
         except ConfigError as error:
             raise ConfigError(f"clients, '{name}': {error}") from None
     pool = shared.pool(tuple(values["federate.only_clients"]))
-    finetunes = values["finetune.before_eval"]
+    finetunes, in_force = values["finetune.before_eval"], _in_force(cfg, changes)
+    chain = read_chain(in_force, shared.course, [*own_changes.values()], bool(policy))
+    sampled, noise = _sampled(values, pool, len(shared.task.data.names)), None
+    if chain.private and cfg.privacy.use:
+        earlier = previous.noise if previous else None
+        noise = read_noise(in_force, round, len(pool.trainable), earlier, shared.notices)
     return Segment(
         first_round=round,
         trial_cfg=cfg,
@@ -175,11 +182,10 @@ def _segment(
         finetune=read_client(values, Decay(), shared.notices, {}, "finetune")
         if finetunes
         else None,
-        chain=read_chain(
-            _in_force(cfg, changes), shared.course, [*own_changes.values()], bool(policy)
-        ),
+        chain=chain,
         pool=pool,
-        sampled=_sampled(values, pool, len(shared.task.data.names)),
+        sampled=sampled,
+        noise=noise,
         equal_shares=values["federate.ignore_weight"],
         decay=decay,
         policy=policy,
