@@ -13,7 +13,7 @@ from fedhpo.analysis.certainty import overtraining, verdict
 from fedhpo.analysis.contributions import contributions
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.extension import extension_lines
-from fedhpo.analysis.privacy import privacy_lines
+from fedhpo.analysis.privacy import course_lines, privacy_lines
 from fedhpo.analysis.scoring import mean_in_words
 from fedhpo.analysis.summary import (
     lost_repeats,
@@ -159,4 +159,6 @@ def print_course(course: "Course") -> None:
     if mean := mean_in_words(course.window.size):
         score = f"{course.metric.rpartition('.')[2]} {shown(course.score, digits=6)}"
         out.print(printable(f"Score: {score}{mean}."), soft_wrap=True)
+    for line in course_lines(course.outcome.results[-1]):
+        out.print(line)
     out.print(printable(f"Folder: {course.logdir}"), soft_wrap=True)

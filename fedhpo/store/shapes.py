@@ -11,6 +11,12 @@ def _is_point(value: Any) -> bool:
     return type(value) is list and len(value) == 2 and type(value[0]) is int
 
 
+def _is_noised(value: Any) -> bool:
+    """[sampling rate, noise multiplier, rounds]."""
+    is_triple = type(value) is list and [*map(type, value)] == [float, float, int]
+    return is_triple and 0 < value[0] <= 1 and min(value) >= 0
+
+
 def _is_dimension(entry: Any) -> bool:
     if type(entry) is not dict or entry.get("type") not in ("float", "int"):
         return type(entry) is dict and type(entry.get("choices", [])) is list
@@ -27,6 +33,7 @@ _COST = {
     "local_steps?": int,
     "reused?": int,
     "rebuilt?": int,
+    "noised?": [_is_noised],
 }
 _ENTRY = _COST | {
     "trial": str,

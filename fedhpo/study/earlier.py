@@ -141,7 +141,7 @@ class EarlierRuns:
                 continue
             if key == _LENGTH:
                 matters = any(_is_plugins(POLICIES, name) for name in policies) or any(
-                    _has_plugin_algorithm(values) for values in settings
+                    _has_plugin_algorithm(values) or _derives_noise(values) for values in settings
                 )
             elif policies or not key.startswith("hpo."):
                 matters = True
@@ -238,6 +238,13 @@ def _first_score(sources: list[Source], round: int) -> list[float | None]:
 
 def _numbers(stages: tuple[Stage, ...]) -> list[int]:
     return [stage.group for stage in stages]
+
+
+def _derives_noise(values: Params) -> bool:
+    """The longer such a course is, the more noise each of its rounds has."""
+    return bool(
+        values["privacy.use"] and values["privacy.epsilon"] and not values["privacy.rounds"]
+    )
 
 
 def _has_plugin_algorithm(values: Params) -> bool:

@@ -28,6 +28,7 @@ def journal_entry(trial: TrialState, outcome: Outcome, target: int, metric: str)
     optional = {
         "client_updates": outcome.client_updates,
         "local_steps": outcome.local_steps,
+        "noised": outcome.noised,
         "curve": [
             (row["training_iteration"], flattened(row).get(metric)) for row in outcome.results
         ],

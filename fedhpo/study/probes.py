@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedhpo.accounting import merged
 from fedhpo.errors import RunError
 from fedhpo.store.encoding import to_json
 from fedhpo.trials.group import as_score
@@ -56,7 +57,8 @@ def summed_up(
         raise RunError(f"The search stopped because its probes raised:\n{outcomes[0].error}")
     scores = [as_score(o.results[-1][metric]) if o.results else math.nan for o in outcomes]
     reused = sum(outcome.restored for outcome in outcomes)
-    return ({"reused": reused} if reused else {}) | {
+    optional = {"reused": reused, "noised": merged(part for o in outcomes for part in o.noised)}
+    return {name: value for name, value in optional.items() if value} | {
         "scores": [sum(scores[k : k + repeats]) / repeats for k in range(0, len(scores), repeats)],
         "errors": sorted({outcome.error for outcome in outcomes if outcome.error}),
         "rounds": sum(o.round - job.round for o, job in zip(outcomes, jobs, strict=True)) - reused,

@@ -32,6 +32,7 @@ class Clip(Algorithm):
     """An arm that is far too bold gives one huge update, which would wreck the average."""
 
     switch, order = "hpo.fedex.clip", 60
+    leaks = "scales each update by the norms of the others"
 
     def check(self, round: Round) -> None:
         if not self.cfg.hpo.fedex.clip:
@@ -47,6 +48,7 @@ class ServerStep(Algorithm):
     """Arms tune only the clients. This tunes the server's rate and momentum, round by round."""
 
     switch, order = "hpo.fedex.server_step", 95
+    leaks = "steps by the validation losses that clients report"
 
     def apply(self, round: Round, update: Tensor) -> Tensor:
         import torch
