@@ -25,6 +25,12 @@ _MEANINGS = {
 # Controls, Unicode's line breaks, marks that reverse the text after them, and bytes of a path
 # that is not UTF-8.
 STEERING = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_FOLDERS = re.compile(r"(?<![\w.:/<])(?:/|[A-Za-z]:\\)(?:[^\s/\\'\"<>]+[/\\])+")
+
+
+def without_folders(message: str) -> str:
+    """For a file that is passed on, and should not tell where its author keeps files."""
+    return _FOLDERS.sub("…/", message)
 
 
 def printable(value: Any) -> str:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fedhpo.api.tuned_on import require_passed, warn_of_changes
-from fedhpo.config import CN, global_cfg
+from fedhpo.config import CN, global_cfg, load_config
 from fedhpo.config.model_keys import report_unused_model_keys
 from fedhpo.errors import ConfigError, logger
 from fedhpo.trainables.classes import Checkpointing
@@ -22,6 +22,9 @@ _OF_BOTH = ("federate.total_round_num", "train.schedule")
 
 def make_runner(cfg: CN, data: Any, model: Any) -> Runner:
     """The runner for courses, or for `hpo.trainable`."""
+    if cfg.compare.methods:
+        logger.warning("compare.methods has no effect here. `fedhpo compare` tunes each of them.")
+        load_config(cfg, {"compare.methods": {}})  # which names the keys that only they would use
     if not cfg.hpo.trainable:
         from fedhpo.course.runner import FederatedRunner
 

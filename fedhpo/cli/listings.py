@@ -5,6 +5,9 @@ from typing import Any, cast
 import numpy as np
 
 from fedhpo import register
+from fedhpo.analysis.compared.index import Entry
+from fedhpo.api.compare import plan_comparison
+from fedhpo.api.search import Search
 from fedhpo.api.tune import prepare
 from fedhpo.cli.terminal import print_json, print_lines, printable
 from fedhpo.config import CN
@@ -14,8 +17,11 @@ from fedhpo.config.space_spec import FORBIDDEN, Dimension
 from fedhpo.data.dataset import SPLITS, FederatedData, listing
 from fedhpo.errors import ConfigError, did_you_mean
 from fedhpo.metrics.registry import SUPPORT_METRICS
+from fedhpo.search.space import Space
+from fedhpo.trials.ledger import Spent
 
 _LISTED_SITES = 40
+_COUNTS = ("trials", "rounds", "client_updates")
 _NAMED_BY = {
     "hpo.scheduler": register.SCHEDULERS,
     "hpo.searcher": register.SEARCHERS,
@@ -33,28 +39,80 @@ def print_plan(cfg: CN, as_json: bool) -> None:
     search = prepare(cfg)
     cost = search.cost()
     if as_json:
-        counts = {name: getattr(cost, name) for name in ("trials", "rounds", "client_updates")}
+        counts = {name: getattr(cost, name) for name in _COUNTS}
         runner = search.runner
         print_json(counts | {"clients": len(runner.clients), "samples": runner.samples})
         return
     hpo = cfg.hpo
-    lines = [*search.runner.describe(), ""]
-    if not hpo.trainable:
-        lines += [*_sites(cast(Any, search.runner).data), ""]
-    lines.append("Search space:")
-    for key, dimension in search.space.dimensions.items():
-        lines += [f"  {key}: {_values(own)}" for own in dimension.branches or [dimension]]
-    for combination in search.space.to_dict().get(FORBIDDEN, {}).get("combinations", ()):
-        lines.append(f"  forbidden: {_in_words(combination)}")
-    lines += [
+    lines = [
+        *_task(search),
+        "Search space:",
+        *_space(search.space),
         "",
-        f"Metric: {hpo.metric} ({'larger' if hpo.larger_better else 'smaller'} is better)",
-        f"Plan: {hpo.scheduler}, {cost.trials:,} trials, {cost.rounds:,} rounds, "
-        f"{cost.client_updates:,} client updates (fewer if trials end early)",
+        _metric(cfg),
+        f"Plan: {hpo.scheduler}, {_counts(cost)} (fewer if trials end early)",
         *["Then: each client fine-tunes the winner, 8 epochs at 3 to 10 rates"] * hpo.personalize,
         f"Folder: {hpo.working_folder}",
     ]
     print_lines(lines)
+
+
+def print_plans(cfg: CN, as_json: bool) -> None:
+    """The same for each method of a comparison. One that cannot run is an error at the end."""
+    plan, costs = plan_comparison(cfg), dict[str, Spent]()
+    index, task, sizes, lines = plan.index(), list[str](), dict[str, int](), list[str]()
+
+    def price(entry: Entry, search: Search) -> None:
+        cost = costs[entry.label] = search.cost()
+        runner, own = search.runner, _task(search)
+        if not task:
+            task.extend(own)
+            sizes.update(clients=len(runner.clients), samples=runner.samples)
+        scheduler = search.cfg.hpo.scheduler if entry.tuned else "nothing to search"
+        lines.append(f"{entry.label}: {scheduler}, {_counts(cost)}")
+        lines.extend(f"  {line}" for line in runner.describe() if line not in task)
+        lines.extend(_space(search.space) if entry.tuned else ())
+
+    plan.checked(index, price)
+    total = Spent(**{name: sum(getattr(one, name) for one in costs.values()) for name in _COUNTS})
+    errors = {entry.label: entry.error for entry in index.methods if entry.error}
+    if as_json:
+        methods = {
+            label: {name: getattr(costs.get(label, Spent()), name) for name in _COUNTS}
+            | {"error": errors.get(label)}
+            for label in cfg.compare.methods
+        }
+        print_json({name: getattr(total, name) for name in _COUNTS} | sizes | {"methods": methods})
+    else:
+        summed = f"Plan: {len(costs)} methods, {_counts(total)} (fewer if trials end early)"
+        print_lines([*task, *lines, "", _metric(cfg), summed, f"Folder: {cfg.hpo.working_folder}"])
+    if errors:
+        raise ConfigError(" ".join(f"{label} cannot run: {text}" for label, text in errors.items()))
+
+
+def _task(search: Search) -> list[str]:
+    sites = [] if search.cfg.hpo.trainable else [*_sites(cast(Any, search.runner).data), ""]
+    return [*search.runner.describe(), "", *sites]
+
+
+def _metric(cfg: CN) -> str:
+    return (
+        f"Metric: {cfg.hpo.metric} ({'larger' if cfg.hpo.larger_better else 'smaller'} is better)"
+    )
+
+
+def _counts(cost: Spent) -> str:
+    return f"{cost.trials:,} trials, {cost.rounds:,} rounds, {cost.client_updates:,} client updates"
+
+
+def _space(space: Space) -> list[str]:
+    lines = [
+        f"  {key}: {_values(own)}"
+        for key, dimension in space.dimensions.items()
+        for own in dimension.branches or [dimension]
+    ]
+    forbidden = space.to_dict().get(FORBIDDEN, {}).get("combinations", ())
+    return lines + [f"  forbidden: {_in_words(combination)}" for combination in forbidden]
 
 
 def _values(dimension: Dimension) -> str:

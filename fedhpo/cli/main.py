@@ -8,7 +8,7 @@ import typer
 import fedhpo
 from fedhpo.cli import collector
 from fedhpo.cli.terminal import guarded, print_json, set_verbosity
-from fedhpo.errors import ConfigError, RunError
+from fedhpo.errors import ConfigError, FolderError, RunError
 
 if TYPE_CHECKING:
     from fedhpo.config import CN
@@ -39,6 +39,9 @@ Client = Annotated[str | None, typer.Option(help="Whose model, where clients hav
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Delete the search in the folder, and start again.")
 ]
+Retry = Annotated[
+    bool, typer.Option("--retry-failed", help="Train the failed trials again, and go on.")
+]
 Extend = Annotated[
     bool, typer.Option("--extend", help="Go on under other hpo settings, reusing what was trained.")
 ]
@@ -60,17 +63,30 @@ def _load(words: list[str] | None, file: str | None, client_file: str | None) ->
     return cfg
 
 
+def _refuse_comparison(folder: str) -> None:
+    """For the commands that take one search."""
+    from fedhpo.analysis.compared.index import comparison_at, read_index
+
+    if found := comparison_at(folder):
+        first = found / read_index(found).methods[0].folder
+        raise FolderError(f"{folder} holds a comparison. Each method has a subfolder, as {first}.")
+
+
 def _tune(cfg: "CN", overwrite: bool, retry: bool = False, extend: bool = False) -> None:
+    from fedhpo.analysis.compared.index import comparison_at
     from fedhpo.api.tune import prepare, start_of
-    from fedhpo.cli.progress import progress_display
+    from fedhpo.cli.progress import search_display
     from fedhpo.cli.summary import print_summary
 
     start = start_of(overwrite, retry, extend)
+    if comparison_at(cfg.hpo.working_folder):
+        raise FolderError(
+            f"{cfg.hpo.working_folder} holds a comparison. Go on with `fedhpo compare`, or choose "
+            "another hpo.working_folder."
+        )
     search = prepare(cfg)
     collector.started()
-    with progress_display(cfg) as progress:
-        if fedhpo.get_scheduler(search.cfg.hpo.scheduler).priced:
-            progress.planned(search.cost().rounds)
+    with search_display(search) as progress:
         experiment = search.run(start, progress)
     print_summary(experiment)
     if experiment.winner is None:
@@ -83,14 +99,34 @@ def tune(
     cfg: ConfigFile = None,
     client_cfg: ClientFile = None,
     overwrite: Overwrite = False,
-    retry_failed: Annotated[
-        bool, typer.Option("--retry-failed", help="Train the failed trials again, and go on.")
-    ] = False,
+    retry_failed: Retry = False,
     extend: Extend = False,
 ) -> None:
     """Run a search, or resume or extend it."""
     with guarded(resumable=True):
         _tune(_load(words, cfg, client_cfg), overwrite, retry_failed, extend)
+
+
+@app.command(context_settings=_NEGATIVE_VALUES)
+def compare(
+    words: Words = None,
+    cfg: ConfigFile = None,
+    client_cfg: ClientFile = None,
+    json: Json = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Delete the methods' searches, and start again.")
+    ] = False,
+    retry_failed: Retry = False,
+    extend: Extend = False,
+) -> None:
+    """Tune each of compare.methods alike, and set their test scores side by side."""
+    with guarded(resumable=True):
+        from fedhpo.api.tune import start_of
+        from fedhpo.cli.compared import run_comparison
+
+        start = start_of(overwrite, retry_failed, extend)
+        if not run_comparison(_load(words, cfg, client_cfg), start, json).scored:
+            raise typer.Exit(1)
 
 
 @app.command(context_settings=_NEGATIVE_VALUES)
@@ -126,21 +162,30 @@ def check(
 ) -> None:
     """Validate config, space and data, and print the plan, without training."""
     with guarded():
-        from fedhpo.cli.listings import print_plan
+        from fedhpo.cli.listings import print_plan, print_plans
 
-        print_plan(_load(words, cfg, client_cfg), json)
+        config = _load(words, cfg, client_cfg)
+        (print_plans if config.compare.methods else print_plan)(config, json)
 
 
 @app.command()
 def show(
-    folder: Annotated[str, typer.Argument(help="An experiment folder.")], json: Json = False
+    folder: Annotated[str, typer.Argument(help="The folder of a search or a comparison.")],
+    json: Json = False,
 ) -> None:
     """Print the summary of a finished or running experiment."""
     with guarded():
+        from fedhpo.analysis.compared.index import comparison_at
         from fedhpo.analysis.experiment import Experiment
         from fedhpo.analysis.summary import summarize
         from fedhpo.cli.summary import print_summary
 
+        if compared := comparison_at(folder):
+            from fedhpo.analysis.compared.results import Comparison
+            from fedhpo.cli.compared import print_comparison
+
+            print_comparison(Comparison.open(compared), json)
+            return
         experiment = Experiment.open(folder)
         if json:
             print_json(summarize(experiment))
@@ -180,6 +225,7 @@ def predict(
     with guarded():
         from fedhpo.cli.predictions import write_predictions
 
+        _refuse_comparison(model)
         collector.started()
         write_predictions(model, rows, output, client)
 
@@ -193,6 +239,7 @@ def explain(
     with guarded():
         from fedhpo.cli.explanation import print_explanation
 
+        _refuse_comparison(folder)
         collector.started()
         print_explanation(folder, json)
 
@@ -209,6 +256,7 @@ def export(
     with guarded():
         from fedhpo.cli.predictions import write_onnx
 
+        _refuse_comparison(model)
         collector.started()
         write_onnx(model, output, client)
 

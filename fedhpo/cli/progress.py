@@ -5,13 +5,18 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from rich import progress as rich_progress
 
 from fedhpo.cli.terminal import console, printable, say
 from fedhpo.config import CN
+from fedhpo.register import get_scheduler
 from fedhpo.study.progress import Progress
 from fedhpo.trials.ledger import Ledger
+
+if TYPE_CHECKING:
+    from fedhpo.api.search import Search
 
 
 class Display(Progress):
@@ -57,8 +62,17 @@ class Display(Progress):
 
 
 @contextmanager
-def progress_display(cfg: CN) -> Iterator[Progress]:
-    """The display that suits standard error and `verbose`."""
+def search_display(search: "Search", title: str = "") -> Iterator[Progress]:
+    """`progress_display`, sized for a search."""
+    with progress_display(search.cfg, title) as progress:
+        if get_scheduler(search.cfg.hpo.scheduler).priced:
+            progress.planned(search.cost().rounds)
+        yield progress
+
+
+@contextmanager
+def progress_display(cfg: CN, title: str = "") -> Iterator[Progress]:
+    """The display that suits standard error and `verbose`. Each line starts with `title`."""
     if cfg.verbose < 1:
         yield Progress()
     elif sys.stderr.isatty():
@@ -69,13 +83,13 @@ def progress_display(cfg: CN) -> Iterator[Progress]:
         with rich_progress.Progress(
             *columns, console=console(stderr=True), transient=True, redirect_stdout=False
         ) as bar:
-            task = bar.add_task("starting", total=None)
+            task = bar.add_task(f"{title}starting", total=None)
 
             def show(done: int, total: int, text: str) -> None:
-                bar.update(task, completed=done, total=total, description=text)
+                bar.update(task, completed=done, total=total, description=title + text)
 
             yield Display(cfg.hpo.metric, show, interval=0.2)
     else:
-        display = Display(cfg.hpo.metric, lambda done, total, text: say(text), interval=5.0)
+        display = Display(cfg.hpo.metric, lambda done, total, text: say(title + text), interval=5.0)
         yield display
         display.show(last=True)

@@ -165,8 +165,8 @@ def _require_storable(value: Any) -> None:
             ) from None
 
 
-def _report_idle_keys(cfg: CN) -> None:
-    """Name the keys that were set in vain. Where a search may give them an effect, it is tried."""
+def idle_keys(cfg: CN) -> dict[str, str]:
+    """The keys that were set in vain, and why. An effect that a search may give them is tried."""
     space, defaults = searched_space(cfg), frozen_defaults().flat()
     idle = {
         key: reason
@@ -177,6 +177,11 @@ def _report_idle_keys(cfg: CN) -> None:
         for value in landmarks(spec):
             variant = cfg.with_params({searched: value}, check=False)
             idle = {key: reason for key, reason in idle.items() if without_effect(variant, key)}
-    if idle and not cfg.hpo.trainable:
+    return {} if cfg.hpo.trainable else idle
+
+
+def _report_idle_keys(cfg: CN) -> None:
+    """What a comparison's methods share may have an effect on any of them."""
+    if not cfg.compare.methods and (idle := idle_keys(cfg)):
         listed = "; ".join(f"{key} ({reason})" for key, reason in idle.items())
         say(cfg, logging.INFO, f"These keys have no effect in this config: {listed}.")

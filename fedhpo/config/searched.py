@@ -45,14 +45,29 @@ def _variants(cfg: CN, params: dict[str, Any], values: dict[str, list[Any]]) -> 
         raise errors[0]
 
 
+def _idle(cfg: CN, values: dict[str, list[Any]], others: dict[str, Any]) -> dict[str, str]:
+    found = {}
+    for key in values:
+        reason = without_effect(cfg, key)
+        variants = _variants(cfg, {key: values[key][0]}, {**others, **values})
+        if reason and all(without_effect(variant, key) for variant in variants):
+            found[key] = reason
+    return found
+
+
+def idle_in_space(cfg: CN) -> dict[str, str]:
+    """The keys of a loaded `hpo.ss` that cannot change a result, each with the reason."""
+    dimensions = parse_space(cfg.hpo.ss or {}).dimensions
+    return _idle(cfg, {key: _tried(dimension) for key, dimension in dimensions.items()}, {})
+
+
 def _warn_without_effect(cfg: CN, values: dict[str, list[Any]], others: dict[str, Any]) -> None:
     for key in values:
         if key in get_scheduler(cfg.hpo.scheduler).implies:
             say(cfg, logging.WARNING, f"Searching {key} has no effect: the scheduler sets it.")
-        reason = without_effect(cfg, key)
-        variants = _variants(cfg, {key: values[key][0]}, {**others, **values})
-        if reason and all(without_effect(variant, key) for variant in variants):
-            say(cfg, logging.WARNING, f"Searching {key} has no effect: {reason}.")
+    # What a comparison's methods share may have an effect on any of them.
+    for key, reason in ({} if cfg.compare.methods else _idle(cfg, values, others)).items():
+        say(cfg, logging.WARNING, f"Searching {key} has no effect: {reason}.")
 
 
 def _unknown_in_space(cfg: CN, key: str) -> ConfigError:

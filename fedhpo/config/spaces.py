@@ -284,7 +284,10 @@ def _spelt_out(key: str, value: Any) -> Any:
     return value
 
 
-def _flatten(mapping: Mapping[Any, Any], prefix: str, outer: str) -> Iterator[tuple[str, Any, str]]:
+def space_entries(
+    mapping: Mapping[Any, Any], prefix: str = "", outer: str = ""
+) -> Iterator[tuple[str, Any, str]]:
+    """Each dotted key or rule of a space, with its entry and its place."""
     for name, value in mapping.items():
         key, place = f"{prefix}{name}", place_of(mapping, name, outer)
         require_depth(key, place)
@@ -299,7 +302,7 @@ def _flatten(mapping: Mapping[Any, Any], prefix: str, outer: str) -> Iterator[tu
         if isinstance(value.get("type"), str):
             yield ALIASES.get(key, key), value, place
         else:
-            yield from _flatten(value, f"{key}.", place)
+            yield from space_entries(value, f"{key}.", place)
 
 
 def landmarks(entry: Mapping[str, Any]) -> list[Any]:
@@ -324,7 +327,7 @@ def parse_space(mapping: Any, convert: Convert = convert_freely) -> SpaceSpec:
     dimensions: dict[str, Dimension] = {}
     places: dict[str, str] = {}
     rules: dict[str, tuple[str, Any]] = {}  # what names other keys, and is read once all are known
-    for key, spec, place in _flatten(mapping, "", ""):
+    for key, spec, place in space_entries(mapping):
         if key in places:
             raise error_at(place, f"duplicate key '{key}' in the space. Keep one.")
         places[key] = place

@@ -13,6 +13,8 @@ from tests.baseline import constant_score
 from tests.commands import ROOT, cli, cli_json, files_in, in_memory, python, started, write_config
 
 ACCURACY = "client_summarized_weighted_avg.test_acc"
+COMPARISONS = sorted(ROOT.glob("configs/*compare*.yaml"))
+SEARCHES = sorted(set(ROOT.glob("configs/*.yaml")) - set(COMPARISONS))
 
 
 def test_the_demo_needs_no_network_and_its_winner_retrains_to_its_score(monkeypatch):
@@ -38,7 +40,7 @@ def test_the_demo_is_the_shipped_config():
     assert DEMO.read_text() == (ROOT / "configs" / "digits_sha.yaml").read_text()
 
 
-@pytest.mark.parametrize("config", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("config", SEARCHES, ids=lambda path: path.stem)
 def test_every_shipped_config_runs_within_its_plan(config):
     plan = cli_json("check", config)
     cli("tune", "--cfg", config, "hpo.working_folder=out")
@@ -49,6 +51,15 @@ def test_every_shipped_config_runs_within_its_plan(config):
     # that is 2.5 standard errors away on the smallest test set, wine's 16 rows, and far more on
     # the others. The winners make under a quarter, which leaves room for another CPU's winner.
     assert 1 - summary["best"]["test"][ACCURACY] < (1 - constant_score(config, "acc")) / 2
+
+
+@pytest.mark.parametrize("config", COMPARISONS, ids=lambda path: path.stem)
+def test_every_shipped_comparison_runs_within_its_plan(config):
+    small = ["hpo.init_cand_num=4", "hpo.repeat=1", "compare.test_repeats=2", "eval.freq=15"]
+    plans, constant = cli_json("check", config, *small)["methods"], constant_score(config, "acc")
+    for label, found in cli_json("compare", config, *small)["methods"].items():
+        assert 0 < found["spent"]["rounds"] <= plans[label]["rounds"]
+        assert 1 - found["test"][ACCURACY] < (1 - constant) / 2
 
 
 @pytest.mark.parametrize(

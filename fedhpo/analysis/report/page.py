@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report import comparison, single
-from fedhpo.analysis.report.blocks import Remark
+from fedhpo.analysis.report.blocks import Page, Remark
 from fedhpo.analysis.wording import printable
 from fedhpo.errors import RunError
 from fedhpo.store.encoding import to_json
@@ -23,6 +23,11 @@ _HERE = Path(__file__).parent
 def render(experiments: Sequence[Experiment]) -> bytes:
     """The report of one experiment, or the comparison of several."""
     page = single.page(experiments[0]) if len(experiments) == 1 else comparison.page(experiments)
+    return html_of(page)
+
+
+def html_of(page: Page) -> bytes:
+    """A self-contained file."""
     sections = [
         replace(section, blocks=[block for block in section.blocks if block != Remark("")])
         for section in page.sections
