@@ -175,6 +175,15 @@ class ExperimentAnalysis(Plots):
         """Each trial's last result and config, indexed by trial id."""
         return frames.results_frame(self.trials)
 
+    @property
+    def final_results(self) -> "DataFrame":
+        """As `results_df`, for the winner's `hpo.final_repeats`; empty without any.
+
+        It also has each one's `repeat` index, and its score as `performance`. The metrics of one
+        that raised or diverged are NaN.
+        """
+        return frames.final_frame(self._experiment)
+
     def dataframe(self, metric: str | None = None, mode: str | None = None) -> "DataFrame":
         """A row a trial: its last result or, with `mode`, the one in which `metric` is best."""
         if check_mode(mode) and not metric:

@@ -43,6 +43,18 @@ def results_frame(trials: Iterable[StoredTrial]) -> "DataFrame":
     return frame(rows, ["trial_id"]).set_index("trial_id")
 
 
+def final_frame(experiment: Experiment) -> "DataFrame":
+    """The final repeats that have ended, indexed by trial id."""
+    final, rows = experiment.ledger.final, []
+    for state in final.trials if final else ():
+        if final and state.arrived >= 0:
+            trial = StoredTrial(experiment, final, state)
+            # What it reported before it raised is of an earlier round, and would bend a mean.
+            result = {} if state.status == "failed" else flattened(trial.last_result)
+            rows.append({"repeat": state.repeat, "performance": state.score} | _row(trial, result))
+    return frame(rows, ["trial_id", "repeat", "performance"]).set_index("trial_id")
+
+
 def trials_frame(
     trials: Iterable[StoredTrial], goal: tuple[str, str] | None, filetype: str
 ) -> "DataFrame":

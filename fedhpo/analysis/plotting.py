@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report import figures
 from fedhpo.analysis.report.drawing import Picture, label
+from fedhpo.analysis.report.heatmap import heatmap
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -26,7 +27,20 @@ class Plots:
 
     def plot_params(self) -> "Figure":
         """The score against each param, in a panel each."""
-        return _figure(figures.params(self._experiment))
+        return _figure(figures.each_param(self._experiment))
+
+    def plot_heatmap(self, x: str, y: str, *, round: int | None = None) -> "Figure":
+        """The score over the params `x` and `y`. A cell shows the best of its groups.
+
+        All scores are of one `round`: by default the one at which the most groups were scored.
+
+        Example:
+            >>> config = {"a": fedhpo.grid_search([1, 2, 3]), "b": fedhpo.grid_search([10, 20])}
+            >>> analysis = fedhpo.run(lambda c: c["a"] + c["b"], config, mode="max")
+            >>> analysis.plot_heatmap("a", "b").data[0].z
+            ([11.0, 12.0, 13.0], [21.0, 22.0, 23.0])
+        """
+        return _figure(heatmap(self._experiment, x, y, round))
 
     def plot_importances(self) -> "Figure":
         """Each param's importance."""

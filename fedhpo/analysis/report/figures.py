@@ -10,6 +10,7 @@ from fedhpo.analysis.contributions import contributions
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report import drawing
 from fedhpo.analysis.report.drawing import BLUE, GREY, Picture, axis, dots, figure, label, thinned
+from fedhpo.analysis.report.heatmap import heatmaps
 from fedhpo.analysis.report.params import lineage, per_client
 from fedhpo.analysis.wording import short_names, shown
 from fedhpo.trials.group import Group
@@ -121,6 +122,11 @@ def curves(experiment: Experiment) -> list[Picture]:
 
 
 def params(experiment: Experiment) -> list[Picture]:
+    """The score against each param, and over two of them."""
+    return [*each_param(experiment), *heatmaps(experiment)]
+
+
+def each_param(experiment: Experiment) -> list[Picture]:
     """The score against each param."""
     if experiment.winner is None:
         return []

@@ -7,6 +7,7 @@ from fedhpo.analysis.assessment import Assessment
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.explanation import metric_word
 from fedhpo.analysis.report.blocks import Remark, Table
+from fedhpo.analysis.report.final import final_repeats
 from fedhpo.analysis.summary import scores_on_test
 from fedhpo.analysis.wording import are_pooled, headline_scores, meaning_of, shown
 from fedhpo.metrics.registry import find_metric
@@ -60,7 +61,7 @@ def _listed(names: list[str], count: int) -> str:
 def scores(
     experiment: Experiment, assessment: Assessment, summary: dict[str, Any]
 ) -> list[Remark | Table]:
-    """The winner's test scores beside a constant's, each site's, and how to retrain it."""
+    """The winner's test scores beside a constant's, by site and by final repeat, and commands."""
     best, winner = summary["best"], experiment.winner
     if best is None or winner is None:
         return []
@@ -84,9 +85,10 @@ def scores(
             columns["what it is"] = [meaning_of(word, own[1]) if own else "" for word, own in known]
         blocks.append(Table(list(columns), list(zip(*columns.values(), strict=True))))
         blocks.append(Remark(_how_to_read(experiment, assessment, summary)))
-        blocks += _by_site(experiment)
     elif experiment.federated:
         blocks.append(Remark("The winner was not evaluated on test data."))
+    blocks += _by_site(experiment) if texts else []
+    blocks += final_repeats(experiment)
     if experiment.federated and experiment.status == "finished":
         text = "To predict new rows, to see who gains by joining, or to retrain, run these in the "
         blocks.append(Remark(f"{text}experiment's folder:"))
