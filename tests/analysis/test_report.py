@@ -63,7 +63,7 @@ def tab(tmp_path):
 def assert_drawn(tab, path, count):
     for width in (1200, 380):
         tab.open(Path(path), width)
-        marks = "p => p.querySelectorAll('.plot .trace .point, .plot .trace .js-line').length"
+        marks = "p => p.querySelectorAll('.trace .point, .trace .js-line, .hm image').length"
         drawn = tab.evaluate(f"[...document.querySelectorAll('figure')].map({marks})")
         assert len(drawn) == count and all(drawn)
         assert tab.evaluate("document.body.dataset.drawn") == str(count)
@@ -74,7 +74,7 @@ def assert_drawn(tab, path, count):
 
 def test_a_browser_draws_the_demos_report_offline_with_its_questions_in_order(tab):
     cli("demo")
-    assert_drawn(tab, "runs/digits_sha/report.html", count=7)
+    assert_drawn(tab, "runs/digits_sha/report.html", count=9)
     order = ["task", "test", "winner", "leaderboard", "progress", "curves", "params", "clients"]
     assert tab.evaluate("[...document.querySelectorAll('section')].map(s => s.id)") == order
 
@@ -98,7 +98,7 @@ def test_the_browser_check_notices_errors_and_requests(tab):
 
 def test_users_text_stays_text_in_the_page_its_labels_and_its_hover_text(tab):
     Path("page.html").write_bytes(report_of(with_odd_text().path))
-    assert_drawn(tab, "page.html", count=8)
+    assert_drawn(tab, "page.html", count=9)
     assert tab.evaluate("document.querySelectorAll('main b, main a').length") == 0
     for place in ("#leaderboard td", "#params .xtick", "#clients .xtick", "#method .ytick"):
         texts = tab.evaluate(f"[...document.querySelectorAll('{place}')].map(e => e.textContent)")

@@ -112,11 +112,14 @@ def test_a_budget_takes_fewer_steps_and_epsilon_counts_the_broadcasts_made():
     private = ["hpo.fts.dp.use=true", "hpo.fts.dp.sample_rate=1", "hpo.fts.dp.delta=0.01"]
     summary, result = tune(*private, f"hpo.budget={2 * 9 + 4 * (3 + 1 + 2)}")
     assert (summary["spent"]["rounds"], summary["best"]["rounds"]) == (42, 9)
-    # Without subsampling, two broadcasts at z = 1 cost a + ln(100) / (a - 1), least at a = 3.
-    epsilon = pytest.approx(3 + np.log(100) / 2)
+    # Without subsampling, two broadcasts at z = 1 have the divergence a at the order a. Canonne,
+    # Kamath and Steinke (2020) convert that.
+    a = np.arange(1.1, 11, 0.1)
+    least = (a + np.log(1 - 1 / a) - np.log(0.01 * a) / (a - 1)).min()
+    epsilon = pytest.approx(least)
     assert summary["privacy"] == {"epsilon": epsilon, "delta": 0.01, "broadcasts": 2}
-    assert "epsilon 5.303 at delta 0.01" in result.stdout
-    assert b"epsilon 5.303 at delta 0.01" in Path("hpo/report.html").read_bytes()
+    assert f"epsilon {least:.4g} at delta 0.01" in result.stdout
+    assert f"epsilon {least:.4g} at delta 0.01".encode() in Path("hpo/report.html").read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import math
 
+import dp_accounting as dp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -73,8 +74,21 @@ def test_each_peer_is_lent_once_and_never_to_itself():
     ("q", "z", "published"),
     [(0.35, 1, 15.17), (0.35, 2, 5.14), (0.35, 4, 2.16), (0.1, 1, 3.75), (0.25, 1, 9.82)],
 )
-def test_the_accountant_gives_the_published_epsilon(q, z, published):
-    assert Mechanism(q, 22.0, z, 4).epsilon(60, 29**-1.1) == pytest.approx(published, abs=0.01)
+def test_epsilon_is_the_librarys_and_below_the_published_moments_bound(q, z, published):
+    broadcast = dp.PoissonSampledDpEvent(q, dp.GaussianDpEvent(z))
+    expected = dp.rdp.RdpAccountant().compose(broadcast, 60).get_epsilon(29**-1.1)
+    assert Mechanism(q, 22.0, z, 4).epsilon(60, 29**-1.1) == pytest.approx(expected, abs=1e-3)
+    assert 0.6 * published < expected < published
+
+
+@pytest.mark.parametrize(("regions", "step"), [(1, 1), (4, 1), (4, 25), (4, 50)])
+def test_a_client_moves_a_broadcast_by_no_more_than_epsilon_counts(regions, step):
+    noisy, exact = (Mechanism(1.0, 3.0, z, regions) for z in (2.0, 0.0))
+    moves = [
+        np.linalg.norm(exact.broadcast(1e6 * one[:, None], step) / noisy.deviations(6, step))
+        for one in np.eye(6)
+    ]
+    assert 0.2 < max(moves) <= 1 / 2.0 + 1e-12
 
 
 def test_a_broadcast_is_the_clipped_weighted_mean():

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-ORDERS = range(2, 34)
+from fedhpo import accounting
 
 
 class Relay:
@@ -66,15 +66,9 @@ class Mechanism:
         return mean + self.deviations(clients, step) * np.array(noise)
 
     def epsilon(self, broadcasts: int, delta: float) -> float:
-        """The privacy loss of that many broadcasts, by the moments accountant."""
-        if not broadcasts:
-            return 0.0
-        if not (self.noise_multiplier**2):
-            return math.inf
-        return min((broadcasts * self._log_moment(a) - math.log(delta)) / (a - 1) for a in ORDERS)
+        """The privacy loss of that many broadcasts, by Rényi differential privacy.
 
-    def _log_moment(self, order: int) -> float:
-        q, z = self.sample_rate, self.noise_multiplier
-        chances = (math.comb(order, k) * (1 - q) ** (order - k) * q**k for k in range(order + 1))
-        terms = [math.log(p) + (k * k - k) / (2 * z * z) for k, p in enumerate(chances) if p]
-        return float(np.logaddexp.reduce(terms))
+        A client moves each of the P boxes by at most 1 / (z sqrt(P)) deviations of that box's noise,
+        and so all by 1 / z: a broadcast is one Gaussian mechanism on a Poisson sample.
+        """
+        return accounting.epsilon(self.sample_rate, self.noise_multiplier, broadcasts, delta)

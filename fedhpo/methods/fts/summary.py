@@ -38,7 +38,8 @@ def _privacy(experiment: Experiment, record: dict[str, Any]) -> dict[str, Any]:
 
 def lines(summary: dict[str, Any]) -> list[tuple[str, str]]:
     """The clients' scores, and the privacy."""
-    privacy = [("Privacy", privacy_in_words(summary["privacy"]))] if "privacy" in summary else []
+    is_own = "broadcasts" in summary.get("privacy", ())  # and not that of private courses
+    privacy = [("Privacy", privacy_in_words(summary["privacy"]))] if is_own else []
     return untuned.lines(summary) + privacy
 
 
