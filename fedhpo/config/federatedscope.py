@@ -41,7 +41,8 @@ _TABLE: dict[str, _Lacks | None] = {
             *("dataloader.num_workers", "dataloader.pin_memory", "hpo.log_scale"),
             *("hpo.plot_interval", "early_stop.the_smaller_the_better"),
             *("expname", "expname_tag", "print_decimal_digits", "cfg_file"),
-            *("distribute.", "attack.", "nbafl.", "sgdmf.", "asyn.", "wandb.", "vertical."),
+            *("distribute.", "attack.", "sgdmf.", "asyn.", "wandb.", "vertical."),
+            "nbafl.",  # beside those that the algorithm declares
         ]
     ),
     "backend": _Lacks("a backend other than torch", ("torch",)),
@@ -80,7 +81,6 @@ _TABLE: dict[str, _Lacks | None] = {
     "aggregator.": _Lacks("aggregation in groups", (0, 1, [])),
     # With its switch off, the rest of such a section is harmless.
     "distribute.use": _Lacks("distributed deployment", (False,)),
-    "nbafl.use": _Lacks("NbAFL's differential privacy", (False,)),
     "sgdmf.use": _Lacks("private matrix factorisation", (False,)),
     "asyn.use": _Lacks("asynchronous training", (False,)),
     "wandb.use": _Lacks("logging to Weights & Biases", (False,)),
@@ -117,6 +117,11 @@ def accepts(key: str, value: Any) -> bool:
             key,
         )
     return True
+
+
+def is_idle_switch(key: str, value: Any) -> bool:
+    """Whether this is a server's switch, turned off, which a client's file may repeat."""
+    return key == "nbafl.use" and plain(value) in (False,)
 
 
 def is_section(key: str) -> bool:

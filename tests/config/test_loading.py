@@ -98,7 +98,7 @@ def test_values_take_the_declared_type_from_any_source_and_through_a_dump(key, t
         ("seed: " + "[" * 40 + "]" * 40, "nesting are more than the limit of 32"),
         ("hpo.ss: missing.yaml", "'missing.yaml' was not found"),
         ("federate.mode: distributed", "federate.mode: distributed.*not supported"),
-        ("nbafl: {mu: 1, use: true}", "nbafl.use"),
+        ("sgdmf: {R: 1, use: true}", "sgdmf.use"),
         ("data.type: cora", "graph learning"),
         ("clients: {a: {model.hidden: 3}}", "model.hidden cannot differ between clients"),
         ("clients:\n  a:\n    data.batch_size: 0", "line 3: dataloader.batch_size: must be"),

@@ -36,7 +36,8 @@ def _params(value: Any, require: Callable[[CN, str], None], defaults: CN) -> dic
     params = {}
     for key, (item, place) in entries_of(defaults, mapping).items():
         with at(place):
-            if slot(defaults, key):
+            is_idle = require is require_client_key and federatedscope.is_idle_switch(key, item)
+            if slot(defaults, key) and not is_idle:
                 require(defaults, key)
             elif federatedscope.accepts(key, item):
                 logger.info(f"The FederatedScope key {key} has no effect here.")

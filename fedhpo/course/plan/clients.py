@@ -50,6 +50,7 @@ class KnownCourse(CourseInfo):
         self._task, self._notices = task, notices
         able = np.setdiff1d(np.flatnonzero(task.splits["train"].sizes), unseen, assume_unique=True)
         self.clients = tuple(map(task.data.names.__getitem__, able.tolist()))
+        self.rows = tuple(task.splits["train"].sizes[able].tolist())
         self.tensors = tuple(task.dtypes)
 
     def client(self, name: str, key: str) -> str:

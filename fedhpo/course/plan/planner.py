@@ -75,12 +75,20 @@ class Planner:
 
     def export(self, stages: tuple[Stage, ...]) -> Params:
         """Dotted overrides on the config, under which a fresh course is exactly this trial."""
-        overrides = export_stages(self._cfg, stages)
+        overrides = export_stages(self._cfg, stages) | self._planned_lengths(stages)
         if overrides.get("model.dropout") == global_cfg.model.dropout:
             with suppress(Exception):  # a model that cannot be built has no layers to set
                 if self.plan(stages).shared.task.dropout.ignored_by_layers:
                     return with_dropout_forced(self._cfg, overrides)
         return overrides
+
+    def _planned_lengths(self, stages: tuple[Stage, ...]) -> Params:
+        """Algorithms keep their plan, though a winner is retrained for the rounds that it had."""
+        keys: list[str] = []
+        with suppress(Exception):  # a trial that cannot be planned has no algorithms
+            links = (link for segment in self.plan(stages).segments for link in segment.chain.links)
+            keys = [link.algorithm.length_key for link in links if link.algorithm.length_key]
+        return {key: self._cfg.lookup(key) or self._cfg.federate.total_round_num for key in keys}
 
     def _read(self, stages: tuple[Stage, ...]) -> tuple[CN, Shape]:
         overrides = export_stages(self._cfg, stages)
