@@ -68,7 +68,7 @@ class Mechanism:
     def epsilon(self, broadcasts: int, delta: float) -> float:
         """The privacy loss of that many broadcasts, by Rényi differential privacy.
 
-        A client moves each of the P boxes by at most 1 / (z sqrt(P)) deviations of that box's noise,
+        A client moves each of the P boxes by at most 1 / (z sqrt(P)) deviations of its noise,
         and so all by 1 / z: a broadcast is one Gaussian mechanism on a Poisson sample.
         """
         return accounting.epsilon(self.sample_rate, self.noise_multiplier, broadcasts, delta)
