@@ -53,17 +53,19 @@ def noise_for(
         spent = composed([*before, (rate, math.exp(log_noise), rounds)], delta, accountant)
         return math.log(min(max(spent, 1e-12), 1e12) / target)
 
-    guess = 1.0 if accountant == "rdp" else noise_for(target, rate, rounds, delta, "rdp", before)
+    guess = math.hypot(0.7, rate * math.sqrt(-2 * rounds * math.log(delta)) / target)
+    if accountant == "pld":
+        guess = noise_for(target, rate, rounds, delta, "rdp", before)
     low = high = math.log(min(guess, _MOST_NOISE))
     while excess(high) > 0:
         if high > math.log(_MOST_NOISE):
             return math.inf
-        low, high = high, high + 0.7
+        low, high = high, high + 0.35
     while excess(low) <= 0:
         if low < math.log(_LEAST_NOISE):
             return _LEAST_NOISE
         low, high = low - 0.35, low
-    root = math.exp(brentq(excess, low, high, xtol=1e-8))
+    root = math.exp(brentq(excess, low, high, xtol=1e-7))
     digits = Context(6, ROUND_CEILING)
     noise = digits.create_decimal(root)
     while composed([*before, (rate, float(noise), rounds)], delta, accountant) > target:

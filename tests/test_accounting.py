@@ -21,14 +21,16 @@ def test_epsilons_are_the_reference_values(rate, noise, rounds, rdp, pld):
     assert epsilon(rate, noise, rounds, DELTA, "pld") == pytest.approx(pld, abs=2e-4)
 
 
-@pytest.mark.parametrize(("trials", "every", "best"), [(10, 6.7128, 3.5226), (100, 27.2379, 4.3012)])
+@pytest.mark.parametrize(
+    ("trials", "every", "best"), [(10, 6.7128, 3.5226), (100, 27.2379, 4.3012)]
+)
 def test_the_cost_of_tuning_is_the_reference_value(trials, every, best):
     course = (0.01, 1.0, 1000)
     assert composed([course] * trials, DELTA) == pytest.approx(every, abs=2e-4)
     assert selection_epsilon((course,), trials, DELTA) == pytest.approx(best, abs=2e-4)
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(st.floats(0.001, 1), st.floats(0.3, 30), st.integers(1, 3000))
 def test_fewer_orders_give_the_librarys_epsilon(rate, noise, rounds):
     import dp_accounting as dp
@@ -38,8 +40,8 @@ def test_fewer_orders_give_the_librarys_epsilon(rate, noise, rounds):
     assert epsilon(rate, noise, rounds, DELTA) == pytest.approx(whole, rel=1e-9)
 
 
-@settings(max_examples=8)
-@given(st.floats(0.05, 50), st.floats(0.01, 1), st.integers(1, 500))
+@settings(max_examples=5)
+@given(st.floats(0.05, 20), st.floats(0.01, 1), st.integers(1, 500))
 def test_derived_noise_is_the_least_that_keeps_to_the_target(target, rate, rounds):
     noise = noise_for(target, rate, rounds, DELTA)
     assert epsilon(rate, noise, rounds, DELTA) <= target

@@ -170,7 +170,9 @@ def test_under_privacy_each_client_is_slow_by_itself():
 )
 def test_the_engines_agree_also_through_empty_rounds(settings):
     settings = ON | {RATE: 0.25, "privacy.clip": 0.1} | settings
-    reference, *others = (on_blobs(engine, 12, **settings) for engine in ("loop", "fused", "native"))
+    reference, *others = (
+        on_blobs(engine, 12, **settings) for engine in ("loop", "fused", "native")
+    )
     for course in others:
         assert_alike(course, reference)
 

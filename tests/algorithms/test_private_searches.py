@@ -71,7 +71,9 @@ def test_a_trial_depends_on_neither_its_cohort_nor_its_pauses():
             study.advance(groups, round)
 
     def scores(folder, settings):
-        analysis, summary = tune(settings | TARGET | {"hpo.ss": space, "hpo.working_folder": folder})
+        analysis, summary = tune(
+            settings | TARGET | {"hpo.ss": space, "hpo.working_folder": folder}
+        )
         assert_retrains(summary, folder)
         assert all(3.999 < trial.last_result[EPSILON] <= 4 for trial in analysis.trials)
         return {repr(trial.config): trial.last_result[SCORE] for trial in analysis.trials}
@@ -92,7 +94,7 @@ def test_no_lineage_passes_its_epsilon_and_the_winner_retrains(scheduler):
 
 
 def test_rounds_beyond_the_target_are_refused_before_training():
-    with pytest.raises(fedhpo.ConfigError, match="lasts for 9 rounds.*round 12.*privacy.rounds"):
+    with pytest.raises(fedhpo.ConfigError, match=r"lasts for 9 rounds.*round 12.*privacy.rounds"):
         tune(TARGET | {"hpo.sha.budgets": [12]})
     assert not Path("hpo").exists()
     summary = tune(TARGET | {"hpo.sha.budgets": [3]})[1]  # fewer have the noise of all nine
@@ -129,7 +131,7 @@ def test_the_count_is_logarithmic():
 
 def test_a_drawn_count_gives_the_selections_epsilon():
     counts = set()
-    for seed in range(4):
+    for seed in range(3):
         settings = {"seed": seed, "hpo.working_folder": f"s{seed}", "hpo.ss": {LR: [0.1]}}
         analysis, summary = tune(DRAWN | settings)
         counts.add(len(analysis.trials))

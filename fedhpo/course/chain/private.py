@@ -19,6 +19,7 @@ from fedhpo.engines.plain_steps import sample_of
 from fedhpo.errors import ConfigError
 from fedhpo.models.generators import all_seeded
 from fedhpo.models.state import dense_state
+from fedhpo.register import get_scheduler
 
 ON_CLIENTS = ("reports", "local", "personal", "trains", "train_client", "upload")
 
@@ -34,7 +35,9 @@ def require_private(shared: Shared, segment: Segment) -> None:
         why = "learns from the validation losses that clients report (federate.use_diff)"
         raise voided(f"the policy '{segment.policy}' (hpo.scheduler: {cfg.hpo.scheduler})", why)
     if shared.use_diff:
-        raise voided("federate.use_diff", "has the sampled clients report their losses")
+        is_implied = "federate.use_diff" in get_scheduler(cfg.hpo.scheduler).implies
+        what = f"hpo.scheduler: {cfg.hpo.scheduler}" if is_implied else "federate.use_diff"
+        raise voided(what, "has the sampled clients report their losses")
     if cfg.criterion.class_weight == "balanced":
         why = "lets one client's labels move all updates"
         raise voided("criterion.class_weight: balanced", why, "List a weight for each class.")
