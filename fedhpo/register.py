@@ -219,6 +219,7 @@ ALGORITHMS = Registry(
         "stragglers": "algorithms.stragglers:Stragglers",
         "privacy": "algorithms.privacy:Privacy",
         "NbAFL": "algorithms.nbafl:NbAFL",
+        "nbafl_server": "algorithms.nbafl:NbAFLServer",
         "fedex_clip": "methods.fedex.links:Clip",
         "fedex_server_step": "methods.fedex.links:ServerStep",
     },

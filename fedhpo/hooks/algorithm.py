@@ -61,10 +61,12 @@ class CourseInfo:
 
     Attributes:
         clients: The names of the clients that can train.
+        rows: The training rows of each.
         tensors: The names in the model's `state_dict`.
     """
 
     clients: tuple[str, ...]
+    rows: tuple[int, ...]
     tensors: tuple[str, ...]
 
     def client(self, name: str, key: str) -> str:
@@ -86,6 +88,8 @@ class Algorithm:
     Attributes:
         cfg: The config in force.
         course: The names of the clients and of the model's tensors.
+        length_key: If it plans by the course's length, its key for that, in which 0 stands for
+            `federate.total_round_num`. `best_config.yaml` then fixes that key.
         switch: A key that turns it on although it is not named, as `key` or `key=value`.
         order: Its place in the chain. At equal places the method comes first, then the add-ons.
         pooled: Whether the clients' rows train as those of one client. No round has hooks then.
@@ -109,6 +113,7 @@ class Algorithm:
 
     cfg: CN
     course: CourseInfo
+    length_key = ""
     switch = ""
     order: float = 0
     pooled = False

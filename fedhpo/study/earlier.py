@@ -141,7 +141,7 @@ class EarlierRuns:
                 continue
             if key == _LENGTH:
                 matters = any(_is_plugins(POLICIES, name) for name in policies) or any(
-                    _has_plugin_algorithm(values) or _derives_noise(values) for values in settings
+                    _may_plan_by_length(values) or _derives_noise(values) for values in settings
                 )
             elif policies or not key.startswith("hpo."):
                 matters = True
@@ -247,11 +247,16 @@ def _derives_noise(values: Params) -> bool:
     )
 
 
-def _has_plugin_algorithm(values: Params) -> bool:
-    """Such an algorithm is given the config, and may plan by the course's length."""
+def _may_plan_by_length(values: Params) -> bool:
+    """Whether an algorithm says so by its `length_key`, or is a plugin's that does not say."""
+
+    def may(name: str) -> bool:
+        key = ALGORITHMS[name].length_key
+        return not values.get(key) if key else _is_plugins(ALGORITHMS, name)
+
     named = {str(name).lower() for name in (values[METHOD], *values[ADD_ONS])}
     return any(
         name.lower() in named or holds(getattr(ALGORITHMS[name], "switch", ""), values.get)
         for name in ALGORITHMS.names()
-        if _is_plugins(ALGORITHMS, name)
+        if may(name)
     )
