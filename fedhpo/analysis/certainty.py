@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, Literal
 
 from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.front import title_of
 from fedhpo.analysis.scoring import score_at
 from fedhpo.analysis.summary import rounds_trained
 from fedhpo.analysis.wording import is_number, short_names, shown
@@ -74,6 +75,10 @@ def lead(experiment: Experiment) -> Lead | None:
     if len(ranked) < 2 or not all(math.isfinite(group.score) for group in ranked):
         return None
     winner, runner_up = ranked
+    if not experiment.ledger.objectives.follow_metric:
+        return None  # then the second is not second by the score
+    if winner is not experiment.winner or runner_up.violation:
+        return None
     round = max(map(rounds_trained, ranked))  # an open-ended run's target is never reached
     if runner_up.round != winner.round:
         reached = min(winner.round, runner_up.round)
@@ -92,6 +97,17 @@ def lead(experiment: Experiment) -> Lead | None:
 
 def lead_in_words(experiment: Experiment, found: Lead | None) -> str:
     """The verdict on the runner-up, as a clause."""
+    objectives = experiment.ledger.objectives
+    if len(objectives.modes) > 1:
+        count, first = len(experiment.ledger.front()), title_of(objectives.names[0])
+        return (
+            f"best in {first} of the {count:,} on the front" if count > 1 else "alone on the front"
+        )
+    if not objectives.follow_metric:
+        among = " of those that keep the constraints" * bool(objectives.constraints)
+        return f"best in {title_of(objectives.names[0])}{among}"
+    if found is None and objectives.constraints:
+        return "no other group keeps the constraints"
     if found is None:
         return "there is no runner-up to compare with"
     at = f"at {experiment.unit} {found.round}"

@@ -46,7 +46,7 @@ class Experiment:
         require_header(header, str(path / layout.HEADER))
         running = is_locked(path)
         try:
-            ledger = Ledger(header["run"], header["config"]["hpo"]["larger_better"])
+            ledger = Ledger.of(header["run"], header["config"]["hpo"])
             journal = read_journal(path)
             for number, event in enumerate(journal.events, 1):
                 require_event(event, f"{journal.path}, line {number}")
@@ -108,7 +108,7 @@ class Experiment:
 
     @property
     def winner(self) -> Group | None:
-        """The winner so far; none without a finite score."""
+        """The winner so far; none without a finite score, or if none keeps the constraints."""
         return self.ledger.winner()
 
     @property

@@ -40,6 +40,8 @@ def extension_lines(experiment: Experiment, summary: dict[str, Any]) -> list[tup
     if rebuilt := extension["rebuilt_rounds"]:
         text += f"; {rebuilt:,} were trained again, where a checkpoint was gone"
     lines, sign = [("Reused", text)], -1 if experiment.larger_better else 1
+    if experiment.ledger.objectives:  # under which a better score need not be better
+        return lines
     rivals = [run for run in extension["earlier"] if run["best"]]
     rivals = [run for run in rivals if run["metric"] == experiment.metric]
     rival = min(rivals, key=lambda run: sign * run["best"]["performance"], default=None)

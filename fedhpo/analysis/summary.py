@@ -9,6 +9,7 @@ from fedhpo.analysis.assessment import Assessment, cautions
 from fedhpo.analysis.contributions import contributions
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.extension import extension_of
+from fedhpo.analysis.front import aims_in_words, front_of
 from fedhpo.analysis.personalized import stored_personalized
 from fedhpo.analysis.privacy import privacy_of
 from fedhpo.analysis.scoring import mean_in_words
@@ -20,7 +21,7 @@ from fedhpo.trials.window import score_rounds
 
 def rounds_trained(group: Group) -> int:
     """The rounds of the group's longest repeat, which early stopping may have cut short."""
-    return max(trial.round for trial in group.settled)
+    return max((trial.round for trial in group.settled), default=0)
 
 
 def _scores(group: Group) -> dict[str, Any]:
@@ -58,6 +59,8 @@ def summarize(experiment: Experiment) -> dict[str, Any]:
         "failed": statuses.count("failed"),
         "diverged": statuses.count("diverged"),
     }
+    if winner and ledger.objectives:
+        summary["best"]["values"] = dict(winner.values)
     if winner and experiment.keeps_best:
         results = (trial.last_result for trial in winner.sound())
         summary["best"]["kept_rounds"] = [result["training_iteration"] for result in results]
@@ -72,7 +75,7 @@ def summarize(experiment: Experiment) -> dict[str, Any]:
         summary["final"] = _scores(ledger.final)
     if ledger.ended not in (None, "done"):
         summary["ended_by"] = {"budget": "hpo.budget", "time": "hpo.time_budget"}[ledger.ended]
-    summary |= extension_of(experiment) | privacy_of(experiment)
+    summary |= front_of(experiment) | extension_of(experiment) | privacy_of(experiment)
     own = contributions(experiment, "summary", read=lambda fields: as_stored(fields).items())
     return as_stored(summary) | {name: value for name, value in own if name not in summary}
 
@@ -81,6 +84,12 @@ def results_table(experiment: Experiment) -> bytes:
     """`results.csv`: a row for each group, best first."""
     keys = experiment.searched
     header = [*keys, "performance", "performance_std", "repeats", "failed", "rounds", "group_id"]
+    ledger, front = experiment.ledger, experiment.ledger.front()
+    names = ledger.objectives.names
+    header += [f"result/{name}" if name in header else name for name in names]
+    header += ["violation"] * bool(ledger.objectives.constraints)
+    header += ["on_front"] * bool(ledger.objectives.modes)
+    untrained = sorted((g for g in ledger.groups if g.ruled_out), key=lambda g: g.violation)
     rows = (
         [
             *(group.params.get(key) for key in keys),
@@ -90,8 +99,11 @@ def results_table(experiment: Experiment) -> bytes:
             group.failed,
             rounds_trained(group),
             group.group_id,
+            *(group.values.get(name) for name in names),
+            *[group.violation] * bool(ledger.objectives.constraints),
+            *[group in front] * bool(ledger.objectives.modes),
         ]
-        for group in experiment.ledger.ranked()
+        for group in ledger.ranked() + untrained
     )
     return to_csv([header, *rows])
 
@@ -107,6 +119,8 @@ def tally(experiment: Experiment, summary: dict[str, Any]) -> str:
 
 def ranked_by(experiment: Experiment) -> str:
     """A sentence that names the metric and its direction; empty without a metric."""
+    if experiment.ledger.objectives:
+        return aims_in_words(experiment)
     direction = "larger" if experiment.larger_better else "smaller"
     metric = experiment.metric + mean_in_words(score_rounds(experiment.header))
     return f"Ranked by {metric}; {direction} is better." if experiment.metric else ""

@@ -10,7 +10,7 @@ from fedhpo.config.loading import named_files
 from fedhpo.config.merging import INPUT_KEYS
 from fedhpo.config.tree import meta
 from fedhpo.errors import ConfigError
-from fedhpo.store import layout
+from fedhpo.store import front, layout
 from fedhpo.store.files import input_files
 
 _MODEL_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
@@ -23,6 +23,11 @@ def require_safe_outputs(cfg: CN, folder: str | None = None, overwrites: bool = 
         _require_model_file(cfg, _real(cfg.federate.save_to), home)
     if home is None:
         return
+    if cfg.hpo.objectives and (home / layout.FRONT).is_file():
+        raise ConfigError(
+            f"{home / layout.FRONT} is a file, and the front of hpo.objectives needs that name. "
+            "Move it, or choose another hpo.working_folder."
+        )
     for what, file in _inputs(cfg, within_folders=False):
         if _belongs_to_search(file, home, overwrites):
             raise ConfigError(
@@ -61,6 +66,8 @@ def _belongs_to_search(file: Path, home: Path, with_previous: bool) -> bool:
     names = (*layout.RUN_FILES, layout.LOCK, layout.SUPERSEDED, layout.RETRIED)
     if top == layout.PREVIOUS:
         return with_previous
+    if top == layout.FRONT:
+        return front.is_own(file.relative_to(home))
     return top in names or bool(layout.TRIAL_FOLDER.fullmatch(top))
 
 

@@ -113,6 +113,8 @@ def run(
         "keep_checkpoints": "all",
     }
     cfg = _config(settings, hpo or {}, seed, last, variants)
+    if cfg.hpo.objectives:  # whose first is the metric, unless one was given
+        metric, mode = cfg.hpo.metric, "max" if cfg.hpo.larger_better else "min"
     if indexed is None:
         variants.template.indexed = has_repeats(cfg)
     if search_alg is None or isinstance(search_alg, str):

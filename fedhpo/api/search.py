@@ -14,7 +14,7 @@ from fedhpo.config import CN
 from fedhpo.execution.choice import open_executor
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import Space
-from fedhpo.store import layout
+from fedhpo.store import front, layout
 from fedhpo.store.atomic import write_atomically, writing_to
 from fedhpo.store.encoding import to_json
 from fedhpo.store.folder import Start, open_folder
@@ -22,6 +22,7 @@ from fedhpo.store.tensorboard import require_tensorboard
 from fedhpo.study.dry_run import check_methods, cost_of
 from fedhpo.study.progress import Progress
 from fedhpo.study.search import search
+from fedhpo.trials.group import Group
 from fedhpo.trials.ledger import Ledger, Spent
 from fedhpo.trials.work import Runner
 
@@ -73,28 +74,46 @@ class Search:
 
 
 def write_outputs(experiment: Experiment, cfg: CN, runner: Any) -> None:
-    """Write the winner's config and model, and then the leaderboard and the report."""
-    _write_winner(experiment, cfg, runner)
+    """Write the configs and models of the winner and the front, the table and the report."""
+    if experiment.federated or runner.name:  # `run` has no config file
+        _write_winner(experiment, cfg, runner)
+        _write_front(experiment, cfg, runner)
     _update(experiment.path / layout.RESULTS, results_table(experiment))
     _update(experiment.path / layout.REPORT, render([experiment]))
 
 
+def _write_group(
+    experiment: Experiment, group: Group, cfg: CN, runner: Any, config: Path, *models: Path
+) -> None:
+    """Write the config that retrains a group and, of a course, its model."""
+    trial = group.sound()[0]  # the first repeat, unless that one failed
+    overrides = runner.export(group.stages)
+    overrides |= {"federate.total_round_num": group.round, "hpo.trial_index": trial.repeat}
+    written = for_retraining(cfg.with_params(overrides), runner, group.stages)
+    _update(config, written.dump().encode())
+    for model in models if experiment.federated else ():
+        checkpoint = experiment.path / trial.checkpoints[trial.round]
+        runner.save_model(group.stages, trial.repeat, checkpoint, model)
+
+
+def _write_front(experiment: Experiment, cfg: CN, runner: Any) -> None:
+    members = experiment.ledger.front()
+    front.delete(experiment.path, keep=[group.group_id for group in members])
+    for group in members:
+        folder = experiment.path / layout.FRONT / group.group_id
+        folder.mkdir(parents=True, exist_ok=True)
+        _write_group(experiment, group, cfg, runner, folder / front.CONFIG, folder / front.MODEL)
+
+
 def _write_winner(experiment: Experiment, cfg: CN, runner: Any) -> None:
     winner = experiment.winner
-    if winner is None or not (experiment.federated or runner.name):  # `run` has no config file
+    if winner is None:
         return
-    trial = winner.sound()[0]  # the first repeat, unless that one failed
-    overrides = runner.export(winner.stages)
-    overrides |= {"federate.total_round_num": winner.round, "hpo.trial_index": trial.repeat}
-    best = for_retraining(cfg.with_params(overrides), runner, winner.stages)
-    _update(experiment.path / layout.BEST_CONFIG, best.dump().encode())
+    files = [experiment.path / name for name in (layout.BEST_CONFIG, layout.BEST_MODEL)]
+    files += [Path(cfg.federate.save_to).expanduser()] if cfg.federate.save_to else []
+    _write_group(experiment, winner, cfg, runner, *files)
     if not experiment.federated:
         return
-    checkpoint = experiment.path / trial.checkpoints[trial.round]
-    saved = winner.stages, trial.repeat, checkpoint
-    runner.save_model(*saved, experiment.path / layout.BEST_MODEL)
-    if cfg.federate.save_to:
-        runner.save_model(*saved, Path(cfg.federate.save_to).expanduser())
     from fedhpo.api.assess import assess  # which needs torch, as only courses do
 
     if found := assess(experiment, winner, runner):

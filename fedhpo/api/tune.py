@@ -13,8 +13,10 @@ from fedhpo.api.search import Search
 from fedhpo.config import CN, load_config
 from fedhpo.config.loading import searched_space
 from fedhpo.config.roles import switched_on
+from fedhpo.config.sections.objectives import named_metrics, named_scores
 from fedhpo.errors import ConfigError, logger
-from fedhpo.metrics.names import GLOBAL, WEIGHTED_AVG, parse_metric
+from fedhpo.metrics.costs import EPSILON
+from fedhpo.metrics.names import GLOBAL, UNSEEN, WEIGHTED_AVG, parse_metric
 from fedhpo.register import get_scheduler
 from fedhpo.search.space import Space
 from fedhpo.store.folder import Start
@@ -83,10 +85,28 @@ def prepare(cfg: CN, data: Any = None, model: Any = None) -> Search:
     runner = make_runner(cfg, data, model)
     described = runner.header() | first
     if not cfg.hpo.trainable:
+        _require_evaluated(cfg, runner)
         _warn_of_squared_weights(cfg, runner)
         _warn_of_f1(cfg, runner)
         described |= {"engine": cast(Any, runner).engine}
     return Search(cfg, space, runner, make_searcher(cfg, space), described)
+
+
+def _require_evaluated(cfg: CN, runner: Any) -> None:
+    """Refuse an objective or a constraint that no course would have a value for."""
+
+    def refusal(name: str, cause: str) -> ConfigError:
+        key = "hpo.constraints" if name in cfg.hpo.constraints else "hpo.objectives"
+        return ConfigError(f"{key}: {name} cannot be computed, since {cause}")
+
+    if EPSILON in named_metrics(cfg.hpo) and not cfg.get("privacy", {}).get("use"):
+        raise refusal(EPSILON, "training is not private. Set privacy.use.")
+    has_unseen = cfg.federate.unseen_clients or cfg.federate.unseen_clients_rate > 0
+    for name in map(parse_metric, named_scores(cfg.hpo)):
+        if not len(runner.data.splits[name.split].y):
+            raise refusal(name.full, f"the data has no '{name.split}' rows. See data.splits.")
+        if name.summary == UNSEEN and not has_unseen:
+            raise refusal(name.full, "no client is unseen. Set federate.unseen_clients_rate.")
 
 
 def _warn_of_f1(cfg: CN, runner: Any) -> None:

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
 
-from fedhpo.analysis import personalized
+from fedhpo.analysis import front, personalized
 from fedhpo.analysis.assessment import span
 from fedhpo.analysis.certainty import overtraining, verdict
 from fedhpo.analysis.contributions import contributions
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.extension import extension_lines
 from fedhpo.analysis.privacy import course_lines, privacy_lines
+from fedhpo.analysis.report.drawing import thinned
 from fedhpo.analysis.scoring import mean_in_words
 from fedhpo.analysis.summary import (
     lost_repeats,
@@ -27,11 +28,13 @@ from fedhpo.analysis.summary import (
 from fedhpo.analysis.wording import are_pooled, headline_scores, short_names, shown, written
 from fedhpo.cli.terminal import console, printable
 from fedhpo.store import layout
+from fedhpo.store.front import CONFIG, MODEL
+from fedhpo.trials.group import Group
 
 if TYPE_CHECKING:
     from fedhpo.api.train import Course
 
-LEADERS = 5
+LEADERS, FRONT_ROWS = 5, 8
 
 
 def print_summary(experiment: Experiment) -> None:
@@ -52,15 +55,45 @@ def _leaderboard(experiment: Experiment) -> Table:
     names, winner = short_names(experiment.searched), experiment.winner
     metric = [experiment.metric.rpartition(".")[2]] if experiment.metric else []
     table = Table(box=None, pad_edge=False)
-    for title in ["#", *names.values(), *metric, f"{experiment.unit}s", "group"]:
+    objectives, leaders = experiment.ledger.objectives, _leaders(experiment)
+    others = [name for name in objectives.names if name != experiment.metric]
+    titles = [*metric, *map(front.title_of, others), f"{experiment.unit}s", "group"]
+    for title in ["#", *names.values(), *titles]:
         table.add_column(printable(title), justify="right", overflow="fold")
-    for place, group in enumerate(experiment.ledger.ranked()[:LEADERS], 1):
+    for place, group in leaders:
         cells = [str(place), *(printable(written(group.params.get(key, ""))) for key in names)]
         if metric:
             cells.append(score_of(group) + (f" ({lost_repeats(group)})" if group.failed else ""))
+        cells += [front.value_in_words(name, group.values[name]) for name in others]
         cells += [str(rounds_trained(group)), group.group_id]
+        cells[0] += "!" * bool(front.standing_of(experiment, group))
         table.add_row(*cells, style="green" if group is winner else None)
+    if any(front.standing_of(experiment, group) for _, group in leaders):
+        table.caption, table.caption_justify = "! breaks a constraint", "left"
     return table
+
+
+def _leaders(experiment: Experiment) -> list[tuple[int, Group]]:
+    """The rows of the leaderboard with their places: the front, where objectives make one."""
+    if len(experiment.ledger.objectives.modes) > 1 and (members := experiment.ledger.front()):
+        return thinned(list(enumerate(members, 1)), FRONT_ROWS)
+    return list(enumerate(experiment.ledger.ranked()[:LEADERS], 1))
+
+
+def _front_lines(experiment: Experiment) -> list[tuple[str, str]]:
+    lines, members = [], experiment.ledger.front()
+    if members and len(experiment.ledger.objectives.modes) > 1:
+        text = "1 group" if len(members) == 1 else f"{len(members):,} groups"
+        text += f", {FRONT_ROWS} of them above" if len(members) > FRONT_ROWS else ", listed above"
+        folder = experiment.path / layout.FRONT / members[0].group_id
+        if files := [name for name in (CONFIG, MODEL) if (folder / name).is_file()]:
+            text += f"; {layout.FRONT}/GROUP holds each one's {' and '.join(files)}"
+        lines.append(("Front", text))
+    if near := front.nearest_in_words(experiment):
+        lines.append(("Nearest", near))
+    if untrained := front.ruled_out_in_words(experiment):
+        lines.append(("Skipped", untrained))
+    return lines
 
 
 def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str, str]]:
@@ -69,7 +102,9 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
     if not experiment.metric:
         lines.append(("Winner", "none: the search was given no metric and mode"))
     elif best is None:
-        lines.append(("Winner", "none: no trial has a finite score" + ("" if finished else " yet")))
+        lines.append(
+            ("Winner", f"none: {front.why_no_winner(experiment)}" + " yet" * (not finished))
+        )
     else:
         params = ", ".join(f"{key} {written(value)}" for key, value in best["params"].items())
         unnamed = "params for each client" if "per_client" in summary else best["group_id"]
@@ -83,6 +118,7 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
         if best["test"]:
             lines += _beside_constant(summary)
         lines += [("Warning", text) for text in summary.get("warnings", ())]
+    lines += _front_lines(experiment)
     lines += contributions(experiment, "lines", summary, lambda own: [(a, b) for a, b in own])
     if "final" in summary and (final := experiment.ledger.final):
         # Without test data, what the fresh repeats tell is the score itself.

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fedhpo.config.defaults import frozen_defaults
+from fedhpo.config.sections.objectives import named_scores
 from fedhpo.errors import ConfigError, DataError, did_you_mean, logger
 from fedhpo.metrics.names import parse_metric
 from fedhpo.metrics.registry import needs_classes
@@ -69,7 +70,7 @@ class DataSettings:
 
     @classmethod
     def read(cls, cfg: Any) -> "DataSettings":
-        data = cfg.data
+        data, deciding = cfg.data, [cfg.hpo.metric, *named_scores(cfg.hpo)]
         return cls(
             type=data.type,
             seed=data.seed if data.seed >= 0 else cfg.seed,
@@ -80,7 +81,7 @@ class DataSettings:
             criterion="" if CRITERIA.took_over(cfg.criterion.type) else cfg.criterion.type,
             model=cfg.model.type.lower(),
             out_channels=cfg.model.out_channels,
-            metrics=(parse_metric(cfg.hpo.metric).metric, *cfg.eval.metrics),
+            metrics=(*(parse_metric(name).metric for name in deciding), *cfg.eval.metrics),
         )
 
     def rng(self, purpose: str) -> np.random.Generator:

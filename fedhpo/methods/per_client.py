@@ -21,6 +21,11 @@ def require_client_space(study: Study) -> None:
             f"{method} searches what a client sets for itself, and cannot search "
             f"{', '.join(others)}. Set that in the config, or use a scheduler such as sha."
         )
+    if keys := [f"hpo.{key}" for key in ("objectives", "constraints") if study.cfg.hpo[key]]:
+        raise ConfigError(
+            f"{method} decides by hpo.metric alone, and cannot honour {' or '.join(keys)}. "
+            "Remove that, or use a scheduler such as auto."
+        )
     if study.space.forbids(usual := untuned_params(study)):
         raise ConfigError(
             f"{method} also trains the config's own values, {usual}, which the space forbids. "

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from fedhpo.errors import logger
-from fedhpo.search.searcher import Searcher
+from fedhpo.search.scalarise import scalarised
+from fedhpo.search.searcher import LOSSES, VIOLATION, Searcher
 from fedhpo.search.space import Space
 from fedhpo.trials.group import as_score
 from fedhpo.trials.work import Params
 
 MAX_RESULTS = 128  # that a model is fitted to, which bounds the time of a proposal
 _DRAWS = 200  # tries for params that are new, before a finite space counts as used up
-_STREAM = 0xBA7E5
+_STREAM, _WEIGHT_STREAM = 0xBA7E5, 0x9A7E60
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class ModelSearcher(Searcher):
     """Proposes from a model of the results at the largest round that has enough of them.
 
     A suggestion depends only on the seed, its number, the results and the earlier suggestions.
+    Under several objectives, each suggestion weighs them anew.
     """
 
     _random_share = 0.0
@@ -47,9 +49,14 @@ class ModelSearcher(Searcher):
         self._pending: dict[str, np.ndarray] = {}
         self._told: set[str] = set()
         self._scores: dict[float, dict[str, float]] = defaultdict(dict)  # round -> trial -> score
+        # The same for the objectives, followed by the violation. The scores are made of these.
+        self._vectors: dict[float, dict[str, list[float]]] = defaultdict(dict)
+        self._ruled_out: dict[str, list[float]] = {}
 
     def suggest(self, trial_id: str) -> Params:
         rng = np.random.default_rng([self._seed, _STREAM, self._count])
+        if self._vectors:
+            self._weigh_anew()
         evidence = None if rng.random() < self._random_share else self._evidence()
         proposals = self._unguided() if evidence is None else self._proposals(evidence, rng)
         params = self._freshest(chain(proposals, (self.space.sample(rng) for _ in range(_DRAWS))))
@@ -65,7 +72,11 @@ class ModelSearcher(Searcher):
         self._pending.pop(trial_id, None)
         result = result or {}
         round = result.get("training_iteration", max(self._scores, default=0))
-        self._scores[round][trial_id] = as_score(result.get(str(self.metric)))
+        if VIOLATION in result:
+            vectors = self._vectors[round] if round else self._ruled_out
+            vectors[trial_id] = [*result[LOSSES], result[VIOLATION]]
+        else:
+            self._scores[round][trial_id] = as_score(result.get(str(self.metric)))
 
     def on_trial_replayed(self, trial_id: str, params: Params) -> None:
         point = self._points[trial_id] = self._point(params)
@@ -73,6 +84,16 @@ class ModelSearcher(Searcher):
         if trial_id not in self._told:
             self._pending[trial_id] = point
         self._count += 1
+
+    def _weigh_anew(self) -> None:
+        """Make the scores by this suggestion's weights. What is ruled out counts at each round."""
+        for round, trained in self._vectors.items():
+            vectors = trained | self._ruled_out
+            rows = np.array([*vectors.values()], float)
+            rng = np.random.default_rng([self._seed, _WEIGHT_STREAM, self._count])
+            losses = scalarised(rows[:, :-1], rows[:, -1], rng.dirichlet(np.ones(len(rows[0]) - 1)))
+            scores = -losses if self.mode == "max" else losses
+            self._scores[round] = dict(zip(vectors, scores.tolist(), strict=True))
 
     def _proposals(self, evidence: Evidence, rng: np.random.Generator) -> Iterator[Params]:
         """Params, the most promising first."""
@@ -100,7 +121,8 @@ class ModelSearcher(Searcher):
         enough = [
             scores
             for scores in self._comparable()
-            if len(scores) >= keys + 3 and any(map(math.isfinite, scores.values()))  # as in BOHB
+            if len(scores) - len(self._ruled_out) >= keys + 3  # as in BOHB
+            and any(map(math.isfinite, scores.values()))
         ]
         if not enough or not keys:
             return None

@@ -4,6 +4,8 @@ from typing import Any
 
 from fedhpo.errors import ConfigError
 
+LOSSES, VIOLATION = "hpo.objectives", "hpo.violation"  # in a result, see `on_trial_complete`
+
 
 class Searcher:
     """Proposes params, and may learn from their results. Register one with `register_searcher`.
@@ -54,7 +56,9 @@ class Searcher:
             trial_id: The id that `suggest` was given.
             result: The score under the name `metric`, NaN if no repeat has a finite one; the round
                 that it was advanced to under 'training_iteration'; and the params under 'config'.
-                From a `Repeater`, only the score.
+                From a `Repeater`, only the score. Under objectives or constraints it also has
+                'hpo.objectives', a list in which smaller is better, and 'hpo.violation'. The score
+                of a whole course that breaks a constraint is NaN, and one ruled out has round 0.
             **kwargs: Whatever else a caller passes. A search passes nothing.
         """
 

@@ -17,7 +17,7 @@ from fedhpo.config.kinds import Switch
 from fedhpo.config.tree import keys_of_kind
 from fedhpo.errors import FolderError, RunError, logger
 from fedhpo.register import find_scheduler, get_scheduler
-from fedhpo.store import layout
+from fedhpo.store import front, layout
 from fedhpo.store.atomic import PARTIAL, write_atomically
 from fedhpo.store.changes import compare, obstacles, require_extendable
 from fedhpo.store.encoding import as_stored, to_json
@@ -275,12 +275,14 @@ def _set_outputs_aside(path: Path) -> None:
         if (path / name).exists():
             (path / layout.SUPERSEDED).mkdir(exist_ok=True)
             os.replace(path / name, path / layout.SUPERSEDED / name)
+    front.move(path, path / layout.SUPERSEDED)
 
 
 def _delete_interim_files(path: Path) -> None:
     _delete_files(path, (layout.RETRIED,))
     if (path / layout.SUPERSEDED).is_dir():
         _delete_files(path / layout.SUPERSEDED, layout.OUTPUTS)
+        front.delete(path / layout.SUPERSEDED)
         _delete_if_empty(path / layout.SUPERSEDED)
 
 
@@ -312,6 +314,7 @@ def _move_to_previous(path: Path, run: int) -> None:
     """The header is copied first and removed last, so a move that was cut short is seen."""
     target = _previous(path, run)
     write_atomically(target / layout.HEADER, (path / layout.HEADER).read_bytes(), sync=True)
+    front.move(path, target)
     for name in (layout.SUPERSEDED, layout.RETRIED, *layout.RUN_FILES):
         if (path / name).exists():
             os.replace(path / name, target / name)
@@ -330,6 +333,7 @@ def _delete_all_runs(path: Path, scheduler: str) -> None:
         _delete_with_empty_folders(marker, path)
     for run in earlier:
         _delete_interim_files(run.parent)
+        front.delete(run.parent)
         _delete_files(run.parent, layout.RUN_FILES)
         _delete_if_empty(run.parent)
     _delete_if_empty(path / layout.PREVIOUS)
@@ -363,6 +367,7 @@ def _delete_run(path: Path, run: int | None) -> None:
                     shutil.rmtree(inner)
             _delete_files(trial, (*TRIAL_FILES, *(log.name for log in trial.glob(EVENT_FILES))))
             _delete_if_empty(trial)
+    front.delete(path)
     _delete_files(path, (*layout.OUTPUTS, layout.HEADER))
 
 

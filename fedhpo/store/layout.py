@@ -24,6 +24,7 @@ PERSONALIZED = "personalized.json"
 REPORT = "report.html"
 ASSESSMENT = "assessment.json"
 EXPLANATION = "explanation.json"
+FRONT = "front"  # holds a folder for each group of the Pareto front
 LOCK = ".lock"
 PREVIOUS = "previous"
 EXTENDED = ".extended"  # in previous/<n>: the run after this one is an extension

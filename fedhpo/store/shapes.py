@@ -25,6 +25,11 @@ def _is_dimension(entry: Any) -> bool:
     return numbers and "choices" not in entry and (not entry.get("log") or entry["lower"] > 0)
 
 
+def _is_objective(value: Any) -> bool:
+    """{name: mode}."""
+    return type(value) is dict and list(value.values()) in (["min"], ["max"])
+
+
 # A shape is a type, a predicate, a tuple of the values or shapes that are allowed, a list of its
 # items' shape, or a dict of its fields' shapes. 'name?' may be absent, and '*' is every field.
 _COST = {
@@ -49,7 +54,7 @@ _ENTRY = _COST | {
     "error?": str,
 }
 _EVENTS: dict[str, Any] = {
-    "sample": {"params": [dict]},
+    "sample": {"params": [dict], "passed_over?": int},
     "add": {
         "params": dict,
         "repeats": [int],
@@ -58,6 +63,7 @@ _EVENTS: dict[str, Any] = {
         "parent?": int,
         "at_round?": int,
         "clients?": [str],
+        "value?": dict,
     },
     "results": {"trials": [_ENTRY]},
     "probes": {"value": _COST | {"jobs?": {"*": _is_point}}},
@@ -66,7 +72,16 @@ _EVENTS: dict[str, Any] = {
     "final": {"group": int, "repeats": [int]},
     "end": {"reason": ("done", "budget", "time")},
 }
-_HPO = {"scheduler": str, "metric": str, "larger_better": bool, "ss": ("", {"*": _is_dimension})}
+_HPO: dict[str, Any] = {
+    "scheduler": str,
+    "metric": str,
+    "larger_better": bool,
+    "ss": ("", {"*": _is_dimension}),
+}
+_HPO |= {
+    "objectives?": [(str, _is_objective)],
+    "constraints?": {"*": {"min?": (int, float), "max?": (int, float)}},
+}
 _HEADER = {
     "config": {"hpo": _HPO, "train?": {"schedule?": [{"params": dict}]}},
     "revision?": int,

@@ -116,11 +116,13 @@ def _check_largest(cfg: CN, space: Space, runner: Runner) -> None:
 
 def cost_of(cfg: CN, space: Space, runner: Runner) -> Spent:
     """Trials, rounds and client updates: exact unless the method adapts or trials end early."""
-    ledger = Ledger(1, cfg.hpo.larger_better)
+    ledger = Ledger(1, cfg.hpo.larger_better)  # which ranks by the scripted scores alone
     _dry_study(cfg, space, runner, ledger).carry_out()
-    spent, ends = ledger.spent, {group.round for group in ledger.groups}
+    spent, ends = ledger.spent, {group.round for group in ledger.groups if not group.ruled_out}
     chose = len(ends) > 1 or any(len(group.stages) > 1 for group in ledger.groups)
     if searcher_factory(cfg) not in _BLIND or chose or cfg.hpo.warm_start:
+        if cfg.hpo.constraints:  # which may rule out other candidates than they have here
+            return cost_of(cfg.with_params({"hpo.constraints": {}}, check=False), space, runner)
         # Real scores may favour other candidates than scripted ones, and those may cost more.
         spent.client_updates = max(spent.client_updates, spent.rounds * _dearest(space, runner))
     return spent

@@ -11,18 +11,19 @@ from fedhpo.analysis.experiment import Experiment
 from fedhpo.config import CN
 from fedhpo.config.conditions import ADD_ONS, METHOD, holds
 from fedhpo.config.roles import policy_name
+from fedhpo.config.sections.objectives import named_metrics
 from fedhpo.errors import FolderError, logger
 from fedhpo.register import ALGORITHMS, POLICIES, Registry, find_scheduler, get_scheduler
 from fedhpo.search.space import Space
 from fedhpo.store import layout
 from fedhpo.store.changes import changed_keys
-from fedhpo.store.encoding import as_stored, to_json
+from fedhpo.store.encoding import as_stored, flattened, to_json
 from fedhpo.store.folder import Folder, read_journal
 from fedhpo.store.journal import Event
 from fedhpo.study.first import identity, lies_in, usual_values
 from fedhpo.study.probes import key_of
 from fedhpo.study.reuse import Source, Stretch
-from fedhpo.trials.group import Group, TrialState, mean_and_std
+from fedhpo.trials.group import Group, TrialState, as_score, mean_and_std
 from fedhpo.trials.work import Job, Outcome, Params, Stage
 
 _LENGTH = "federate.total_round_num"
@@ -31,6 +32,7 @@ _PROPOSING = ("hpo.scheduler", "hpo.searcher", "hpo.ss")
 _OF_THE_SEARCH = (
     *("hpo.scheduler", "hpo.searcher", "hpo.init_cand_num", "hpo.budget", "hpo.sha."),
     *("hpo.repeat", "hpo.final_repeats", "hpo.trial_index", "hpo.cohort_size"),
+    *("hpo.objectives", "hpo.constraints"),
     *("hpo.first_candidates", "hpo.warm_start", "hpo.personalize", "federate.make_global_eval"),
     "hpo.score_rounds",
 )
@@ -46,6 +48,7 @@ class EarlierRuns:
     def __init__(self, cfg: CN, folder: Folder) -> None:
         self._cfg, self._folder = cfg, folder
         self._usual = usual_values(cfg)
+        self._named = named_metrics(cfg.hpo)
         self._warned: set[tuple[int, str]] = set()
 
     @cached_property
@@ -167,8 +170,17 @@ class EarlierRuns:
                         "Trials of run %d are not reused where their course may depend on %s.",
                         *(number, key),
                     )
+            elif name := self._lacking(source):
+                if (number, name) not in self._warned:
+                    self._warned.add((number, name))
+                    logger.warning("Trials of run %d are not reused: they lack %s.", number, name)
             elif not self._policies(stages) or _numbers(source.group.stages) == _numbers(stages):
                 yield source  # the group's number keys a policy's draws
+
+    def _lacking(self, source: Source) -> str | None:
+        """A metric of the objectives or constraints that an earlier course did not evaluate."""
+        last = source.trial.last_result if source.run.federated else {}
+        return next((name for name in self._named if last and name not in last), None)
 
     def stretch(self, group: Group, trial: TrialState, target: int) -> Stretch | None:
         """The most that any run has of the trial's way to `target`."""
@@ -226,7 +238,29 @@ class EarlierRuns:
                 scores.append((round, mean_and_std(values)[0]))
                 finite = [math.isfinite(mean_and_std([value])[0]) for value in values]
                 whole = sum(finite) == hpo.repeat
-        return {"scores": scores, "whole": whole}
+        found = {"scores": scores, "whole": whole}
+        if self._named:
+            found["values"] = [self._values(sources, *scored) for scored in scores]
+        return found
+
+    def _values(self, sources: list[list[Source]], round: int, score: float) -> dict[str, float]:
+        """The same for what the objectives and constraints name."""
+        results = [result for own in sources if (result := _first_result(own, round))]
+        means = {name: mean_and_std(row.get(name) for row in results)[0] for name in self._named}
+        return means | {self._cfg.hpo.metric: score}
+
+
+def _first_result(sources: list[Source], round: int) -> dict[str, Any] | None:
+    """The result that goes with `_first_score`, if that is finite."""
+    for source in sources:
+        if scores := _first_score([source], round):
+            if not math.isfinite(as_score(scores[0])):
+                return None
+            ended = [e["last"] for e in source.entries if e["target"] == round and "last" in e]
+            rows = ended or source.run.history(source.trial)
+            reached = [row for row in rows if row.get("training_iteration", 0) <= round]
+            return flattened(reached[-1]) if reached else None
+    return None
 
 
 def _first_score(sources: list[Source], round: int) -> list[float | None]:

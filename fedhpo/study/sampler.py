@@ -1,13 +1,15 @@
 """What `study.sample` gives, and what its searcher is told."""
 
+import math
 import sys
 from collections import Counter, defaultdict, deque
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from fedhpo.config import CN
 from fedhpo.errors import ConfigError, logger
-from fedhpo.search.searcher import Searcher, batch_of, tell_recorded
+from fedhpo.search.searcher import LOSSES, VIOLATION, Searcher, batch_of, tell_recorded
 from fedhpo.search.space import Space
 from fedhpo.store import layout
 from fedhpo.store.encoding import as_stored, to_json
@@ -16,6 +18,8 @@ from fedhpo.study.replay import Replay
 from fedhpo.trials.group import Group, as_score
 from fedhpo.trials.ledger import Ledger
 from fedhpo.trials.work import Params
+
+_MOST_MISSES = 200  # suggestions in a row that their costs rule out, before `sample` gives up
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,12 @@ class Known:
     scores: list[tuple[int, float | None]]  # by round, ascending
     places: list[int]  # among the groups of the run before, if the present searcher proposed it
     whole: bool  # whether each of the present repeats has a finite score at its last round
+    # Beside each of `scores`, what the objectives and constraints name, if there are any.
+    values: list[dict[str, float | None]] = field(default_factory=list)
+
+    def values_at(self, index: int) -> dict[str, float]:
+        """Those that go with `scores[index]`."""
+        return {n: as_score(v) for n, v in self.values[index].items()} if self.values else {}
 
 
 class Sampler:
@@ -58,19 +68,26 @@ class Sampler:
         self._had: set[bytes] = set()  # first candidates, and known ones that were added unasked
         self._given: Counter[bytes] = Counter()  # sampled, and not yet added
         self._passed: set[bytes] = set()  # the search has these, should the searcher suggest them
+        self._sampled: set[bytes] = set()
         places = {place: one.params for one in known if self._learns for place in one.places}
         self._waiting = deque([*first, *(places[place] for place in sorted(places))])
         for one in known if self._learns else ():
             self._introduce(one.trial_id, one.params)
-            for round, score in one.scores:
-                self._tell(one.trial_id, one.params, round, as_score(score), {})
+            for index, (round, score) in enumerate(one.scores):
+                is_full = round >= cfg.federate.total_round_num
+                judged = self._judged(one.values_at(index), is_full)
+                self._tell(one.trial_id, one.params, round, as_score(score), {}, judged)
 
-    def sample(self, n: int) -> list[Params]:
-        """The next `n`; fewer if the searcher runs out."""
+    def sample(self, n: int, excess: Callable[[Params], float]) -> list[Params]:
+        """The next `n`, without suggestions that have an `excess`; fewer if they run out."""
         samples: list[Params] = []
         new: list[Params] = []
         self._next, self._asked = max(self._next, len(self._ledger.groups)), True
-        while len(samples) < n:
+        missed: list[tuple[float, Params]] = []  # since the last sample
+        passed_before = self._ledger.passed_over
+        while len(samples) < n and len(missed) < _MOST_MISSES:
+            if not new:  # those that the journal holds are counted there
+                passed_before = self._ledger.passed_over
             trial_id = layout.trial_id(self._ledger.run, self._next, self._hpo.trial_index)
             if self._waiting:
                 if (name := identity(params := self._waiting.popleft())) in self._had:
@@ -78,6 +95,8 @@ class Sampler:
                 self._passed.add(name)
                 if params in self._first:
                     self._had.add(name)
+                elif excess(params):
+                    continue
                 if self._learns and name not in self._known:
                     self._introduce(trial_id, params)
             elif (suggested := self._suggest(trial_id, new)) is None:
@@ -86,13 +105,31 @@ class Sampler:
                 self._passed.remove(name)  # once only: a small space must come round again
                 self._next += self._learns  # which keeps its ids apart
                 continue
+            elif violation := excess(params):
+                missed.append((violation, params))
+                self._ledger.passed_over += name not in self._sampled
+                self._sampled.add(name)
+                self._next += 1
+                self._tell_ruled_out(trial_id, params, violation)
+                continue
+            elif self._ledger.passed_over and name in self._sampled:
+                n -= 1  # the constraints have left a finite space too few, and a repeat is no gain
+                self._next += 1
+                continue
             else:
                 self._suggested[self._in_space(params)].append(trial_id)
             self._next += 1
             self._given[name] += 1
             samples.append(dict(params))
+            self._sampled.add(name)
+            missed.clear()
+        if missed and not samples and not self._ledger.groups:  # so that the nearest can be named
+            samples.append(dict(min(missed, key=lambda miss: miss[0])[1]))
+            self._ledger.passed_over -= 1
         if new:
-            self._replay.write({"event": "sample", "params": new})
+            event = {"event": "sample", "params": new}
+            passed_over = self._ledger.passed_over - passed_before
+            self._replay.write(event | ({"passed_over": passed_over} if passed_over else {}))
         return samples
 
     def _suggest(self, trial_id: str, new: list[Params]) -> Params | None:
@@ -109,6 +146,9 @@ class Sampler:
         """Link a new group to the suggestion that it came from, if any."""
         if waiting := self._suggested.get(self._in_space(group.params)):
             self._suggestion_of[group.number] = waiting.popleft()
+            if group.ruled_out:
+                trial_id = self._suggestion_of[group.number]
+                self._tell_ruled_out(trial_id, group.params, group.violation)
         if self._known and (name := identity(group.params)) in self._known:
             if self._given[name]:
                 self._given[name] -= 1
@@ -116,11 +156,26 @@ class Sampler:
                 self._had.add(name)
                 self._passed.add(name)
 
-    def completed(self, group: Group) -> None:
-        """Tell the searcher where a group has arrived."""
+    def completed(self, group: Group, is_full: bool) -> None:
+        """Tell the searcher where a group has arrived, which may be the end of its course."""
         if trial_id := self._suggestion_of.get(group.number):
             last = group.trials[0].last_result
-            self._tell(trial_id, group.params, group.round, group.score, last)
+            judged = self._judged(group.values, is_full)
+            self._tell(trial_id, group.params, group.round, group.score, last, judged)
+
+    def _judged(self, values: Mapping[str, float], is_full: bool) -> dict[str, Any]:
+        """What a result gains under objectives or constraints."""
+        if not (objectives := self._ledger.objectives):
+            return {}
+        judged = {LOSSES: objectives.losses(values), VIOLATION: objectives.violation(values)}
+        # A searcher that reads only the metric then avoids it as it does a failure.
+        return judged | ({self._hpo.metric: math.nan} if is_full and judged[VIOLATION] else {})
+
+    def _tell_ruled_out(self, trial_id: str, params: Params, violation: float) -> None:
+        judged = self._judged({}, True) | (
+            {VIOLATION: violation} if self._ledger.objectives else {}
+        )
+        self._tell(trial_id, params, 0, math.nan, {}, judged)
 
     def _introduce(self, trial_id: str, params: Params) -> None:
         self._foreign[trial_id] = {}
@@ -129,9 +184,16 @@ class Sampler:
             take(trial_id, dict(params))
 
     def _tell(
-        self, trial_id: str, params: Params, round: int, score: float, last: dict[str, Any]
+        self,
+        trial_id: str,
+        params: Params,
+        round: int,
+        score: float,
+        last: dict[str, Any],
+        judged: dict[str, Any],
     ) -> None:
         own = {self._hpo.metric: score, "training_iteration": round, "config": dict(params)}
+        own |= judged
         told = self._foreign.get(trial_id)
         if told is None:
             self._searcher.on_trial_complete(trial_id, result=last | own)

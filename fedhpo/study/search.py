@@ -35,7 +35,7 @@ def search(
     """Run or resume the search. It has ended only once `write_outputs` has had the winner."""
     if folder.revised:  # and finished, or else it would have become an extension
         return Experiment.open(folder.path).ledger
-    ledger, replay = Ledger(folder.header["run"], cfg.hpo.larger_better), Replay(folder)
+    ledger, replay = Ledger.of(folder.header["run"], cfg.hpo), Replay(folder)
     retention = Retention(folder.path, cfg.hpo.keep_checkpoints)
     earlier, known = EarlierRuns(cfg, folder), []
     advancer = Advancer(
@@ -64,6 +64,12 @@ def search(
             advancer.restore([(winner, t) for t in winner.trials if t.trial_id in sound])
         else:
             advancer.restore([(winner, replace(trial, borrowed=False)) for trial in winners])
+    for member in ledger.front():
+        if member is not winner:
+            winners.append(scored := member.sound()[0])
+            now = next(trial for trial in member.trials if trial.trial_id == scored.trial_id)
+            is_there = now.round == scored.round
+            advancer.restore([(member, now if is_there else replace(scored, borrowed=False))])
     for group, _ in ledger.members():
         group.rescore = None
     folder.require_intact()

@@ -22,9 +22,11 @@ from fedhpo.study.first import identity
 from fedhpo.study.probes import Probe, jobs_of, summed_up
 from fedhpo.study.replay import Replay
 from fedhpo.study.sampler import Known, Sampler, plain
-from fedhpo.trials.group import Group, TrialGroup, as_score, rank
+from fedhpo.study.screening import Screen
+from fedhpo.trials.group import Group, TrialGroup, as_score
 from fedhpo.trials.ledger import Ledger
-from fedhpo.trials.work import Job, Outcome, Params, Runner
+from fedhpo.trials.objectives import Objectives, front_numbers
+from fedhpo.trials.work import Job, Outcome, Params, Runner, Stage
 
 if TYPE_CHECKING:
     from fedhpo.course.federation import Federation
@@ -59,6 +61,8 @@ class Study:
         rng: A seeded generator. A scheduler that draws only from it can be resumed.
         clients: The names of the clients; none for a trainable.
         repeats: The repeat indices that each group trains.
+        course_rounds: The rounds of a whole course, for which `hpo.constraints` hold. A method that
+            ends them elsewhere than at `federate.total_round_num` sets this before it samples.
         searcher: What `sample` asks, for a method that briefs its own. A dry run's is a blind one.
         suggestions_at_once: How many candidates to sample before the searcher hears their scores.
         first_candidates: The params of `hpo.first_candidates` and `hpo.warm_start`, completed.
@@ -109,6 +113,8 @@ class Study:
         self.earlier = tuple((dict(k.params), [round for round, _ in k.scores]) for k in known)
         self.redirected = bool(known) and not any(one.places for one in known)
         self._known = known
+        self.course_rounds: int = cfg.federate.total_round_num
+        self._screen = Screen(Objectives.of(hpo), runner)
         self._sampler = Sampler(cfg, space, searcher, ledger, replay, list(first), list(known))
 
     @property
@@ -135,9 +141,12 @@ class Study:
         return self._budget.left(self.cfg.federate.total_round_num)
 
     def sample(self, n: int) -> list[Params]:
-        """The next `n` param dicts: `first_candidates`, then the searcher's until it runs out."""
+        """The next `n` param dicts: `first_candidates`, then the searcher's until it runs out.
+
+        A suggestion whose costs are known to break `hpo.constraints` gives way to the next.
+        """
         limits.TRIALS.require(n, "study.sample")
-        return self._sampler.sample(n)
+        return self._sampler.sample(n, self._excess)
 
     def add(
         self,
@@ -186,17 +195,21 @@ class Study:
         # Once results exist, params that cannot be trained fail their own trials, not the search.
         if not (self._ledger.spent.trials or self._ledger.reused):
             self._runner.check(self._ledger.stages(event))
+        if self.cfg.hpo.constraints:
+            least = self._screen.excessive_costs(self._ledger.stages(event), self.course_rounds)
+            event |= {"value": least} if least else {}
         self._decide(event)
         group = self._ledger.groups[-1]
-        self._advancer.hold(group)
+        if not group.ruled_out:
+            self._advancer.hold(group)
         self._sampler.added(group)
         return group
 
     def advance(self, groups: Iterable[TrialGroup], to_round: int) -> None:
         """Train every repeat of `groups` up to `to_round`, and evaluate there.
 
-        A group that is there or further stays as it is. If `hpo.budget` does not cover all groups,
-        the first that fit are trained and the search ends.
+        A group that is there or further, or is ruled out, stays as it is. If `hpo.budget` does not
+        cover all groups, the first that fit are trained and the search ends.
         """
         to_round = operator.index(to_round)
         if to_round < 1:
@@ -204,6 +217,7 @@ class Study:
         behind = [
             group
             for group in dict.fromkeys(map(self._own, groups))
+            if not group.ruled_out
             if group.round < to_round or (group.round == to_round and not group.settled)
         ]
         affordable = self._budget.affordable(behind, to_round)
@@ -212,7 +226,7 @@ class Study:
             self._replay.decide({"event": "advance", "groups": numbers, "to_round": to_round})
             self._advancer.advance(affordable, to_round)
         for group in affordable:
-            self._sampler.completed(group)
+            self._sampler.completed(group, group.round >= self.course_rounds)
         if len(affordable) < len(behind):
             raise SearchOver("budget")
 
@@ -221,16 +235,21 @@ class Study:
     ) -> list[TrialGroup]:
         """Best first: by fewer failed repeats, more rounds, the better score, the older group.
 
+        Under `hpo.constraints`, those that keep them come first. Under `hpo.objectives`, groups
+        of equal rounds go front by front, and within a front the least crowded first.
+
         Args:
             groups: Those to rank.
             scores: For some of them, a score that takes the place of their own finite one.
         """
-        return rank(groups, self._ledger.larger_better, scores)
+        return list(self._ledger.rank(map(self._own, groups), self.course_rounds, scores))
 
     def release(self, groups: Iterable[TrialGroup]) -> None:
-        """`groups` will not go on, so their checkpoints may be removed."""
-        for group in groups:
-            self._advancer.release(self._own(group))
+        """`groups` will not go on, so their checkpoints may be removed; but not the front's."""
+        front = [group for group in self._ledger.front() if group.round >= self.course_rounds]
+        for group in map(self._own, groups):
+            if group not in front:
+                self._advancer.release(group)
 
     def checkpoints(self, group: TrialGroup) -> list[Path | None]:
         """The folder of each repeat's present state in `group`; None for one that has failed.
@@ -281,8 +300,20 @@ class Study:
         self._decide({"event": "record", "name": name, "value": value})
 
     def finish(self, winner: TrialGroup, per_client: Mapping[str, Params] | None = None) -> None:
-        """Name the `winner`, which must have a finite score, and the params `per_client`."""
+        """Name the `winner`, which must have a finite score, and the params `per_client`.
+
+        It is passed over if it breaks `hpo.constraints`, or is not on the front of the objectives.
+        """
         self._decide({"event": "finish", "winner": winner.number, "per_client": per_client})
+
+    def _excess(self, params: Params) -> float:
+        """The violation that a plain group with these params is sure to have."""
+        if not self.cfg.hpo.constraints:
+            return 0.0
+        own = self._method.overrides(self, dict(params)) if self._method.overrides else {}
+        stage = Stage(0, len(self._ledger.groups), params | plain(own))
+        least = self._screen.excessive_costs((stage,), self.course_rounds)
+        return self._screen.objectives.excess(least)
 
     def _own(self, group: TrialGroup) -> Group:
         return self._ledger.groups[group.number]
@@ -309,6 +340,9 @@ class DrivenStudy(Study):
         winner, sign = self._ledger.winner(), -1 if self._ledger.larger_better else 1
         if not self._known or self._ledger.named_winner:
             return
+        if self._ledger.objectives:
+            self._recall_front()
+            return
         round = winner.round if winner else self.cfg.federate.total_round_num
         there = {identity(group.params) for group in self._ledger.groups if group.round >= round}
         rivals = [
@@ -323,6 +357,28 @@ class DrivenStudy(Study):
             event = {"event": "add", "params": self._known[-place].params}
             self._decide(event | {"repeats": list(self.repeats)})
             self._advancer.advance(self._ledger.groups[-1:], last)  # beyond the budget: it is free
+
+    def _recall_front(self) -> None:
+        """Add the earlier candidates that keep the constraints, and that nothing here dominates."""
+        objectives, groups = self._ledger.objectives, self._ledger.groups
+        round = next((group.round for group in objectives.finalists(groups)), self.course_rounds)
+        there = {identity(group.params) for group in groups if group.round >= round}
+        ended = [(one, one.scores[-1][0], one.values_at(-1)) for one in self._known if one.whole]
+        rivals = [
+            (one, last, objectives.losses(values))
+            for one, last, values in ended
+            if last >= round and identity(one.params) not in there
+            if not objectives.violation(values) and np.isfinite(objectives.losses(values)).all()
+        ]
+        furthest = max((last for _, last, _ in rivals), default=round)
+        rivals = [rival for rival in rivals if rival[1] == furthest]
+        front = [g for g in objectives.front(groups) if g.round == furthest and not g.failed]
+        own = [objectives.losses(group.values) for group in front]
+        depths = front_numbers([losses for _, _, losses in rivals] + own)
+        for (one, _, losses), depth in zip(rivals, depths, strict=False):
+            if not depth and losses not in own:
+                self._decide({"event": "add", "params": one.params, "repeats": list(self.repeats)})
+                self._advancer.advance(groups[-1:], furthest)  # beyond the budget: it is free
 
     def _retest_winner(self) -> None:
         winner = self._ledger.winner()

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 from fedhpo.store.encoding import flattened
@@ -100,6 +101,8 @@ class TrialGroup:
         failed: How many repeats raised, or have no finite score.
         client_scores: Each client's value of the metric, as a mean over the finite repeats.
         metrics: The same for each number of the last evaluation, by its full name.
+        violation: How far it is from keeping `hpo.constraints`; 0 if it keeps them. One that has a
+            violation when it is added is ruled out by its costs, and is never trained.
         error: The traceback of the first repeat that raised; None if none did.
     """
 
@@ -112,6 +115,7 @@ class TrialGroup:
     failed: int
     client_scores: dict[str, float]
     metrics: dict[str, float]
+    violation: float = 0.0
     error: str | None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -128,6 +132,9 @@ class Group(TrialGroup):
 
     # A reused result may lack the clients' scores. In a live search, this trains to get them.
     rescore: "Callable[[Group], None] | None" = None
+    # What the objectives and constraints name. Of a group that is ruled out, its least costs.
+    values: Mapping[str, float] = MappingProxyType({})
+    ruled_out = False
 
     def __init__(
         self,

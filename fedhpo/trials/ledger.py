@@ -1,13 +1,17 @@
 """The state of a search, as a function of its journal. A study and an analysis share it."""
 
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from fedhpo.store import layout
 from fedhpo.store.journal import Event
-from fedhpo.trials.group import Group, TrialState, rank
+from fedhpo.trials.group import Group, TrialState, as_score, rank
+from fedhpo.trials.objectives import Objectives
 from fedhpo.trials.work import Stage
+
+_PLAIN = Objectives()
 
 
 @dataclass
@@ -48,7 +52,14 @@ class Ledger:
     rebuilt: int = 0  # of `spent`: reused rounds that were trained again, for their checkpoint
     # (`rounds`, group number, round, score), each time that a group is scored
     timeline: list[tuple[int, int, int, float]] = field(default_factory=list)
+    objectives: Objectives = _PLAIN
+    passed_over: int = 0  # samples that their costs ruled out, so that they never became groups
     _trials: dict[str, tuple[Group, TrialState]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, run: int, hpo: Mapping[str, Any]) -> "Ledger":
+        """An empty one for a search with this `hpo` section."""
+        return cls(run, hpo["larger_better"], objectives=Objectives.of(hpo))
 
     @property
     def rounds(self) -> int:
@@ -69,6 +80,8 @@ class Ledger:
         """Take in one event. Those that only a replay needs change nothing here."""
         self.ended = event["reason"] if event["event"] == "end" else None
         match event["event"]:
+            case "sample":
+                self.passed_over += event.get("passed_over", 0)
             case "add":
                 self._add(event)
             case "results":
@@ -96,20 +109,43 @@ class Ledger:
         trial.absorb(entry)
         if entry["done"] or "half_way" in entry:
             group.settle(trial.arrived)
+            if self.objectives and group.round == trial.arrived and group.settled:
+                self.objectives.judge(group)
             if group.round == trial.arrived and group.settled and group is not self.final:
                 self.timeline.append((self.rounds, group.number, group.round, group.score))
 
+    def rank(
+        self, groups: Iterable[Group], full: int, steadier: Mapping[Any, float] | None = None
+    ) -> list[Group]:
+        """Best first, where a course has `full` rounds. `steadier` replaces some groups' scores."""
+        if self.objectives:
+            return self.objectives.rank(groups, full, steadier)
+        return rank(groups, self.larger_better, steadier)
+
     def ranked(self) -> list[Group]:
         """The groups that were scored, the winner first."""
-        ranked = rank((group for group in self.groups if group.settled), self.larger_better)
+        ranked = self.rank((group for group in self.groups if group.settled), 0)
+        if self.objectives:
+            winner = self.winner()
+            return sorted(ranked, key=lambda group: group is not winner)
         named = self.named_winner
         if named is not None and math.isfinite(named.score) and named.failed <= ranked[0].failed:
             ranked.sort(key=lambda group: group is not named)
         return ranked
 
     def winner(self) -> Group | None:
-        """The winner so far; none without a finite score."""
+        """The winner so far; none without a finite score, or if no finalist keeps the bounds."""
+        if self.objectives:
+            front, named = self.objectives.front(self.groups), self.named_winner
+            if front and named and not self.objectives.modes:
+                is_fit = named in self.objectives.finalists(self.groups) and not named.violation
+                return named if is_fit and named.failed <= front[0].failed else front[0]
+            return named if named in front else next(iter(front), None)
         return next((group for group in self.ranked()[:1] if math.isfinite(group.score)), None)
+
+    def front(self) -> list[Group]:
+        """The Pareto front of `hpo.objectives`, by the first of them; empty without any."""
+        return self.objectives.front(self.groups) if self.objectives.modes else []
 
     def stages(self, event: Event) -> tuple[Stage, ...]:
         """The stages of the group that an `add` event would make."""
@@ -132,6 +168,9 @@ class Ledger:
             trials = [TrialState(trial_id, repeat) for repeat, trial_id in ids.items()]
         group_id = layout.group_id(self.run, number)
         group = Group(group_id, number, event["params"], trials, self.stages(event))
+        if least := event.get("value"):
+            group.values = {name: as_score(cost) for name, cost in least.items()}
+            group.ruled_out, group.violation = True, self.objectives.excess(group.values)
         self.groups.append(self._index(group))
 
     def _add_final(self, event: Event) -> None:

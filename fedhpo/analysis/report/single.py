@@ -8,8 +8,16 @@ from fedhpo.analysis.assessment import Assessment
 from fedhpo.analysis.certainty import edges
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.extension import extension_lines
+from fedhpo.analysis.front import (
+    nearest_in_words,
+    standing_of,
+    title_of,
+    value_in_words,
+    values_in_words,
+    why_no_winner,
+)
 from fedhpo.analysis.privacy import privacy_section
-from fedhpo.analysis.report import explained, figures, personalized, task
+from fedhpo.analysis.report import explained, figures, front, personalized, task
 from fedhpo.analysis.report.blocks import Page, Remark, Section, Table
 from fedhpo.analysis.summary import (
     lost_repeats,
@@ -45,6 +53,7 @@ def page(experiment: Experiment) -> Page:
         privacy_section(experiment, summary),
         *measured,
         Section("winner", f"{won}, and how sure that is", _winner(experiment)),
+        front.section(experiment),
         Section("leaderboard", "Leaderboard", _leaderboard(experiment) + _errors(experiment)),
         Section("progress", "Progress of the search", earlier, figures.progress(experiment)),
         Section("curves", "Progress of the trials", (), figures.curves(experiment)),
@@ -67,14 +76,18 @@ def interval_of(group: Group) -> str:
 def _winner(experiment: Experiment) -> list[Remark | Table]:
     winner = experiment.winner
     if winner is None:
-        cause = "No trial has a finite score." if experiment.metric else "No metric was given."
-        return [Remark(cause, "caution", "There is no winner.")]
+        cause = why_no_winner(experiment) if experiment.metric else "no metric was given"
+        text = f"{_opening(cause)}."
+        text += f" The nearest is {near}." if (near := nearest_in_words(experiment)) else ""
+        return [Remark(text, "caution", "There is no winner.")]
     count, at_edge = len(winner.sound()), edges(experiment)
     text = f"Group {winner.group_id} at {experiment.unit} {rounds_trained(winner)}, "
     text += f"as the mean of {count} repeats" if count > 1 else "from one repeat"
     text += f" (95% interval {interval_of(winner)})." if count > 1 else "."
     text += f" Other repeats: {lost_repeats(winner)}." if winner.failed else ""
     score = f"{experiment.metric.rpartition('.')[2]} {shown(winner.score)}"
+    if not experiment.ledger.objectives.follow_metric:
+        score = values_in_words({n: winner.values[n] for n in experiment.ledger.objectives.aims})
     blocks: list[Remark | Table] = [Remark(text, "headline", score)]
     spans = {key: _span(experiment.dimension(key)) for key in winner.params}
     rows = [[key, written(value), spans[key]] for key, value in winner.params.items()]
@@ -120,7 +133,13 @@ def _lead(experiment: Experiment) -> Remark:
             setting = "hpo.repeat" if experiment.federated else "repeat"
             text += f" A larger {setting} would tell more."
     tone = "good" if lead and lead.verdict == "clear" else "caution"
-    return Remark(text, tone, f"{words.capitalize()}.")
+    tone = tone if experiment.ledger.objectives.follow_metric else "plain"
+    return Remark(text, tone, f"{_opening(words)}.")
+
+
+def _opening(clause: str) -> str:
+    """With a capital first, and a metric's name in it left as it is."""
+    return clause[0].upper() + clause[1:]
 
 
 def _leaderboard(experiment: Experiment) -> list[Remark | Table]:
@@ -132,6 +151,11 @@ def _leaderboard(experiment: Experiment) -> list[Remark | Table]:
     if experiment.metric:
         scores = [score_of(group) for group in leaders]
         columns.append((experiment.metric.rpartition(".")[2], scores))
+        for name in filter(experiment.metric.__ne__, experiment.ledger.objectives.names):
+            columns.append(
+                (title_of(name), [value_in_words(name, g.values[name]) for g in leaders])
+            )
+        columns.append(("constraints", [standing_of(experiment, group) for group in leaders]))
         columns.append(("repeats lost", [lost_repeats(group) for group in leaders]))
     else:
         columns += _reported(leaders)
@@ -142,7 +166,12 @@ def _leaderboard(experiment: Experiment) -> list[Remark | Table]:
     columns.append(("group", [group.group_id for group in leaders]))
     header, cells = zip(*(column for column in columns if any(column[1])), strict=True)
     note = ""
-    if experiment.metric and len({(group.round, group.failed) for group in leaders}) > 1:
+    if experiment.ledger.objectives:
+        objectives = experiment.ledger.objectives
+        orders = ["keeping the constraints"] * bool(objectives.constraints) + ["training further"]
+        orders += ["the fronts, the least crowded first"] * (len(objectives.modes) > 1)
+        note = f"The order is by {', then by '.join(orders)}. "
+    elif experiment.metric and len({(group.round, group.failed) for group in leaders}) > 1:
         note = "Groups that lost fewer repeats come first, then those that were trained further. "
     if len(ranked) > LEADERS:
         note += f"These are the first {LEADERS} of {len(ranked):,} groups."

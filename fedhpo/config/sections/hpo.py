@@ -22,6 +22,7 @@ from fedhpo.config.kinds import (
 )
 from fedhpo.config.node import CN
 from fedhpo.config.sections.hpo_checks import check_methods, check_metric
+from fedhpo.config.sections.objectives import Constraints, ObjectiveList
 from fedhpo.register import scheduler_spelling
 
 
@@ -63,6 +64,9 @@ def extend_hpo(cfg: CN) -> None:
     key("ss", "", "The search space: a mapping, or the path of its file.", PathOrMapping())
     key("metric", "client_summarized_weighted_avg.val_loss", "What is optimised.")
     key("larger_better", False, "The metric's direction; set from the metric.")
+    text = "Metrics and costs to trade off; the first names the winner."
+    key("objectives", [], text, ObjectiveList())
+    key("constraints", {}, "Bounds for the winner: {metric or cost: {min, max}}.", Constraints())
     key("score_rounds", 1, "A trial's score is the mean of so many last evaluations.", Whole(1))
     key("init_cand_num", 16, "Number of candidates, or the population's size.", Whole(1))
     key(

@@ -6,10 +6,22 @@ from typing import Any
 from fedhpo.config.kinds import Switch
 from fedhpo.config.merging import slot
 from fedhpo.config.node import CN
-from fedhpo.config.places import error_at
+from fedhpo.config.places import at, error_at
+from fedhpo.config.sections.objectives import (
+    Objective,
+    course_constraints,
+    course_objective,
+    known_mode,
+    named_metrics,
+    named_scores,
+    parts_of,
+)
 from fedhpo.config.tree import copy_value, keys_of_kind, meta, nodes, say, set_leaf, unknown_key
 from fedhpo.errors import ConfigError
+from fedhpo.metrics.costs import is_cost
 from fedhpo.register import get_scheduler
+
+_USUAL_METRIC = "val_avg_loss"  # of courses that are searched for costs alone
 
 
 class _Implied(str):
@@ -52,7 +64,10 @@ def check_metric(cfg: CN) -> None:
     hpo = cfg["hpo"]
     if hpo["trainable"]:
         _direct_own_metric(hpo)
+        _direct_own_objectives(cfg)
         return
+    if hpo["objectives"] or hpo["constraints"] or is_cost(hpo["metric"]):
+        _complete_objectives(cfg)
     try:
         metric = parse_metric(hpo["metric"])
     except ConfigError as error:
@@ -77,6 +92,61 @@ def check_metric(cfg: CN) -> None:
     hpo["larger_better"] = larger_better
     if metric.summary == "server_global_eval":
         _imply(cfg, "federate.make_global_eval", True)
+
+
+def _complete_objectives(cfg: CN) -> None:
+    """Give a course's objectives and constraints their full names, and the course a metric.
+
+    Early stopping and the clients' scores need a metric that is no cost.
+    """
+    hpo = cfg["hpo"]
+    with at(cfg.place_of("hpo.constraints"), "hpo.constraints"):
+        hpo["constraints"] = course_constraints(hpo["constraints"])
+    with at(cfg.place_of("hpo.objectives"), "hpo.objectives"):
+        hpo["objectives"] = _distinct([*map(course_objective, hpo["objectives"])])
+    if is_cost(metric := hpo["metric"]):
+        with at(cfg.place_of("hpo.metric"), "hpo.metric"):
+            _imply(cfg, "hpo.objectives", hpo["objectives"] or [course_objective(metric)])
+            if metric != hpo["objectives"][0]:
+                raise ConfigError(f"{metric} is a cost. Put it first in hpo.objectives instead.")
+    if is_cost(metric) or (hpo["objectives"] and "metric" not in meta(hpo).places):
+        _imply(cfg, "hpo.metric", [*named_scores(hpo), _USUAL_METRIC][0])
+
+
+def _distinct(objectives: list[Objective]) -> list[Objective]:
+    names = [parts_of(objective)[0] for objective in objectives]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise ConfigError(f"{twice} is there twice. Keep one.")
+    return objectives
+
+
+def _direct_own_objectives(cfg: CN) -> None:
+    """Write down the mode of each of a trainable's objectives. The first is the usual metric."""
+    hpo = cfg["hpo"]
+    has_metric = bool(hpo["metric"]) and "metric" in meta(hpo).places
+    metrics_mode = "max" if hpo["larger_better"] else "min"
+    directed: list[Objective] = []
+    with at(cfg.place_of("hpo.objectives"), "hpo.objectives"):
+        for name, mode in map(parts_of, hpo["objectives"]):
+            if has_metric and name == hpo["metric"]:
+                if mode not in (None, metrics_mode) and "larger_better" in meta(hpo).places:
+                    raise ConfigError(f"{name} is the metric, whose mode is {metrics_mode}.")
+                mode = mode or metrics_mode
+                _imply(cfg, "hpo.larger_better", mode == "max")
+            if not (mode := mode or known_mode(name)):
+                raise ConfigError(
+                    f"it is not known whether {name} should be small or large. "
+                    f"Write {{{name}: min}} or {{{name}: max}} in its place."
+                )
+            directed.append({name: mode})
+        hpo["objectives"] = _distinct(directed)
+    if directed and not has_metric:
+        name, mode = parts_of(directed[0])
+        _imply(cfg, "hpo.metric", name)
+        _imply(cfg, "hpo.larger_better", mode == "max")
+    if named_metrics(hpo) and not hpo["metric"]:
+        cause = "hpo.constraints needs something to optimise: a metric and a mode, or objectives."
+        raise _refuse(cfg, "hpo.constraints", cause)
 
 
 def _direct_own_metric(hpo: CN) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedhpo.config import CN
+from fedhpo.config.sections.objectives import named_scores
 from fedhpo.course.cache import Cache, Notices
 from fedhpo.course.chain.links import Chain, implied_flags, read_chain
 from fedhpo.course.chain.vector import Vector
@@ -144,10 +145,12 @@ def client_roles(chain: Chain, task: Task) -> tuple[tuple[str, ...], frozenset[i
 def read_shared(cfg: CN, task: Task, notices: Notices) -> Shared:
     """The settings that `cfg` asks for, if they fit the task."""
     target = parse_metric(cfg.hpo.metric)
-    metrics = tuple(dict.fromkeys(["loss", "avg_loss", "total", *cfg.eval.metrics, target.metric]))
+    deciding = [target, *map(parse_metric, named_scores(cfg.hpo))]
+    asked = [*cfg.eval.metrics, *(name.metric for name in deciding)]
+    metrics = tuple(dict.fromkeys(["loss", "avg_loss", "total", *asked]))
     check_metrics(metrics, task.data.classifies, bool(task.data.targets.pairs))
     splits = []
-    for split in dict.fromkeys([*cfg.eval.split, target.split]):
+    for split in dict.fromkeys([*cfg.eval.split, *(name.split for name in deciding)]):
         if len(task.splits[split].y):
             splits.append(split)
         elif split != target.split:
@@ -163,7 +166,7 @@ def read_shared(cfg: CN, task: Task, notices: Notices) -> Shared:
         early_stop = EarlyStop(
             rule.patience, rule.delta, by_mean, target.larger_better, rule.keep_best
         )
-    pooled = cfg.federate.make_global_eval or target.summary == GLOBAL
+    pooled = cfg.federate.make_global_eval or any(name.summary == GLOBAL for name in deciding)
     scored = metrics, tuple(splits), cfg.eval.freq, cfg.eval.sample_client_num, pooled, early_stop
     unseen = unseen_clients(cfg, task)
     course = KnownCourse(task, unseen, notices)

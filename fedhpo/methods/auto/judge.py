@@ -37,6 +37,8 @@ class Judge:
         """Who goes on. The user's first candidate stays second at worst: it may start slowly."""
         ranked = self.by_score(groups)
         for group in ranked[2:]:
-            if group.params in self._study.first_candidates[:1] and not group.failed:
+            if group.params in self._study.first_candidates[:1] and not (
+                group.failed or group.violation
+            ):
                 ranked.insert(1, ranked.pop(ranked.index(group)))
         return ranked

@@ -99,18 +99,20 @@ def _adopted(study: Study, judge: Judge, budget: int) -> list[TrialGroup]:
 
 
 def _finish(study: Study, judge: Judge, tried: list[TrialGroup], left: Callable[[], int]) -> None:
-    """If all finalists have diverged, the rounds that they left go to the next best."""
+    """If all finalists have diverged or break a constraint, what is left goes to the next best."""
     rounds = study.cfg.federate.total_round_num
     while math.isfinite((best := judge.by_score(tried)[0]).score) and best.round < rounds:
         if rounds - best.round > left():
-            logger.warning(
-                "Every candidate that was to reach round %d has diverged or failed. The winner "
-                "was trained to round %d only, and may not last either. Narrow the space.",
-                *(rounds, best.round),
-            )
+            if not any(math.isfinite(g.score) and g.round == rounds for g in tried):
+                logger.warning(
+                    "Every candidate that was to reach round %d has diverged or failed. The winner "
+                    "was trained to round %d only, and may not last either. Narrow the space.",
+                    *(rounds, best.round),
+                )
             break
         judge.advance([best], rounds)
-    study.finish(best)
+    if not study.cfg.hpo.objectives:  # of which the first names the winner
+        study.finish(best)
 
 
 def _warn_of_idle_keys(cfg: CN, candidates: int) -> None:

@@ -46,7 +46,8 @@ class RankSearcher(GpSearcher):
         return apart
 
     def _comparable(self) -> list[dict[str, float]]:
-        if self._ranks[0] != (results := sum(map(len, self._scores.values()))):
+        results = sum(map(len, self._scores.values()))
+        if self._ranks[0] != results or self._vectors:  # whose weights have changed
             self._ranks = results, self._count_defeats()
         return [self._ranks[1]]
 

@@ -29,6 +29,7 @@ from fedhpo.trials.group import TrialGroup, as_score
 
 LEAST_EPISODES = 3  # of a generation that a budget has cut, unless n is less
 LEAST_ELITE = 2
+REDRAWS = 8  # of the episodes that their costs rule out
 
 
 def pictures(experiment: Experiment) -> list[Picture]:
@@ -88,25 +89,45 @@ def cem(study: Study) -> None:
     start = 0.0  # a trainable has no score before its first iteration
     if not cfg.hpo.trainable:
         (start,) = study.probe([Probe({}, rounds=0)])
-    policy, groups = SchedulePolicy(len(ends), len(study.space)), list[TrialGroup]()
+    policy, drawn = SchedulePolicy(len(ends), len(study.space)), dict[TrialGroup, np.ndarray]()
     elite, kept = TrajectoryDataset(), max(math.ceil(cfg.hpo.cem.elite * count), LEAST_ELITE)
     for generation in range(cfg.hpo.cem.generations):
         # Under a budget, fewer episodes are played to the end, not all of them half way.
         affordable = study.rounds_left // (ends[-1] * cfg.hpo.repeat)
         if generation and not affordable:
             return
-        actions = policy.draw(max(min(count, affordable), 1), study.rng)
-        groups += _add(study, actions, ends)
-        episodes = _play(study, groups[-len(actions) :], actions, ends, start)
-        study.release(study.rank(groups)[1:])
+        new = _draw(study, policy, max(min(count, affordable), 1), ends)
+        drawn |= new
+        episodes = _play(study, list(new), np.array([*new.values()]), ends, start)
+        ranked = study.rank(drawn)
+        study.release(ranked[1:])
         returns = episodes.get_all_trajectory_returns()
         study.record("cem", {"start": start, "ends": ends, "mean": policy.mean, "returns": returns})
+        if cfg.hpo.objectives or cfg.hpo.constraints:  # of which a return knows nothing
+            telling = [g for g in ranked if math.isfinite(g.score) or 0 < g.violation < math.inf]
+            if telling:
+                policy.refit(np.array([drawn[group] for group in telling[:kept]]))
+            continue
         for episode in episodes.trajectories:
             if episode.info["sound"]:
                 elite.append_trajectory(episode)
         if elite.nTrajectories():
             elite.keep_top_fraction_of_trajectories(min(kept / elite.nTrajectories(), 1))
             policy.refit(np.array([episode.info["actions"] for episode in elite.trajectories]))
+
+
+def _draw(
+    study: Study, policy: SchedulePolicy, count: int, ends: list[int]
+) -> dict[TrialGroup, np.ndarray]:
+    """`count` episodes with their actions. Those that are ruled out are drawn again."""
+    allowed, ruled_out = dict[TrialGroup, np.ndarray](), dict[TrialGroup, np.ndarray]()
+    for _ in range(REDRAWS):
+        actions = policy.draw(count - len(allowed), study.rng)
+        for group, own in zip(_add(study, actions, ends), actions, strict=True):
+            (ruled_out if group.violation else allowed)[group] = own
+        if len(allowed) == count:
+            break
+    return allowed or ruled_out
 
 
 def _add(study: Study, actions: np.ndarray, ends: list[int]) -> list[TrialGroup]:

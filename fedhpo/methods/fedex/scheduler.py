@@ -21,6 +21,11 @@ def _check(study: Study) -> None:
         keys = [f"hpo.fedex.{name}" for name in ("eta0", "sched", "gamma")]
         if idle := [k for k in keys if k in searched or cfg.lookup(k) != global_cfg.lookup(k)]:
             logger.warning("These keys have no effect with hpo.fedex.psn: %s.", ", ".join(idle))
+    if method.run is fedex and (cfg.hpo.objectives or cfg.hpo.constraints):
+        logger.warning(
+            "FedEx picks its arms by the clients' losses alone, so hpo.objectives and "
+            "hpo.constraints only judge its one course. To search under them, use wrap_<name>."
+        )
     if not method.overrides:  # which may give each group its arms
         _check_arms(study, method)
     if not cfg.hpo.fedex.clip and "hpo.fedex.clip" not in searched:

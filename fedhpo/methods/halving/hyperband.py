@@ -30,6 +30,7 @@ def hyperband(study: Study) -> None:
     """Run `hpo.sha.iter` brackets, or one full cycle."""
     hpo = study.cfg.hpo
     cycle = plan_brackets(*_round_range(study.cfg), hpo.sha.elim_rate)
+    study.course_rounds = cycle[0].rungs[-1]
     brackets, sizes = hpo.sha.iter or len(cycle), [bracket.sizes[0] for bracket in cycle]
     count = brackets // len(cycle) * sum(sizes) + sum(sizes[: brackets % len(cycle)])
     keys = "Hyperband's brackets (federate.total_round_num, hpo.sha)"

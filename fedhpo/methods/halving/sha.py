@@ -68,6 +68,8 @@ def sha(study: Study) -> None:
     rounds = study.cfg.federate.total_round_num
     rungs = plan_rungs(len(groups), rounds, hpo.sha.elim_rate, hpo.sha.budgets)
     sizes = [math.ceil(len(groups) / hpo.sha.elim_rate**stage) for stage in range(len(rungs))]
+    if len(hpo.objectives) > 1:  # a front of one would be no choice: keep each end, and one between
+        sizes = [max(size, min(len(hpo.objectives) + 1, len(groups))) for size in sizes]
     halve(study, groups, Bracket(sizes, rungs))
 
 

@@ -15,6 +15,8 @@ from fedhpo.search.perturb import client_keys, mutated, warn_of_idle_decades
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup
 
+_TRIES = 8  # for a perturbation whose costs do not rule it out
+
 
 def pbt(study: Study) -> None:
     """Train n members; after each generation the worst quarter copy and perturb the best."""
@@ -36,6 +38,7 @@ def pbt(study: Study) -> None:
 
 def _check(study: Study) -> None:
     require_last_round(study)
+    _warn_of_idle_threshold(study.cfg)
     if study.cfg.hpo.trainable:  # one that cannot hand its state on is refused before it trains
         study.add({}, later={1: {}})
 
@@ -47,6 +50,12 @@ def _check_fedpop(study: Study) -> None:
             "train.optimizer.lr. Add one, or use the scheduler pbt."
         )
     warn_of_idle_decades(study.cfg, study.space)
+    _warn_of_idle_threshold(study.cfg)
+
+
+def _warn_of_idle_threshold(cfg: CN) -> None:
+    if cfg.hpo.objectives and cfg.hpo.pbt.perf_threshold != global_cfg.hpo.pbt.perf_threshold:
+        logger.warning("hpo.pbt.perf_threshold has no effect with hpo.objectives.")
 
 
 def _exploit_and_explore(study: Study, ranked: list[TrialGroup]) -> dict[TrialGroup, TrialGroup]:
@@ -58,12 +67,18 @@ def _exploit_and_explore(study: Study, ranked: list[TrialGroup]) -> dict[TrialGr
     copies = {}
     for member in ranked[-quarter:] if donors and len(ranked) > 1 else ():
         donor = donors[study.rng.integers(len(donors))]
-        copies[member] = study.add(mutated(study.space, donor.params, keys, study.rng), donor)
+        for _ in range(_TRIES):
+            copy = study.add(mutated(study.space, donor.params, keys, study.rng), donor)
+            if not copy.violation:
+                copies[member] = copy
+                break
     return copies
 
 
 def _on_target(cfg: CN, best: TrialGroup) -> bool:
     target, larger_better = cfg.hpo.pbt.perf_threshold, cfg.hpo.larger_better
+    if cfg.hpo.objectives or best.violation:  # a score does not say that the search is done
+        return False
     if best.failed or (larger_better and target == global_cfg.hpo.pbt.perf_threshold):
         return False
     reached = best.score >= target if larger_better else best.score <= target
