@@ -9,7 +9,7 @@ from fedhpo.analysis.wording import shown, written
 from fedhpo.metrics.costs import cost_in_words, is_cost
 from fedhpo.metrics.names import FAIRNESS, WEIGHTED_AVG
 from fedhpo.trials.group import Group
-from fedhpo.trials.objectives import Constraint
+from fedhpo.trials.objectives import Constraint, Objectives
 
 
 def front_of(experiment: Experiment) -> dict[str, Any]:
@@ -81,9 +81,8 @@ def bounds_in_words(constraint: Constraint) -> str:
     )
 
 
-def aims_in_words(experiment: Experiment) -> str:
+def aims_in_words(objectives: Objectives) -> str:
     """A sentence on what the groups are ranked by."""
-    objectives = experiment.ledger.objectives
     aims = [
         f"{title_of(name)} ({'larger' if mode == 'max' else 'smaller'} is better)"
         for name, mode in objectives.aims.items()

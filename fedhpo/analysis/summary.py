@@ -120,7 +120,7 @@ def tally(experiment: Experiment, summary: dict[str, Any]) -> str:
 def ranked_by(experiment: Experiment) -> str:
     """A sentence that names the metric and its direction; empty without a metric."""
     if experiment.ledger.objectives:
-        return aims_in_words(experiment)
+        return aims_in_words(experiment.ledger.objectives)
     direction = "larger" if experiment.larger_better else "smaller"
     metric = experiment.metric + mean_in_words(score_rounds(experiment.header))
     return f"Ranked by {metric}; {direction} is better." if experiment.metric else ""
