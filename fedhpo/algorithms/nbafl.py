@@ -18,6 +18,7 @@ from fedhpo.config.kinds import plain
 from fedhpo.errors import ConfigError
 from fedhpo.hooks import Algorithm, Local, Round
 from fedhpo.kinds import Number, Whole
+from fedhpo.register import ALGORITHMS
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -107,6 +108,8 @@ class NbAFLServer(Algorithm):
         return min(rows for name, rows in each if not only or name in only)
 
     def apply(self, round: Round, update: Tensor) -> Tensor:
+        if ALGORITHMS["NbAFL"] is not NbAFL:  # a plugin of that name replaces both halves
+            return update
         keys, population = self.cfg.nbafl, round.population
         bound = min(keys.w_clip, _LARGEST)
         weights = (round.weights + update).clamp(-bound, bound)

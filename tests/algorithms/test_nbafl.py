@@ -85,6 +85,12 @@ def test_while_it_is_off_any_key_loads_and_is_named(caplog):
     assert "nbafl.other" in caplog.text and "nbafl.epsilon" in caplog.text
 
 
+def test_a_plugin_of_that_name_replaces_the_servers_half_too():
+    own = type("Own", (fedhpo.Algorithm,), {"apply": lambda self, round, update: update})
+    fedhpo.register_algorithm("NbAFL", own)
+    assert on_q("loop", 3, federate__method="NbAFL").w == pytest.approx(on_q("loop", 3).w)
+
+
 def search(*overrides, extend=False):
     own = ["nbafl.use=true", "nbafl.constant=1", "hpo.scheduler=rs", "hpo.init_cand_num=2"]
     return fedhpo.tune(fedhpo.load_config(SMALL, [*own, *overrides]), extend=extend)
