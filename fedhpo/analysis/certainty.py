@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.front import title_of
-from fedhpo.analysis.scoring import score_at
+from fedhpo.analysis.scoring import score_at, scores_by_round
 from fedhpo.analysis.summary import rounds_trained
 from fedhpo.analysis.wording import is_number, short_names, shown
 from fedhpo.config.defaults import frozen_defaults
@@ -136,7 +136,7 @@ def overtraining(experiment: Experiment) -> str:
     winner, sign = experiment.winner, -1 if experiment.larger_better else 1
     if not winner or not experiment.federated or experiment.keeps_best:
         return ""
-    curves = [dict(trial.curve) for trial in winner.sound()]
+    curves = [scores_by_round(experiment, winner, trial) for trial in winner.sound()]
     rounds = sorted(set.intersection(*map(set, curves)))
     means = {round: sum(curve[round] for curve in curves) / len(curves) for round in rounds}
     best = min(means, key=lambda round: sign * means[round], default=None)

@@ -139,6 +139,16 @@ def test_a_longer_extension_leaves_out_the_evaluation_that_ended_the_first_run()
     assert longer.best_group["mean"] == pytest.approx((losses[2] + losses[4] + losses[6]) / 3)
 
 
+@pytest.mark.parametrize(
+    ("losses", "said"), [([8, 4, 2, 1], None), ([4, 2, 4, 8], "better at round 2 (3)")]
+)
+def test_an_earlier_round_is_called_better_only_by_its_mean(losses, said):
+    runner = ScriptedRunner(lambda state, params, round, repeat: float(losses[round - 1]))
+    run_scripted(scripted_config(score_rounds=2), runner)
+    printed = cli("show", "hpo").stdout
+    assert said in printed if said else "scored better" not in printed
+
+
 REPORTS = {
     "lucky": [9, 9, 9, 0],
     "steady": [9, 3, 2, 1],
