@@ -98,18 +98,20 @@ class Privacy(Algorithm):
         return server["clip"]
 
     def combine(self, round: Round, deltas: Tensor) -> Tensor:
+        import torch
+
         bound, expected = self._bound(round), round.rate * round.population
-        norms = deltas.norm(dim=1)
-        if not math.isfinite(norms.sum()):  # such an update is infinitely long, and counts as zero
-            norms, deltas = norms.nan_to_num(math.inf, math.inf), deltas.nan_to_num(0.0, 0.0, 0.0)
-        factors = bound / norms.clamp(min=bound)
-        z, noise = round.noise_multiplier, deltas.new_empty(deltas.shape[1])
-        noise.normal_(generator=round.generator)
+        norms = torch.linalg.vector_norm(deltas, dim=1).tolist()
+        if not math.isfinite(sum(norms)):  # such an update is infinitely long, and counts as zero
+            norms = [math.inf if math.isnan(norm) else norm for norm in norms]
+            deltas = deltas.nan_to_num(0.0, 0.0, 0.0)
+        factors = deltas.new_tensor([1.0 if norm <= bound else bound / norm for norm in norms])
+        z, size = round.noise_multiplier, deltas.shape[1]
+        noise = deltas.new_empty(size + 1).normal_(generator=round.generator)  # and the count's
         if self.adaptive_quantile:
             z, sigma = self._noises(round)
-            count = (norms <= bound).sum().item() - len(norms) / 2
-            count += sigma * noise.new_empty(1).normal_(generator=round.generator).item()
+            count = sum((norm <= bound) - 0.5 for norm in norms) + sigma * noise[size].item()
             step = -_CLIP_RATE * (0.5 + count / expected - self.adaptive_quantile)
             low, high = _CLIP_RANGE
             round.server["clip"] = min(max(bound * math.exp(min(step, 100)), low), high)
-        return noise.mul_(z * bound).add_(factors @ deltas).div_(expected)
+        return noise[:size].addmv_(deltas.T, factors, beta=z * bound / expected, alpha=1 / expected)

@@ -9,7 +9,7 @@ from fedhpo.course.plan.client_settings import ClientParams, SettingsTable
 from fedhpo.course.plan.segments import Segment
 from fedhpo.course.plan.shared import Shared, draw
 from fedhpo.engines.interface import ClientSettings, LocalWork
-from fedhpo.engines.streams import Purpose, generator, key, subkeys
+from fedhpo.engines.streams import Purpose, key, subkeys
 
 
 def trials_alike(keys: Iterable[Hashable]) -> list[np.ndarray]:
@@ -18,6 +18,37 @@ def trials_alike(keys: Iterable[Hashable]) -> list[np.ndarray]:
     for trial, alike in enumerate(keys):
         places.setdefault(alike, []).append(trial)
     return [np.array(trials) for trials in places.values()]
+
+
+class Poisson:
+    """Each client of a private course joins by itself, with the chance of its segment's rate."""
+
+    def __init__(self, segments: Sequence[Segment], seed: int, repeats: Sequence[int]) -> None:
+        noises = [segment.noise for segment in segments if segment.noise]
+        streams = zip(repeats, (noise.stream for noise in noises), strict=True)
+        self._keys = np.array([key(seed, r, Purpose.SAMPLING, s) for r, s in streams], np.uint64)
+        self._pools = [
+            (trials, np.append(segments[trials[0]].pool.trainable, -1))
+            for trials in trials_alike(segment.pool for segment in segments)
+        ]
+        rates = np.array([[noise.rate] for noise in noises])
+        self._sizes = np.array([[len(segment.pool.trainable)] for segment in segments])
+        with np.errstate(divide="ignore"):
+            self._log_absent = np.log1p(-rates)
+        mean = (rates * self._sizes).max()
+        # More than so many join with a chance below 1e-30.
+        self._draws = np.arange(min(self._sizes.max(), int(mean + 12 * mean**0.5 + 50)))
+
+    def draw(self, round: int) -> np.ndarray:
+        """As `Rounds.clients`. It draws the geometric gaps between those that join."""
+        bits = subkeys(subkeys(self._keys, round)[:, None], self._draws) >> np.uint64(11)
+        with np.errstate(over="ignore"):
+            gaps = np.floor(np.log((bits + 0.5) * 2.0**-53) / self._log_absent)
+            places = np.minimum(gaps.cumsum(1) + self._draws, self._sizes).astype(np.int64)
+        clients = places[:, : max((places < self._sizes).sum(1).max(), 1)].copy()
+        for trials, able in self._pools:
+            clients[trials] = able[clients[trials]]
+        return clients
 
 
 class Rounds:
@@ -32,7 +63,8 @@ class Rounds:
             (s.pool, s.sampled, repeat) for s, repeat in zip(segments, repeats, strict=True)
         )
         self.thins = any(segment.chain.having["reports"] for segment in segments)
-        self.poisson = any(s.noise and s.noise.rate < 1 for s in segments)
+        by_chance = any(s.noise and s.noise.rate < 1 for s in segments)
+        self.poisson = Poisson(segments, self._seed, repeats) if by_chance else None
         self._takes_all = not (self.thins or self.poisson) and all(
             s.sampled == len(s.pool.trainable) for s in segments
         )
@@ -60,27 +92,13 @@ class Rounds:
 
     def _draw(self, round: int) -> np.ndarray:
         if self.poisson:
-            return self._draw_independently(round)
+            return self.poisson.draw(round)
         clients = np.full(self._shape, -1)
         for trials in self._draws:
             segment, repeat = self._segments[trials[0]], self._repeats[trials[0]]
             clients[trials, : segment.sampled] = draw(
                 segment.pool.trainable, segment.sampled, self._seed, repeat, Purpose.SAMPLING, round
             )
-        return clients
-
-    def _draw_independently(self, round: int) -> np.ndarray:
-        """Poisson sampling. A binomial count of uniform picks is that, at the cost of the count."""
-        joined = []
-        for segment, repeat in zip(self._segments, self._repeats, strict=True):
-            able, noise = segment.pool.trainable, segment.noise
-            assert noise is not None  # privacy.use holds for a whole cohort
-            rng = generator(self._seed, repeat, Purpose.SAMPLING, round, noise.stream)
-            count = rng.binomial(len(able), noise.rate)
-            joined.append(able[np.sort(rng.choice(len(able), count, replace=False, shuffle=False))])
-        clients = np.full((len(joined), max(1, *map(len, joined))), -1)
-        for row, own in zip(clients, joined, strict=True):
-            row[: len(own)] = own
         return clients
 
     def _share(self, clients: np.ndarray) -> np.ndarray:

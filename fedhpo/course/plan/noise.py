@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,6 @@ from fedhpo.config.defaults import frozen_defaults
 from fedhpo.config.loading import searched_space
 from fedhpo.config.merging import INPUT_KEYS
 from fedhpo.config.spaces import landmarks
-from fedhpo.config.tree import leaves
 from fedhpo.course.cache import Notices
 from fedhpo.errors import ConfigError
 from fedhpo.metrics.costs import EPSILON
@@ -123,15 +123,23 @@ def _strength(cfg: CN) -> tuple[float, float]:
 
 def _settings(cfg: CN) -> dict[str, Any]:
     """The keys that are set, so that one which a later release adds changes nothing."""
-    defaults = {key: node[name] for key, node, name in leaves(frozen_defaults())}
-    changed = {k: node[name] for k, node, name in leaves(cfg) if node[name] != defaults.get(k, ...)}
     return {
         key: value
-        for key, value in changed.items()
+        for key, value in _changed(cfg, frozen_defaults())
         if not key.startswith(_BESIDE_THE_STREAM)
         and (role := cfg.role_of(key)).affects != "nothing"
         and not (key.startswith("hpo.") and role.varies == "never")
     }
+
+
+def _changed(node: CN, defaults: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in node.items():
+        if value == defaults.get(name, ...):
+            continue
+        if isinstance(value, CN):
+            yield from _changed(value, defaults.get(name, {}), f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
 
 
 def _warn(cfg: CN, population: int, multiplier: float, notices: Notices) -> None:
