@@ -3,8 +3,9 @@
     python benchmarks/speed.py privacy
 
 The small MLP of `searches` on one thread, as one course and as a search of 27, in medians of five
-turns. Each turn asks for another epsilon, so that it pays for all its accounting. Importing
-dp-accounting, once in a process, is timed apart.
+turns. The accounting for a rate and an epsilon is done once in a process, so each turn asks for
+another epsilon and runs twice: first with that work, then again without. Importing dp-accounting
+is timed apart.
 """
 
 import importlib
@@ -44,14 +45,14 @@ def main():
     start = time.process_time()
     importlib.import_module("dp_accounting")
     print(f"Importing dp-accounting takes {time.process_time() - start:.2f} s.\n")
-    print("| in a round | of | plain, s | private, s | ratio |\n|---|---|---|---|---|")
+    print("| in a round | of | plain, s | ratio, first | ratio, again |\n|---|---|---|---|---|")
     for name, (both, own) in SIDES.items():
         for kind, run in (("a course", fedhpo.train), ("a search", fedhpo.tune)):
-            pairs = []
+            turns = []
             for _ in range(TURNS):
                 turn += 1
                 private = both | own | {"privacy": {"use": True, "epsilon": 8 + turn / 1000}}
-                pairs.append([seconds(run, workload, data, side) for side in (both, private)])
-            plain, noised = map(statistics.median, zip(*pairs, strict=True))
-            row = f"{name} | {kind} | {plain:.3f} | {noised:.3f} | {noised / plain:.2f}"
+                turns.append([seconds(run, workload, data, s) for s in (both, private, private)])
+            plain, first, again = map(statistics.median, zip(*turns, strict=True))
+            row = f"{name} | {kind} | {plain:.3f} | {first / plain:.2f} | {again / plain:.2f}"
             print(f"| {row} |", flush=True)

@@ -32,7 +32,7 @@ def declare_keys(cfg: CN) -> None:
     key("use", False, "Train with client-level differential privacy (DP-FedAvg).")
     by_course("epsilon", 0.0, "What a course may spend; the noise follows. 0 is unset.", Number(0))
     text = "Or the noise's deviation, as a multiple of the clip; -1 is unset."
-    by_round("noise_multiplier", -1.0, text, Number(0, off=-1))
+    by_round("noise_multiplier", -1.0, text, Number(0, 1e6, off=-1))
     key("delta", 1e-5, "Delta of the guarantee; keep it below 1/clients.", below_one(open_low=True))
     text = "Bound on an update's norm; -1 is 1, or 0.1 as the first adaptive one."
     by_round("clip", -1.0, text, Number(*_CLIP_RANGE, off=-1))
