@@ -321,6 +321,8 @@ def _note(
         notes.append(f"A cell shows its best group{', whatever the other params' * others}.")
     elif set(experiment.searched) - keys:
         notes.append("The other params differ between the cells too.")
+    if experiment.hpo.get("constraints") or len(experiment.hpo.get("objectives", ())) > 1:
+        notes.append("The colours take no account of constraints or of other objectives.")
     ranked = experiment.ledger.ranked()
     if any(one.group.round != round for one in scored):
         notes.append(f"All scores are of this {experiment.unit}, though some groups went on.")
