@@ -161,7 +161,7 @@ def _side(experiment: Experiment, key: str, groups: Sequence[Group]) -> _Side:
         ]
         scale, _ = drawing.param_axis(experiment, key, ends)
         is_log = scale.get("type") == "log"
-        edges = _edges(*ends, count=count, is_log=is_log)
+        edges = _edges(ends[0], ends[1], count, is_log)
         names = [f"{shown(low, 3)} to {shown(high, 3)}" for low, high in itertools.pairwise(edges)]
         if not unset:
             return _Side(key, names, scale | axis(title, showgrid=False), edges=edges)
@@ -275,7 +275,7 @@ def _colours(
         return star + shown(cell[0].score, 3) + "*" * bool(cell[0].lost)
 
     scores = [[score(cell) for cell in row] for row in table]
-    trace = {
+    trace: Spec = {
         "type": "heatmap",
         "x": across.edges if across.is_scale else across.names,
         "y": up.edges if up.is_scale else up.names,

@@ -38,8 +38,7 @@ def _privacy(experiment: Experiment, record: dict[str, Any]) -> dict[str, Any]:
 
 def lines(summary: dict[str, Any]) -> list[tuple[str, str]]:
     """The clients' scores, and the privacy."""
-    is_own = "broadcasts" in summary.get("privacy", ())  # and not that of private courses
-    privacy = [("Privacy", privacy_in_words(summary["privacy"]))] if is_own else []
+    privacy = [("Privacy", privacy_in_words(summary["privacy"]))] if "privacy" in summary else []
     return untuned.lines(summary) + privacy
 
 
