@@ -102,9 +102,9 @@ CONFIGS = Registry(
         "algorithms": "algorithms:declare_keys",
         "personalization": "config.sections.training:extend_personalization",
         "eval": "config.sections.course:extend_eval",
-        "cost": "config.sections.cost:extend_cost",
+        "fedhpo.cost": "config.sections.cost:extend_cost",
         "hpo": "config.sections.hpo:extend_hpo",
-        "compare": "config.sections.compare:extend_compare",
+        "fedhpo.compare": "config.sections.compare:extend_compare",
         **{
             f"hpo.{name}": f"methods.{name}:declare_keys"
             for name in ("halving", "pbt", "cem", "fedex", "fts", "pfedhpo")

@@ -276,6 +276,8 @@ class ExperimentAnalysis(Plots):
         groups = frames.ranked_groups(self._goals)
         if not groups or not groups[0].sound():
             return None
+        if self._goals.goal() == self._goals.own and self._experiment.winner is None:
+            return None  # none keeps the constraints
         return frames.group_row(self._experiment, groups[0])
 
     def client_dataframe(self, trial: TrialOrLogdir | None = None) -> "DataFrame":

@@ -147,10 +147,10 @@ def each_param(experiment: Experiment) -> list[Picture]:
         "winner": drawing.STAR,
     }
     cut, full, off, won = markers
-    marks = {}
+    marks, winner = {}, experiment.winner
     for group in groups:
         fits = math.isfinite(group.score) and ("range" not in y or group.score <= worst)
-        kind = won if group is ranked[0] else full if group.round == furthest else cut
+        kind = won if group is winner else full if group.round == furthest else cut
         hover = _hover(experiment, group, group.round, group.score)
         marks[group] = (kind, group.score, hover) if fits else (off, worst, hover)
     pictures = []
