@@ -179,8 +179,8 @@ class EarlierRuns:
 
     def _lacking(self, source: Source) -> str | None:
         """A metric of the objectives or constraints that an earlier course did not evaluate."""
-        last = source.trial.last_result if source.run.federated else {}
-        return next((name for name in self._named if last and name not in last), None)
+        results = [e["last"] for e in source.entries if "last" in e and source.run.federated]
+        return next((name for name in self._named if any(name not in r for r in results)), None)
 
     def stretch(self, group: Group, trial: TrialState, target: int) -> Stretch | None:
         """The most that any run has of the trial's way to `target`."""

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,7 @@ from fedhpo.study.first import identity
 from fedhpo.study.replay import Replay
 from fedhpo.trials.group import Group, as_score
 from fedhpo.trials.ledger import Ledger
+from fedhpo.trials.objectives import Values
 from fedhpo.trials.work import Params
 
 _MOST_MISSES = 200  # suggestions in a row that their costs rule out, before `sample` gives up
@@ -74,8 +75,8 @@ class Sampler:
         for one in known if self._learns else ():
             self._introduce(one.trial_id, one.params)
             for index, (round, score) in enumerate(one.scores):
-                is_full = round >= cfg.federate.total_round_num
-                judged = self._judged(one.values_at(index), is_full)
+                values, is_full = one.values_at(index), round >= cfg.federate.total_round_num
+                judged = self._judged(values, ledger.objectives.violation(values), is_full)
                 self._tell(one.trial_id, one.params, round, as_score(score), {}, judged)
 
     def sample(self, n: int, excess: Callable[[Params], float]) -> list[Params]:
@@ -156,26 +157,24 @@ class Sampler:
                 self._had.add(name)
                 self._passed.add(name)
 
-    def completed(self, group: Group, is_full: bool) -> None:
-        """Tell the searcher where a group has arrived, which may be the end of its course."""
+    def completed(self, group: Group, full: int) -> None:
+        """Tell the searcher where a group has arrived, on a course of `full` rounds."""
         if trial_id := self._suggestion_of.get(group.number):
             last = group.trials[0].last_result
-            judged = self._judged(group.values, is_full)
+            violation = self._ledger.objectives.outlook(group, full)
+            judged = self._judged(group.values, violation, group.round >= full)
             self._tell(trial_id, group.params, group.round, group.score, last, judged)
 
-    def _judged(self, values: Mapping[str, float], is_full: bool) -> dict[str, Any]:
+    def _judged(self, values: Values, violation: float, is_full: bool) -> dict[str, Any]:
         """What a result gains under objectives or constraints."""
         if not (objectives := self._ledger.objectives):
             return {}
-        judged = {LOSSES: objectives.losses(values), VIOLATION: objectives.violation(values)}
+        judged = {LOSSES: objectives.losses(values), VIOLATION: violation}
         # A searcher that reads only the metric then avoids it as it does a failure.
-        return judged | ({self._hpo.metric: math.nan} if is_full and judged[VIOLATION] else {})
+        return judged | ({self._hpo.metric: math.nan} if is_full and violation else {})
 
     def _tell_ruled_out(self, trial_id: str, params: Params, violation: float) -> None:
-        judged = self._judged({}, True) | (
-            {VIOLATION: violation} if self._ledger.objectives else {}
-        )
-        self._tell(trial_id, params, 0, math.nan, {}, judged)
+        self._tell(trial_id, params, 0, math.nan, {}, self._judged({}, violation, True))
 
     def _introduce(self, trial_id: str, params: Params) -> None:
         self._foreign[trial_id] = {}

@@ -226,7 +226,7 @@ class Study:
             self._replay.decide({"event": "advance", "groups": numbers, "to_round": to_round})
             self._advancer.advance(affordable, to_round)
         for group in affordable:
-            self._sampler.completed(group, group.round >= self.course_rounds)
+            self._sampler.completed(group, self.course_rounds)
         if len(affordable) < len(behind):
             raise SearchOver("budget")
 

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from fedhpo.config.sections.objectives import known_mode, parts_of
-from fedhpo.metrics.costs import is_cost
+from fedhpo.metrics.costs import BYTES_DOWN, BYTES_UP, LOCAL_STEPS, SECONDS, is_cost
 from fedhpo.trials.group import Group, rank
 
 Values = Mapping[str, float]  # by a metric's full name
+_BY_THE_ROUND = (BYTES_UP, BYTES_DOWN, LOCAL_STEPS, SECONDS)
 _ROUNDING = 1e-12  # of a bound: a mean that equals it may come out a bit beyond
 
 
@@ -96,6 +97,13 @@ class Objectives:
         group.values = {name: means.get(name, math.nan) for name in self.names}
         group.violation = self.violation(group.values)
 
+    def outlook(self, group: Group, full: int) -> float:
+        """The violation of a group, if its costs go on growing as they have up to round `full`."""
+        if not 0 < group.round < full or all(trial.status != "ok" for trial in group.settled):
+            return group.violation
+        growth = dict.fromkeys(_BY_THE_ROUND, full / group.round)
+        return self.violation({n: value * growth.get(n, 1) for n, value in group.values.items()})
+
     def is_scored(self, group: Group) -> bool:
         """Whether its score and all its objectives are finite."""
         return all(map(math.isfinite, [group.score, *self.losses(group.values)]))
@@ -111,28 +119,28 @@ class Objectives:
         alike, unscored = defaultdict(list), []
         for group in groups:
             if self.is_scored(group):
-                alike[group.violation > 0, -group.round, group.failed].append(group)
+                alike[self.outlook(group, full) > 0, -group.round, group.failed].append(group)
             else:
                 unscored.append(group)
         ranked = []
         for _, peers in sorted(alike.items()):
-            ranked += self._compared(peers, peers[0].round >= full, steadier or {})
+            ranked += self._compared(peers, full, steadier or {})
         unscored = rank(unscored, self.larger_better)
         return ranked + sorted(unscored, key=lambda group: group.violation)
 
     def _compared(
-        self, groups: list[Group], are_full: bool, steadier: Mapping[Any, float]
+        self, groups: list[Group], full: int, steadier: Mapping[Any, float]
     ) -> list[Group]:
         def losses(group: Group) -> list[float]:
             score = steadier.get(group, group.score)
-            return [group.violation, *self.losses({**group.values, self.metric: score})]
+            return [self.outlook(group, full), *self.losses({**group.values, self.metric: score})]
 
         # The score and then the age break ties.
         groups = sorted(rank(groups, self.larger_better, steadier), key=losses)
         points = np.array([losses(group) for group in groups])
-        if not groups[0].violation:
+        if not points[0, 0]:
             points = points[:, 1:]
-        elif are_full:
+        elif groups[0].round >= full:
             return groups
         # Half way, a bound on a score may yet be met. Coming near it is one more objective then.
         return [groups[index] for index in by_fronts(points)]
