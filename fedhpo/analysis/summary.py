@@ -9,7 +9,7 @@ from fedhpo.analysis.assessment import Assessment, cautions
 from fedhpo.analysis.contributions import contributions
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.extension import extension_of
-from fedhpo.analysis.front import aims_in_words, front_of
+from fedhpo.analysis.front import aims_in_words, front_of, title_of
 from fedhpo.analysis.personalized import stored_personalized
 from fedhpo.analysis.privacy import privacy_of
 from fedhpo.analysis.scoring import mean_in_words
@@ -120,7 +120,9 @@ def tally(experiment: Experiment, summary: dict[str, Any]) -> str:
 def ranked_by(experiment: Experiment) -> str:
     """A sentence that names the metric and its direction; empty without a metric."""
     if experiment.ledger.objectives:
-        return aims_in_words(experiment.ledger.objectives)
+        mean = mean_in_words(score_rounds(experiment.header))
+        window = f" The score is {title_of(experiment.metric)}{mean}." if mean else ""
+        return aims_in_words(experiment.ledger.objectives) + window
     direction = "larger" if experiment.larger_better else "smaller"
     metric = experiment.metric + mean_in_words(score_rounds(experiment.header))
     return f"Ranked by {metric}; {direction} is better." if experiment.metric else ""

@@ -197,8 +197,9 @@ def test_if_all_are_ruled_out_the_cheapest_is_named_and_nothing_trains(scheduler
 def test_a_model_learns_to_keep_a_constraint_that_only_training_shows():
     experiment = search("bo_gp", Priced(known=False), init_cand_num=24, **at_most(270))
     rates = [group.params[LR] for group in experiment.groups]
-    assert sum(rate <= 0.35 for rate in rates[8:]) >= 13  # chance gives 5.6, the metric alone 0
-    assert 0.27 < experiment.winner.params[LR] <= 0.3
+    free = search("bo_gp", init_cand_num=24, working_folder="free").groups
+    assert np.median(rates[8:]) < 0.35 < 0.8 < np.median([g.params[LR] for g in free[8:]])
+    assert 0.29 < experiment.winner.params[LR] <= 0.3
 
 
 def test_a_model_spreads_its_proposals_along_the_front():
