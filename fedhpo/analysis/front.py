@@ -116,8 +116,11 @@ def nearest_in_words(experiment: Experiment) -> str:
     verb = "would be at least" if group.ruled_out else "is"
     misses = []
     for each in broken(experiment, group):
-        value = group.values[each.name]
-        miss = f"{verb} {value_in_words(each.name, value)}, and must be {bounds_in_words(each)}"
+        value, ends = group.values[each.name], (each.low, each.high)
+        words, bounds = value_in_words(each.name, value), bounds_in_words(each)
+        if words in (value_in_words(each.name, end) for end in ends if math.isfinite(end)):
+            words = f"{value:,.12g}"  # which rounding would put on the bound
+        miss = f"{verb} {words}, and must be {bounds}"
         misses.append(f"{title_of(each.name)} {'has no value' if math.isnan(value) else miss}")
     params = ", ".join(f"{key} {written(value)}" for key, value in group.params.items())
     return f"{group.group_id}{f' ({params})' * bool(params)}: {'; '.join(misses)}"

@@ -49,8 +49,8 @@ def _members(experiment: Experiment, front: list[Group]) -> list[Remark | Table]
     rows = [
         [
             *(value_in_words(name, group.values[name]) for name in names),
-            *(written(group.params.get(key, "")) for key in keys),
             group.group_id,
+            *(written(group.params.get(key, "")) for key in keys),
         ]
         for group in thinned(front, MAX_ROWS)
     ]
@@ -58,7 +58,7 @@ def _members(experiment: Experiment, front: list[Group]) -> list[Remark | Table]
     text += "another." + f" Listed: {len(rows)} of {len(front):,}." * (len(rows) < len(front))
     if experiment.federated and experiment.status == "finished":
         text += f" Each one's config and model are in {layout.FRONT}/<group>."
-    header = [*map(title_of, names), *keys.values(), "group"]
+    header = [*map(title_of, names), "group", *keys.values()]
     return [Remark(text), Table(header, rows, starred=front[0] is experiment.winner)]
 
 
@@ -71,9 +71,9 @@ def _constraints(experiment: Experiment) -> list[Remark | Table]:
     for each in objectives.constraints:
         keeping = sum(not each.violation(finalist.values[each.name]) for finalist in finalists)
         value = value_in_words(each.name, group.values.get(each.name)) if group else ""
-        kept = f"{keeping:,} of {len(finalists):,}"
+        kept = f"{keeping:,} of {len(finalists):,} finalists"
         rows.append([title_of(each.name), facts.bounds_in_words(each), value, kept])
-    header = ["constraint", "bound", "winner" if winner else "nearest", "finalists that keep it"]
+    header = ["constraint", "bound", "winner" if winner else "nearest", "kept by"]
     untrained = facts.ruled_out_in_words(experiment)
     return [Table(header, rows), *[Remark(f"{untrained}.")] * bool(untrained)]
 
@@ -124,7 +124,7 @@ def _pair(
         for own, other, name in (("x", "y", x), ("y", "x", y))
         for constraint in objectives.constraints
         for end in (constraint.low, constraint.high)
-        if constraint.name == name and math.isfinite(end)
+        if constraint.name == name and _is_near(end, [group.values[name] for group in groups])
     ]
     across, up = (_axis(name, [group.values[name] for group in groups]) for name in (x, y))
     note = "Only fully trained groups." + " A dashed line is a bound." * bool(lines)
@@ -132,11 +132,18 @@ def _pair(
     return Picture(f"{title_of(y)} against {title_of(x)}", plot, note, small)
 
 
+def _is_near(bound: float, values: list[float]) -> bool:
+    """Whether an axis can reach `bound` without crowding `values` together."""
+    low, high = min(values), max(values)
+    return (bound > 0 or low <= 0) and 2 * low - high <= bound <= 2 * high - low
+
+
 def _axis(name: str, values: list[float]) -> Spec:
     settings: Spec = {}
-    if min(values) > 0 and max(values) > 30 * min(values):
+    if min(values) > 0 and max(values) > 10 * min(values):
         decades = math.log10(max(values)) - math.log10(min(values))
-        settings = {"type": "log"} | ({"dtick": 1} if decades <= 8 else {})
+        settings = {"type": "log"} | ({"dtick": 1 if decades > 2 else "D2"} if decades <= 8 else {})
+        settings |= {"tickformat": ".3~g"} if decades <= 2 else {}
     if name in (BYTES_UP, BYTES_DOWN):
         settings |= {"tickformat": "~s", "ticksuffix": "B"}
     return axis(title_of(name), **settings)

@@ -83,7 +83,8 @@ def _winner(experiment: Experiment) -> list[Remark | Table]:
     count, at_edge = len(winner.sound()), edges(experiment)
     text = f"Group {winner.group_id} at {experiment.unit} {rounds_trained(winner)}, "
     text += f"as the mean of {count} repeats" if count > 1 else "from one repeat"
-    text += f" (95% interval {interval_of(winner)})." if count > 1 else "."
+    whose = "" if experiment.ledger.objectives.follow_metric else f"{title_of(experiment.metric)}: "
+    text += f" ({whose}95% interval {interval_of(winner)})." if count > 1 else "."
     text += f" Other repeats: {lost_repeats(winner)}." if winner.failed else ""
     score = f"{experiment.metric.rpartition('.')[2]} {shown(winner.score)}"
     if not experiment.ledger.objectives.follow_metric:
