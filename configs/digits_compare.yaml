@@ -28,7 +28,9 @@ compare:
     FedAdam:
       federate.method: FedOpt
       fedopt.optimizer: {type: Adam, bias_correction: false, beta2: 0.99, eps: 1e-3}
-      hpo.ss: {fedopt.optimizer.lr: {type: float, lower: 1e-3, upper: 1, log: true}}
+      hpo.ss:
+        fedopt.optimizer.lr: {type: float, lower: 1e-3, upper: 1, log: true}
+        fedopt.optimizer.beta1: {type: float, lower: 0, upper: 0.99}
     SCAFFOLD: {federate.method: SCAFFOLD}
     FedNova: {federate.method: FedNova}
     FedDyn:

@@ -145,7 +145,7 @@ class Plan:
                 entry.outdated = _created(self.folder / entry.folder)  # which outlasts a kill
             self.checked(index, lambda entry, search: self._look_ahead(entry, search, start))
             for entry in (entry for entry in index.methods if entry.error):
-                logger.warning("%s cannot run: %s", entry.label, entry.error)
+                logger.warning("%s is left out: %s", entry.label, entry.error)
             with self._opened(before, index):
                 for entry in (entry for entry in index.methods if not entry.error):
                     self._tune(entry, start, watch)

@@ -87,7 +87,7 @@ def print_plans(cfg: CN, as_json: bool) -> None:
         summed = f"Plan: {len(costs)} methods, {_counts(total)} (fewer if trials end early)"
         print_lines([*task, *lines, "", _metric(cfg), summed, f"Folder: {cfg.hpo.working_folder}"])
     if errors:
-        raise ConfigError(" ".join(f"{label} cannot run: {text}" for label, text in errors.items()))
+        raise ConfigError(" ".join(f"Method '{label}': {text}" for label, text in errors.items()))
 
 
 def _task(search: Search) -> list[str]:

@@ -23,7 +23,16 @@ def _within(key: str, names: tuple[str, ...]) -> bool:
 
 
 def shared_settings(config: dict[str, Any]) -> dict[str, Any]:
-    """Those of a stored config, by dotted key."""
+    """Those of a comparison's stored config, by dotted key. What it searches is open to all."""
+    searched = config["hpo"]["ss"] or ()
+    return {
+        key: value
+        for key, value in _settings(config).items()
+        if not any(_within(name, (key,)) for name in searched)
+    }
+
+
+def _settings(config: dict[str, Any]) -> dict[str, Any]:
     found = {}
     for key in frozen_defaults().flat():
         *sections, name = key.split(".")
@@ -37,8 +46,7 @@ def shared_settings(config: dict[str, Any]) -> dict[str, Any]:
 
 def unlike_keys(shared: Mapping[str, Any], config: dict[str, Any], tuned: bool) -> list[str]:
     """The shared settings that a method's stored config changes, or searches."""
-    keys = [
-        key for key, value in shared_settings(config).items() if value != shared.get(key, value)
-    ]
-    keys += [key for key in config["hpo"]["ss"] or () if _within(key, _TASK)]
+    own = _settings(config)
+    keys = [key for key, value in own.items() if value != shared.get(key, value)]
+    keys += [key for key in config["hpo"]["ss"] or () if _within(key, tuple(shared))]
     return [key for key in dict.fromkeys(keys) if tuned or not _within(key, _TUNING)]

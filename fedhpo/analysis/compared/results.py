@@ -85,9 +85,14 @@ class Row:
         """The names of its scores on the test rows."""
         return [name for name in self.names if is_test(name)]
 
-    @property
+    @cached_property
     def costs(self) -> dict[str, float]:
-        return {name: self.score(name).mean for name in self.names if is_cost(name)}
+        """Of a whole course, also where `early_stop.keep_best` scores an earlier round."""
+        last = [trial.last_result for trial in self.repeats]
+        if self.experiment and self.experiment.keeps_best:
+            last = [self.experiment.history(trial)[-1] for trial in self.repeats]
+        names = filter(is_cost, self.names)
+        return {name: mean_and_std(result.get(name) for result in last)[0] for name in names}
 
     def values(self, name: str) -> dict[int, float]:
         """A metric at the end of each fresh repeat, by the repeat's index."""

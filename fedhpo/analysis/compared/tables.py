@@ -5,7 +5,8 @@ import statistics
 from collections.abc import Iterator
 from typing import Any
 
-from fedhpo.analysis.compared.results import Comparison, Estimate
+from fedhpo.analysis.compared.results import Comparison, Estimate, Row
+from fedhpo.analysis.privacy import NOT_COVERED
 from fedhpo.analysis.summary import lost_repeats
 from fedhpo.analysis.wording import headline_scores, short_names, written
 from fedhpo.metrics import costs
@@ -27,28 +28,34 @@ _COST_TITLES = {
 
 def records(comparison: Comparison) -> list[dict[str, Any]]:
     """Each method's summary as one flat mapping, all with the same columns."""
-    parts = []
+    parts, main = [], metrics(comparison)
     for label, found in comparison.summary()["methods"].items():
-        scores: dict[str, Any] = {}
-        for name in found["test"]:
-            scores |= {f"{part}/{name}": found[part][name] for part in ("test", "test_std")}
-            scores[f"difference/{name}"] = found["difference"][name]
-            scores[f"ci_low/{name}"], scores[f"ci_high/{name}"] = found["interval"][name]
         notes = {name: " ".join(found[name]) for name in ("edges", "unlike")}
         parts.append(
             [
-                {"method": label, "status": found["status"]},
+                {"method": label, "status": found["status"], "error": found["error"] or ""},
                 {f"params/{key}": value for key, value in found["params"].items()},
-                scores,
+                _score_columns(found, [name for name in main if name in found["test"]]),
                 found["costs"],
                 {name: found[name] for name in ("repeats", "rounds")},
                 {f"spent/{name}": count for name, count in found["spent"].items()},
-                notes | {"error": found["error"] or "", "folder": found["folder"]},
+                notes | {"folder": found["folder"]},
+                _score_columns(found, list(found["test"])),
             ]
         )
     columns = [name for same in zip(*parts, strict=True) for part in same for name in part]
     flat = ({name: value for part in own for name, value in part.items()} for own in parts)
     return [dict.fromkeys(columns) | own for own in flat]
+
+
+def _score_columns(found: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    columns: dict[str, Any] = {}
+    for name in names:
+        columns |= {
+            f"{part}/{name}": found[part][name] for part in ("test", "test_std", "difference")
+        }
+        columns[f"ci_low/{name}"], columns[f"ci_high/{name}"] = found["interval"][name]
+    return columns
 
 
 def csv_table(comparison: Comparison) -> bytes:
@@ -172,39 +179,47 @@ def how_to_read(comparison: Comparison) -> str:
 
 def cautions(comparison: Comparison) -> list[tuple[str, str]]:
     """(label, text) for all that a reader of the table must be told."""
-    found = [("Failed", f"{r.label}: {r.error}") for r in comparison.rows if r.status == "failed"]
-    for row in comparison.rows:
-        if row.unlike:
-            text = f"{UNLIKE} {row.label} has its own {', '.join(row.unlike)}."
-            found.append(("Unequal", text))
-        if row.final and row.final.failed:
-            text = (
-                f"{row.label}: of {len(row.final.trials)} fresh repeats, {lost_repeats(row.final)}."
-            )
-            found.append(("Lost", f"{text} Its scores leave those out, which flatters it."))
-    found += [("Unequal", text) for text in _uneven(comparison)]
-    for row in comparison.rows:
-        if ends := ", ".join(f"{key} at its {side} end" for key, side in row.edges.items()):
-            found.append(("Edge", f"{EDGE} {row.label} has {ends}. A wider space may do better."))
-    if (base := comparison.baseline) and not base.tests:
-        found.append(
-            ("No test", "There are no test scores, so the table has those that chose the winners.")
-        )
-    if any(math.isfinite(row.costs.get(costs.EPSILON, math.nan)) for row in comparison.rows):
-        text = "Epsilon is that of one course, without the search and the scores. `fedhpo show` on "
-        found.append(("Privacy", f"{text}a method's folder says what it covers."))
+    rows, base = comparison.rows, comparison.baseline
+    found = [("Failed", f"{row.label}: {row.error}") for row in rows if row.status == "failed"]
+    found += [("Lost", text) for text in _lost(rows)]
+    found += [("Unequal", text) for text in _unequal(comparison)]
+    if at_edge := _at_edges(rows):
+        found.append(("Edge", f"{EDGE} A wider space may do better: {at_edge}."))
+    if base and not base.tests:
+        found.append(("No test", "Without test scores, these are those that chose the winners."))
+    if any(costs.EPSILON in row.costs for row in rows):
+        text = "Epsilon is that of one course. The searches and the fresh repeats spend more."
+        found.append(("Privacy", f"{text} {NOT_COVERED}"))
     return found
 
 
-def _uneven(comparison: Comparison) -> Iterator[str]:
-    """Equal settings can still tune unequally, as a grid over more keys does."""
-    tuned = [(r.label, r.experiment) for r in comparison.scored if r.experiment and r.entry.tuned]
-    sizes = sorted((one.ledger.rounds, len(one.groups), label) for label, one in tuned)
-    if sizes and sizes[-1][0] > _UNEVEN * sizes[0][0] and sizes[-1][1] > sizes[0][1]:
-        (_, few, least), (_, many, most) = sizes[0], sizes[-1]
+def _lost(rows: list[Row]) -> Iterator[str]:
+    for row in rows:
+        if row.final and row.final.failed:
+            lost = f"of {len(row.final.trials)} fresh repeats, {lost_repeats(row.final)}"
+            yield f"{row.label}: {lost}. Its scores leave those out, which flatters it."
+
+
+def _at_edges(rows: list[Row]) -> str:
+    labels: dict[str, list[str]] = {}
+    for row in rows:
+        for key, side in row.edges.items():
+            labels.setdefault(f"{key} is at its {side} end", []).append(row.label)
+    return "; ".join(f"{where} for {', '.join(whose)}" for where, whose in labels.items())
+
+
+def _unequal(comparison: Comparison) -> Iterator[str]:
+    for row in comparison.rows:
+        if row.unlike:
+            yield f"{UNLIKE} {row.label} has its own {', '.join(row.unlike)}."
+    # Equal settings can still tune unequally, as a grid over more keys does.
+    alike = [row for row in comparison.scored if not row.unlike]
+    tuned = [(row.label, row.experiment) for row in alike if row.experiment and row.entry.tuned]
+    sizes = sorted((len(one.groups), one.ledger.rounds, label) for label, one in tuned)
+    if sizes and sizes[-1][0] > sizes[0][0] and sizes[-1][1] > _UNEVEN * sizes[0][1]:
+        (few, _, least), (many, _, most) = sizes[0], sizes[-1]
         yield f"{most} tried {many:,} candidates, and {least} only {few:,}."
-    ends = sorted((row.final.round, row.label) for row in comparison.scored if row.final)
-    is_told = any("federate.total_round_num" in row.unlike for row in comparison.rows)
-    if ends and ends[0][0] < ends[-1][0] and not is_told:
+    ends = sorted((row.final.round, row.label) for row in alike if row.final)
+    if ends and ends[0][0] < ends[-1][0]:
         (short, least), (long, most) = ends[0], ends[-1]
         yield f"{most} was trained to {unit(comparison)} {long:,}, and {least} only to {short:,}."
