@@ -22,7 +22,13 @@ from fedhpo.api.outputs import require_safe_outputs
 from fedhpo.api.search import Search
 from fedhpo.api.tune import Config, prepare, start_of
 from fedhpo.config import CN, load_config
-from fedhpo.config.compared import MethodConfig, method_config, own_space, report_idle_keys
+from fedhpo.config.compared import (
+    MethodConfig,
+    method_config,
+    own_space,
+    report_idle_keys,
+    report_shared_keys,
+)
 from fedhpo.config.entries import OVERRIDE
 from fedhpo.errors import (
     ConfigError,
@@ -219,6 +225,7 @@ def plan_comparison(cfg: CN, data: Any = None, model: Any = None) -> Plan:
         except InputError as error:
             errors[label] = _cause(error)
     report_idle_keys(cfg, methods, own)
+    report_shared_keys(cfg)
     return Plan(cfg, methods, errors, data, model)
 
 

@@ -89,6 +89,19 @@ def report_idle_keys(cfg: CN, methods: Mapping[str, MethodConfig], own: dict[str
                 logger.warning("%s: %s has no effect: %s.", label, key, reason)
             elif all(key in other.idle for other in methods.values()):
                 logger.warning("%s has no effect on any method: %s.", key, reason)
+
+
+def report_shared_keys(cfg: CN) -> None:
+    """Name the keys that mean something else in a comparison than in a search."""
+    if cfg.hpo.budget:
+        logger.info(
+            "hpo.budget holds for each method, and includes the %d rounds of compare.test_repeats.",
+            cfg.compare.test_repeats * cfg.federate.total_round_num,
+        )
+    if cfg.hpo.time_budget:
+        logger.warning(
+            "A method whose search hpo.time_budget ends is not retested, and has no score."
+        )
     if cfg.hpo.final_repeats not in (0, cfg.compare.test_repeats):
         logger.warning("hpo.final_repeats has no effect: compare.test_repeats takes its place.")
     if cfg.federate.save_to:

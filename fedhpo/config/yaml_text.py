@@ -141,7 +141,10 @@ def parse_yaml(text: str, source: str) -> Any:
     builder, document = _Builder(events, source), None
     try:
         for event in events:
-            if not isinstance(event, yaml.NodeEvent) or (value := builder.value(event)) == "":
+            if not isinstance(event, yaml.NodeEvent):
+                continue
+            value = builder.value(event)
+            if isinstance(value, Bare) and not value:  # an empty document, unlike ''
                 continue
             if document is not None:
                 raise error_at(builder.place(event), "a second document. Remove the '---'.")

@@ -93,8 +93,10 @@ def score_grid(comparison: Comparison, name: str, title: str) -> Grid:
     places = _decimals([row.score(name) for row in comparison.scored])
 
     def number(value: float, sign: str = "") -> str:
+        if abs(value) < 10.0 ** -(places + 8):  # equal sums may differ by rounding
+            return "0"
         is_plain = abs(value) < 1e7 and places <= 8
-        return format(value, f"{sign}.{places}f" if is_plain else f"{sign}.4g") if value else "0"
+        return format(value, f"{sign}.{places}f" if is_plain else f"{sign}.4g")
 
     for row in comparison.rows:
         score, gap = row.score(name), comparison.difference(row, name)
@@ -186,7 +188,14 @@ def cautions(comparison: Comparison) -> list[tuple[str, str]]:
     if at_edge := _at_edges(rows):
         found.append(("Edge", f"{EDGE} A wider space may do better: {at_edge}."))
     if base and not base.tests:
-        found.append(("No test", "Without test scores, these are those that chose the winners."))
+        found.append(
+            (
+                "No test",
+                "There are no test scores, so these are of the rows that chose the winners.",
+            )
+        )
+    if any(row.experiment and row.experiment.hpo.get("personalize") for row in comparison.scored):
+        found.append(("Personal", "The scores are of the shared models, before hpo.personalize."))
     if any(costs.EPSILON in row.costs for row in rows):
         text = "Epsilon is that of one course. The searches and the fresh repeats spend more."
         found.append(("Privacy", f"{text} {NOT_COVERED}"))
