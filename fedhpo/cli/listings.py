@@ -6,6 +6,7 @@ import numpy as np
 
 from fedhpo import register
 from fedhpo.analysis.compared.index import Entry
+from fedhpo.analysis.front import aims_in_words
 from fedhpo.api.compare import plan_comparison
 from fedhpo.api.search import Search
 from fedhpo.api.tune import prepare
@@ -19,6 +20,7 @@ from fedhpo.errors import ConfigError, did_you_mean
 from fedhpo.metrics.registry import SUPPORT_METRICS
 from fedhpo.search.space import Space
 from fedhpo.trials.ledger import Spent
+from fedhpo.trials.objectives import Objectives
 
 _LISTED_SITES = 40
 _COUNTS = ("trials", "rounds", "client_updates")
@@ -49,7 +51,7 @@ def print_plan(cfg: CN, as_json: bool) -> None:
         "Search space:",
         *_space(search.space),
         "",
-        _metric(cfg),
+        *_aims(cfg.hpo),
         f"Plan: {hpo.scheduler}, {_counts(cost)} (fewer if trials end early)",
         *["Then: each client fine-tunes the winner, 8 epochs at 3 to 10 rates"] * hpo.personalize,
         f"Folder: {hpo.working_folder}",
@@ -85,7 +87,9 @@ def print_plans(cfg: CN, as_json: bool) -> None:
         print_json({name: getattr(total, name) for name in _COUNTS} | sizes | {"methods": methods})
     else:
         summed = f"Plan: {len(costs)} methods, {_counts(total)} (fewer if trials end early)"
-        print_lines([*task, *lines, "", _metric(cfg), summed, f"Folder: {cfg.hpo.working_folder}"])
+        print_lines(
+            [*task, *lines, "", *_aims(cfg.hpo), summed, f"Folder: {cfg.hpo.working_folder}"]
+        )
     if errors:
         raise ConfigError(" ".join(f"Method '{label}': {text}" for label, text in errors.items()))
 
@@ -95,10 +99,10 @@ def _task(search: Search) -> list[str]:
     return [*search.runner.describe(), "", *sites]
 
 
-def _metric(cfg: CN) -> str:
-    return (
-        f"Metric: {cfg.hpo.metric} ({'larger' if cfg.hpo.larger_better else 'smaller'} is better)"
-    )
+def _aims(hpo: CN) -> list[str]:
+    metric = f"Metric: {hpo.metric} ({'larger' if hpo.larger_better else 'smaller'} is better)"
+    objectives = Objectives.of(hpo)
+    return [metric, aims_in_words(objectives)] if objectives else [metric]
 
 
 def _counts(cost: Spent) -> str:

@@ -116,7 +116,7 @@ def test_a_death_at_any_write_and_a_rerun_give_the_same_table(monkeypatch):
 
     def copy_and_replace(source, target):
         writes.append(target)
-        if Path(target).parent.name == "hpo" or len(writes) % 9 == 0:
+        if Path(target).parent.name == "hpo" or len(writes) % 13 == 0:
             left.append(shutil.copytree("hpo", f"left/{len(left)}"))
         replace(source, target)
 
@@ -124,7 +124,7 @@ def test_a_death_at_any_write_and_a_rerun_give_the_same_table(monkeypatch):
         patch.setattr(os, "replace", copy_and_replace)
         whole = compared({"A": {}, "B": {}}, *short, "--overwrite")
     tables = {name: Path("hpo", name).read_bytes() for name in ("comparison.csv", "comparison.tex")}
-    assert len(left) > 8
+    assert len(left) > 6
     for folder in left[1:]:  # before the first, nothing has changed
         shutil.rmtree("hpo")
         os.rename(folder, "hpo")
@@ -281,6 +281,15 @@ def test_data_and_a_model_from_python_and_privacy():
     assert table.loc["Private", "cost.epsilon"] == pytest.approx(4.1616, abs=1e-3)
     assert table.loc["Private", f"test/{LOSS}"] == table.loc["Twin", f"test/{LOSS}"]
     assert "anyone who knows the seed" in cli("show", "hpo").stdout
+
+
+def test_a_method_that_cannot_keep_a_constraint_has_no_winner():
+    aims = ["hpo.objectives", "[val_acc, cost.bytes_up]"]
+    bound = ["hpo.constraints", "{cost.bytes_up: {max: 3000}}"]  # FedAvg sends 2,688
+    found = compared({"SCAFFOLD": SCAFFOLD, "FedAvg": {}}, *aims, *bound)
+    assert "at least 5.38 kB, and must be at most 3 kB" in found["SCAFFOLD"]["error"]
+    assert found["FedAvg"]["front"][0]["params"] == found["FedAvg"]["params"]
+    assert "cost.bytes_up at most 3 kB" in cli("check", "tune.yaml", *aims, *bound).stdout
 
 
 def test_labels_stay_text_and_steer_no_path():

@@ -10,6 +10,7 @@ from fedhpo.analysis.certainty import edges, interval
 from fedhpo.analysis.compared.fairness import unlike_keys
 from fedhpo.analysis.compared.index import FORMAT_VERSION, Entry, read_index
 from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.front import front_of, nearest_in_words, why_no_winner
 from fedhpo.analysis.privacy import privacy_of
 from fedhpo.analysis.summary import lost_repeats, rounds_trained
 from fedhpo.errors import FolderError
@@ -168,7 +169,9 @@ class Comparison:
             "unlike": row.unlike,
             "folder": row.entry.folder,
         }
-        return fields | (privacy_of(row.experiment) if row.experiment else {})
+        if row.experiment:
+            fields |= front_of(row.experiment) | privacy_of(row.experiment)
+        return fields
 
 
 def _row(entry: Entry, folder: Path, shared: dict[str, Any]) -> Row:
@@ -204,12 +207,13 @@ def _why_no_result(experiment: Experiment) -> str:
         return (
             f"No fresh repeat of its winner has a score: {lost_repeats(final)}.{_raised([final])}"
         )
-    if any(math.isfinite(group.score) for group in experiment.groups):
-        return "No winner: no candidate keeps hpo.constraints."
+    cause = f"No winner: {why_no_winner(experiment)}"
+    if nearest := nearest_in_words(experiment):
+        return f"{cause}. The nearest is {nearest}."
     statuses = [trial.status for group in experiment.groups for trial in group.trials]
     counts = [f"{statuses.count(s)} {s}" for s in ("diverged", "failed") if s in statuses]
     told = f" ({', '.join(counts)})" if counts else ""
-    return f"No winner: no trial has a finite score{told}.{_raised(experiment.groups)}"
+    return f"{cause}{told}.{_raised(experiment.groups)}"
 
 
 def _raised(groups: list[Group]) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fedhpo.analysis.compared.results import Comparison, Estimate, Row
+from fedhpo.analysis.front import aims_in_words
 from fedhpo.analysis.privacy import NOT_COVERED
 from fedhpo.analysis.summary import lost_repeats
 from fedhpo.analysis.wording import headline_scores, short_names, written
@@ -170,7 +171,8 @@ def how_to_read(comparison: Comparison) -> str:
     if base is None or base.final is None or base.experiment is None:
         return ""
     tuned, count = base.experiment.metric.rpartition(".")[2], len(base.final.trials)
-    text = f"Tuned on {tuned}. "
+    objectives = base.experiment.ledger.objectives
+    text = f"{aims_in_words(objectives)} " if objectives else f"Tuned on {tuned}. "
     if count == 1:
         return f"{text}Scores of one fresh repeat, and differences from {base.label}."
     return (
