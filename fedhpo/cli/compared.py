@@ -59,7 +59,7 @@ def print_comparison(comparison: Comparison, as_json: bool) -> None:
         comparison, tuple(c for c in COSTS if c != PARAMETERS or len(sizes) > 1)
     )
     if costs[0][1:]:
-        out.print("", _table(costs), sep="\n")
+        out.print("", _table([row for row in costs if any(row[1:])]), sep="\n")
     out.print("", _table(tables.tuning_grid(comparison), ends_in_text=True), "", sep="\n")
     files = [name for name in OUTPUTS if (comparison.path / name).exists()]
     listed = ", ".join([*files, "a subfolder for each method"])

@@ -9,6 +9,7 @@ from fedhpo.analysis.wording import printable, without_folders
 from fedhpo.metrics.costs import BYTES_DOWN, BYTES_UP, EPSILON
 
 _WRAPPED = 24  # characters, from which a column of text gets a fixed width
+_RAGGED = r"\rightskip=0pt plus 1fil\relax "  # \raggedright would redefine the end of a row
 _GREEK = "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi"
 _GREEK += " o pi rho varsigma sigma tau upsilon varphi chi psi omega"
 _CAPITALS = ("gamma", "delta", "theta", "lambda", "xi", "pi", "sigma", "psi", "omega")
@@ -64,17 +65,21 @@ def latex_table(comparison: Comparison) -> bytes:
     costs = tables.cost_grid(comparison, (BYTES_UP, BYTES_DOWN, EPSILON))
     params = ["params", *tables.params_in_words(comparison)]
     header, *rows = (
-        [escaped(label), *map(_number, numbers + cost[1:]), escaped(found)]
+        [
+            escaped(label),
+            *map(_number, numbers + cost[1:]),
+            _RAGGED * (len(found) > _WRAPPED / 2) + escaped(found),
+        ]
         for (label, *numbers), cost, found in zip(scores, costs, params, strict=True)
     )
     ends = [
         f"p{{{width}cm}}" if max(map(len, texts)) > _WRAPPED else "l"
-        for texts, width in (([row[0] for row in scores], 3), (params, 3.5))
+        for texts, width in (([row[0] for row in scores], 3), (params, 2.3))
     ]
     notes = [tables.how_to_read(comparison), *(text for _, text in tables.cautions(comparison))]
     lines = [
         "% Written by fedhpo compare. \\input it within a table environment.",
-        "{\\footnotesize\\setlength{\\tabcolsep}{4pt}",
+        "{\\footnotesize\\setlength{\\tabcolsep}{3pt}",
         f"\\begin{{tabular}}{{{ends[0]}{'r' * (len(header) - 2)}{ends[1]}}}",
         "\\hline",
         f"{' & '.join(header)} \\\\",

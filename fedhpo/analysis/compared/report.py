@@ -124,16 +124,16 @@ def _curves(comparison: Comparison, name: str, title: str) -> list[Picture]:
         return []
     unit, means = tables.unit(comparison), [point[2].mean for *_, c in curves for point in c]
     is_wide = "loss" in name and 0 < 10 * min(means) < max(means)
-    y = axis(title, type="log") if is_wide else axis(title)
+    y = axis(title, type="log", tickformat=".3~g") if is_wide else axis(title)
     note = "A line is the mean of the fresh repeats, and its band one deviation to either side."
     traces = [trace for each in curves for trace in _with_band(*each, unit, by_bytes=False)]
     pictures = [Picture(f"Against {unit}s", figure(traces, axis(unit), y, showlegend=True), note)]
     if sending := [(row, line, curve) for row, line, curve in curves if curve[-1][1] > 0]:
         totals = [curve[-1][1] for *_, curve in sending]
-        scale = {"type": "log"} if max(totals) > 10 * min(totals) else {}
+        scale = {"type": "log", "dtick": 1} if max(totals) > 10 * min(totals) else {}
         x = axis("bytes sent, up and down", exponentformat="SI", ticksuffix="B", **scale)
         traces = [trace for each in sending for trace in _with_band(*each, unit, by_bytes=True)]
-        note = "The same courses, by the traffic of all their clients."
+        note = "Learning curves by the traffic of all clients, with bands of one deviation."
         note += " A method that sends nothing is not drawn." * (len(sending) < len(curves))
         pictures.append(Picture("Against bytes", figure(traces, x, y, showlegend=True), note))
     return pictures
