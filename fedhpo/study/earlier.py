@@ -285,7 +285,7 @@ def _may_plan_by_length(values: Params) -> bool:
     """Whether an algorithm says so by its `length_key`, or is a plugin's that does not say."""
 
     def may(name: str) -> bool:
-        key = ALGORITHMS[name].length_key
+        key = getattr(ALGORITHMS[name], "length_key", "")
         return not values.get(key) if key else _is_plugins(ALGORITHMS, name)
 
     named = {str(name).lower() for name in (values[METHOD], *values[ADD_ONS])}

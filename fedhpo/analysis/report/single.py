@@ -1,6 +1,5 @@
 """The report of one experiment: its questions, in the order in which a reader asks them."""
 
-import re
 from typing import Any
 
 from fedhpo.analysis import certainty
@@ -27,13 +26,12 @@ from fedhpo.analysis.summary import (
     summarize,
     tally,
 )
-from fedhpo.analysis.wording import is_number, short_names, shown, written
+from fedhpo.analysis.wording import is_number, short_names, shown, without_folders, written
 from fedhpo.trials.group import Group, mean_and_std
 
 LEADERS = 20
 MAX_ERRORS = 5
 MAX_REPORTED = 6
-_FOLDERS = re.compile(r"(?<![\w.:/<])(?:/|[A-Za-z]:\\)(?:[^\s/\\'\"<>]+[/\\])+")
 
 
 def page(experiment: Experiment) -> Page:
@@ -200,8 +198,7 @@ def _errors(experiment: Experiment) -> list[Remark | Table]:
     for group in experiment.groups:
         for trial in group.trials:
             if trial.error and trial.error.strip():
-                # A report is passed on, and should not tell where its author keeps files.
-                cause = _FOLDERS.sub("…/", trial.error.strip().splitlines()[-1][:500])
+                cause = without_folders(trial.error.strip().splitlines()[-1][:500])
                 causes.setdefault(cause, []).append(trial.trial_id)
     return [
         Remark(f"{cause} (see {ids[0]}/error.txt)", "caution", f"Raised in {_trials(len(ids))}:")

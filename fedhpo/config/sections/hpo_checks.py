@@ -64,9 +64,10 @@ def check_metric(cfg: CN) -> None:
     hpo = cfg["hpo"]
     if hpo["trainable"]:
         _direct_own_metric(hpo)
-        _direct_own_objectives(cfg)
+        if named_metrics(hpo):
+            _direct_own_objectives(cfg)
         return
-    if hpo["objectives"] or hpo["constraints"] or is_cost(hpo["metric"]):
+    if named_metrics(hpo) or is_cost(hpo["metric"]):
         _complete_objectives(cfg)
     try:
         metric = parse_metric(hpo["metric"])
@@ -144,7 +145,7 @@ def _direct_own_objectives(cfg: CN) -> None:
         name, mode = parts_of(directed[0])
         _imply(cfg, "hpo.metric", name)
         _imply(cfg, "hpo.larger_better", mode == "max")
-    if named_metrics(hpo) and not hpo["metric"]:
+    if not hpo["metric"]:
         cause = "hpo.constraints needs something to optimise: a metric and a mode, or objectives."
         raise _refuse(cfg, "hpo.constraints", cause)
 
