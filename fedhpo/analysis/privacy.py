@@ -27,9 +27,9 @@ _OF_THE_MECHANISM = (
 
 def privacy_of(experiment: Experiment) -> dict[str, Any]:
     """Its field of `show --json`. An epsilon that is infinite, or not known, becomes null there."""
-    keys = experiment.config.get("privacy", {})
-    if not (experiment.federated and keys.get("use")):
+    if not _is_private(experiment):
         return {}
+    keys = experiment.config["privacy"]
     last = _last_result(experiment, experiment.winner) if experiment.winner else {}
     found = {
         "epsilon": last.get(EPSILON),
@@ -49,6 +49,12 @@ def privacy_of(experiment: Experiment) -> dict[str, Any]:
     if experiment.hpo.get("trial_count") == "logarithmic" and experiment.hpo["scheduler"] == "rs":
         found |= _selection(experiment, keys["delta"])
     return {"privacy": found}
+
+
+def _is_private(experiment: Experiment) -> bool:
+    """Otherwise a summary's `privacy` is a method's own, and a config's an old plugin's."""
+    keys = experiment.config.get("privacy")
+    return isinstance(keys, dict) and "accountant" in keys and bool(keys.get("use"))
 
 
 def _last_result(experiment: Experiment, winner: Group) -> dict[str, Any]:
@@ -129,8 +135,9 @@ def _withheld(found: dict[str, Any]) -> list[str]:
 
 def privacy_lines(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str, str]]:
     """Its (label, text) lines in the terminal."""
-    if not (found := summary.get("privacy")):
+    if not _is_private(experiment):
         return []
+    found = summary["privacy"]
     texts = [f"epsilon {epsilon} for {what}" for epsilon, what in _rows(found)]
     texts += [*_withheld(found), f"Delta is {found['delta']:g}. {NOT_COVERED}"]
     return [("" if line else "Privacy", text) for line, text in enumerate(texts)]
@@ -146,8 +153,9 @@ def course_lines(result: dict[str, Any]) -> list[str]:
 
 def privacy_section(experiment: Experiment, summary: dict[str, Any]) -> Section:
     """Its part of the report."""
-    if not (found := summary.get("privacy")):
+    if not _is_private(experiment):
         return Section("privacy", "Privacy")
+    found = summary["privacy"]
     how = (
         f"Epsilon bounds what the weights reveal of any one client, at delta {found['delta']:g}; "
         f"smaller is more private. The accountant is {found['accountant'].upper()}."
