@@ -109,8 +109,27 @@ FEATURES = {
     "FedEx's links": (0.25, {"hpo.fedex.clip": (1.5, 3), "hpo.fedex.server_step": (False, True)}),
     "a first candidate": (0.2, {"hpo.first_candidates": lambda keys, rng: drawn_first(keys)}),
     "personalising": (0.2, {"hpo.personalize": True}),
+    "a mean score": (0.15, {"hpo.score_rounds": (2, 3)}),
+    "the clock": (0.2, {"cost.rows": 8}),
+    "NbAFL": (0.05, {"nbafl.use": True, "nbafl.constant": 0.1, "nbafl.w_clip": 5}),
+    "objectives": (0.3, {"hpo.objectives": lambda keys, rng: drawn_objectives(keys, rng)}),
+    "constraints": (0.25, {"hpo.constraints": lambda keys, rng: drawn_constraints(keys, rng)}),
+    "privacy": (
+        0.35,
+        {
+            "privacy.use": True,
+            "privacy.epsilon": 30,
+            "privacy.clip": 0.2,
+            "privacy.rounds": 8,
+            "privacy.adaptive_quantile": (0.0, 0.5),
+        },
+    ),
     "budget": (0.35, {"hpo.budget": lambda keys, rng: drawn_budget(keys, rng)}),
 }
+PER_CLIENT = ("flora", "fts", "pfedhpo")
+WITH_POLICIES = ("fedex", "fedpop", "wrap_")
+# What a private draw gives up, as it would void the guarantee.
+LEAKING = ("aggregator.", "nbafl.", "criterion.class_weight", "hpo.fedex.")
 # Ctrl-C at a write of the journal, of an output or of another file, or a power cut.
 INTERRUPTIONS = [
     *([kind] for kind in ("journal", "output", "file", "cut")),
@@ -152,6 +171,32 @@ def drawn_method(keys, rng):
 def drawn_rule(keys, rng):
     combines = keys.get("federate.method") in ("FedNova", "FedDyn", "qFedAvg")
     return "fedavg" if combines else rng.choice(["median", "trimmedmean", "normbounding"])
+
+
+def drawn_objectives(keys, rng):
+    if keys["hpo.scheduler"] in PER_CLIENT:
+        return []
+    names = [
+        keys["hpo.metric"],
+        *rng.sample(["cost.local_steps", "cost.seconds"], rng.randint(1, 2)),
+    ]
+    return names[:: rng.choice([1, 1, -1])]
+
+
+def drawn_constraints(keys, rng):
+    """Bounds that some candidates break, and at times all."""
+    if keys["hpo.scheduler"] in PER_CLIENT:
+        return {}
+    steps = 1.5 * CLIENTS * keys["federate.total_round_num"]
+    return rng.choice([{"cost.local_steps": {"max": steps}}, {"val_avg_loss": {"max": 1.15}}])
+
+
+def made_private(keys):
+    name = keys["hpo.scheduler"]
+    unfit = ("privacy.",) if name.startswith((*PER_CLIENT, *WITH_POLICIES)) else LEAKING
+    if unfit is LEAKING and keys.get("federate.method") not in ("Ditto", "pFedMe"):
+        unfit += ("federate.method",)
+    return {key: value for key, value in keys.items() if not key.startswith(unfit)}
 
 
 def drawn_first(keys):
@@ -202,6 +247,8 @@ def draw(number):
             for key, value in own.items():
                 value = value(keys, rng) if callable(value) else value
                 keys[key] = rng.choice(value) if isinstance(value, tuple) else value
+    if "privacy.use" in keys:
+        keys = made_private(keys)
     rng = stream("interruptions")
     kinds = rng.choice(INTERRUPTIONS)
     return Draw(keys, engines[1], [(kind, rng.random()) for kind in kinds])
@@ -351,10 +398,12 @@ def check_retraining(drawn, analysis):
     """best_config.yaml gives the best trial's score, and its repeats together give the winner's."""
     metric, repeats = drawn.keys["hpo.metric"], drawn.keys.get("hpo.repeat", 1)
     path = Path("whole", layout.BEST_CONFIG)
-    scores = [fedhpo.train(path)[metric]]
-    assert scores[0] == pytest.approx(analysis.best_result[metric], **ROUNDING)
+    ended = [fedhpo.train(path)]
+    for name in (metric, *(name for name in ended[0] if name.startswith("cost."))):
+        assert ended[0][name] == pytest.approx(analysis.best_result[name], **ROUNDING)
     for index in range(1, repeats):
-        scores.append(fedhpo.train(fedhpo.load_config(path, {"hpo.trial_index": index}))[metric])
+        ended.append(fedhpo.train(fedhpo.load_config(path, {"hpo.trial_index": index})))
+    scores = [result.get("performance", result[metric]) for result in ended]
     assert statistics.fmean(scores) == pytest.approx(analysis.best_group["mean"], **ROUNDING)
 
 
@@ -363,6 +412,40 @@ def check_budget(drawn, folder, summary):
     spent = probes + sum(entry["rounds"] for entry in entries(folder))
     assert 0 < spent == summary["spent"]["rounds"] <= drawn.keys.get("hpo.budget", math.inf)
     assert summary.get("final", {}).get("repeats", 0) == drawn.keys.get("hpo.final_repeats", 0)
+
+
+def check_front(drawn, folder, summary):
+    """No member beats another, the winner is one, and each retrains to its values."""
+    front, modes = summary["front"], summary["objectives"]
+    assert front[0]["group_id"] == summary["best"]["group_id"]
+    signs = np.array([1 if mode == "min" else -1 for mode in modes.values()])
+    losses = [signs * [member["values"][name] for name in modes] for member in front]
+    assert not any((a <= b).all() and (a < b).any() for a, b in itertools.permutations(losses, 2))
+    assert {path.name for path in Path(folder, "front").iterdir()} == {m["group_id"] for m in front}
+    if "hpo.repeat" not in drawn.keys:
+        result = fedhpo.train(Path(folder, "front", front[-1]["group_id"], "config.yaml"))
+        result[drawn.keys["hpo.metric"]] = result.get(
+            "performance", result[drawn.keys["hpo.metric"]]
+        )
+        assert {name: result[name] for name in modes} == pytest.approx(
+            front[-1]["values"], **ROUNDING
+        )
+
+
+def check_constraints(summary):
+    """The winner keeps them. Without one, the nearest is named."""
+    if summary["best"] is None:
+        assert summary["nearest"]["breaks"] and not summary.get("front")
+        return
+    for name, bounds in summary["constraints"].items():
+        assert summary["best"]["values"][name] <= bounds["max"]
+
+
+def check_privacy(drawn, summary):
+    found = summary["privacy"]
+    assert 0 < found["epsilon"] <= drawn.keys["privacy.epsilon"]
+    assert found["search_epsilon"] >= found["epsilon"]
+    assert found["search_rounds"] == summary["spent"]["rounds"]
 
 
 def check_one_winner(drawn, folder, summary):
@@ -410,10 +493,18 @@ def test_a_drawn_combination_keeps_the_invariants(number, monkeypatch):
         moments = dict(writes.moments)
         check_engines_agree(drawn)
         check_resume(drawn, writes, moments)
-        check_retraining(drawn, analysis)
         summary = cli_json("show", "broken")
         assert summary == cli_json("show", "whole")
         assert (summary["status"], summary["failed"]) == ("finished", 0)
+        if drawn.keys.get("hpo.constraints"):
+            check_constraints(summary)
+            if summary["best"] is None:
+                return
+        if drawn.keys.get("hpo.objectives"):
+            check_front(drawn, "broken", summary)
+        if "privacy.use" in drawn.keys:
+            check_privacy(drawn, summary)
+        check_retraining(drawn, analysis)
         assert summary["constant"].keys() >= {drawn.keys["hpo.metric"], *summary["best"]["test"]}
         assert summary["intervals"]
         check_budget(drawn, "broken", summary)
