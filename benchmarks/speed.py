@@ -19,6 +19,7 @@ COMMANDS = {
     "scale": ("scale", "many clients, many trials and start-up"),
     "algorithms": ("algorithms", "the time and memory of algorithms against FedAvg's"),
     "privacy": ("privacy", "private training against plain training"),
+    "counting": ("counting", "a search that counts its costs against one that does not"),
     "declared-key": ("declared_key", "searching a plugin's key against the learning rate"),
     "load-csv": ("load_csv", "loading a large CSV file against pandas"),
     "predict": ("predict", "predicting a million rows against reading them with pandas"),

@@ -136,9 +136,19 @@ def _by_rdp(dp: Any, parts: tuple[Noised, ...], delta: float) -> float:
     def rises(place: int) -> bool:
         return at(_WHOLE_ORDERS[place + 1]) >= at(_WHOLE_ORDERS[place])
 
-    best = _WHOLE_ORDERS[bisect.bisect(range(len(_WHOLE_ORDERS) - 1), False, key=rises)]
-    tenths = range(10 * best - 9, min(10 * best + 10, 110))
-    return min(at(order) for order in (best, *(tenth / 10 for tenth in tenths)))
+    place = bisect.bisect(range(len(_WHOLE_ORDERS) - 1), False, key=rises)
+    best = _WHOLE_ORDERS[place]
+    if best > 11:
+        return at(best)
+    # A parabola through three whole orders says at which tenth to begin the descent.
+    below, middle, above = (at(order) for order in (max(best - 1, 2), best, best + 1))
+    bend = below - 2 * middle + above
+    shift = (below - above) / (2 * bend) if best > 2 and bend > 0 else 0.0
+    tenth = min(round(10 * (best + shift)), 110)
+    for step in (-1, 1):
+        while 11 <= tenth + step <= 110 and at((tenth + step) / 10) < at(tenth / 10):
+            tenth += step
+    return min(middle, at(tenth / 10))
 
 
 @lru_cache(maxsize=65536)

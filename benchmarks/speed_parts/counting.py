@@ -26,6 +26,7 @@ SEARCH = {
     "train": {"local_update_steps": 5},
     "eval": {"freq": 10},
     "hpo": {
+        "metric": "val_avg_loss",
         "init_cand_num": 27,
         "ss": {"train.optimizer.lr": {"type": "float", "lower": 0.01, "upper": 0.3}},
     },

@@ -8,6 +8,7 @@ from typing import TypeVar
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.trial import ITERATION, StoredTrial
 from fedhpo.errors import ConfigError, InputError, did_you_mean, logger
+from fedhpo.metrics.costs import is_cost
 from fedhpo.store.encoding import flattened
 from fedhpo.trials.group import as_score
 
@@ -76,6 +77,8 @@ class Goals:
             return self.own[1]
         if not (name and self.experiment.federated):
             return None
+        if is_cost(name):
+            return "min"
         from fedhpo.metrics.names import parse_metric
 
         try:

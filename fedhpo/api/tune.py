@@ -15,7 +15,7 @@ from fedhpo.config.loading import searched_space
 from fedhpo.config.roles import switched_on
 from fedhpo.config.sections.objectives import named_metrics, named_scores
 from fedhpo.errors import ConfigError, logger
-from fedhpo.metrics.costs import EPSILON
+from fedhpo.metrics.costs import EPSILON, SECONDS
 from fedhpo.metrics.names import GLOBAL, UNSEEN, WEIGHTED_AVG, parse_metric
 from fedhpo.register import get_scheduler
 from fedhpo.search.space import Space
@@ -86,6 +86,7 @@ def prepare(cfg: CN, data: Any = None, model: Any = None) -> Search:
     described = runner.header() | first
     if not cfg.hpo.trainable:
         _require_evaluated(cfg, runner)
+        _warn_of_free_work(cfg, space)
         _warn_of_squared_weights(cfg, runner)
         _warn_of_f1(cfg, runner)
         described |= {"engine": cast(Any, runner).engine}
@@ -107,6 +108,17 @@ def _require_evaluated(cfg: CN, runner: Any) -> None:
             raise refusal(name.full, f"the data has no '{name.split}' rows. See data.splits.")
         if name.summary == UNSEEN and not has_unseen:
             raise refusal(name.full, "no client is unseen. Set federate.unseen_clients_rate.")
+
+
+def _warn_of_free_work(cfg: CN, space: Space) -> None:
+    of_work = ("train.local_update_steps", "train.batch_or_epoch", "dataloader.batch_size")
+    searched = [key for key in of_work if key in space.keys]
+    if searched and SECONDS in named_metrics(cfg.hpo) and not cfg.cost.rows:
+        logger.warning(
+            "%s is searched, but on the clock of cost.seconds any local work takes cost.c seconds. "
+            "Set cost.rows to the rows that a client processes in that time.",
+            searched[0],
+        )
 
 
 def _warn_of_f1(cfg: CN, runner: Any) -> None:

@@ -27,6 +27,7 @@ from fedhpo.analysis.summary import (
 )
 from fedhpo.analysis.wording import are_pooled, headline_scores, short_names, shown, written
 from fedhpo.cli.terminal import console, printable
+from fedhpo.metrics.costs import spent_in_words
 from fedhpo.store import layout
 from fedhpo.store.front import CONFIG, MODEL
 from fedhpo.trials.group import Group
@@ -57,6 +58,7 @@ def _leaderboard(experiment: Experiment) -> Table:
     table = Table(box=None, pad_edge=False)
     objectives, leaders = experiment.ledger.objectives, _leaders(experiment)
     others = [name for name in objectives.names if name != experiment.metric]
+    metric = [experiment.metric] if {*metric} & {*map(front.title_of, others)} else metric
     titles = [*metric, *map(front.title_of, others), f"{experiment.unit}s", "group"]
     for title in ["#", *names.values(), *titles]:
         table.add_column(printable(title), justify="right", overflow="fold")
@@ -195,6 +197,8 @@ def print_course(course: "Course") -> None:
     if mean := mean_in_words(course.window.size):
         score = f"{course.metric.rpartition('.')[2]} {shown(course.score, digits=6)}"
         out.print(printable(f"Score: {score}{mean}."), soft_wrap=True)
+    if spent := spent_in_words(course.outcome.results[-1]):
+        out.print(f"Costs: {spent}.", soft_wrap=True)
     for line in course_lines(course.outcome.results[-1]):
         out.print(line)
     out.print(printable(f"Folder: {course.logdir}"), soft_wrap=True)

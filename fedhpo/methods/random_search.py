@@ -91,6 +91,7 @@ def _independent(study: Study, count: int) -> list[TrialGroup]:
 def random_search(study: Study) -> None:
     """Train n candidates for R rounds each; in small batches if the searcher learns."""
     count, rounds = candidates_and_rounds(study.cfg)
+    study.course_rounds = rounds
     is_drawn = study.cfg.hpo.trial_count == "logarithmic"
     if is_drawn:
         count = logarithmic_count(count, study.rng)

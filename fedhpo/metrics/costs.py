@@ -1,12 +1,15 @@
 """The costs that every evaluation reports: a course's totals so far. Smaller is better."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 BYTES_UP, BYTES_DOWN = "cost.bytes_up", "cost.bytes_down"
 LOCAL_STEPS, SECONDS = "cost.local_steps", "cost.seconds"
 PARAMETERS, EPSILON = "cost.parameters", "cost.epsilon"
 COSTS = (BYTES_UP, BYTES_DOWN, LOCAL_STEPS, SECONDS, PARAMETERS, EPSILON)
 
+_TOTALS = {BYTES_UP: "up", BYTES_DOWN: "down", LOCAL_STEPS: "local steps", SECONDS: "simulated"}
 _BYTES = ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B"))
 _TIMES = ((86400, "days"), (3600, "h"), (60, "min"), (1, "s"))
 
@@ -27,3 +30,10 @@ def cost_in_words(name: str, value: float | None) -> str:
     units = _TIMES if name == SECONDS else _BYTES
     size, unit = next((pair for pair in units if value >= pair[0]), units[-1])
     return f"{float(f'{value / size:.3g}'):g} {unit}"
+
+
+def spent_in_words(result: Mapping[str, Any]) -> str:
+    """The totals of a course's result as a clause; empty if it has none, as a trainable's."""
+    if not all(math.isfinite(result.get(name, math.nan)) for name in _TOTALS):
+        return ""
+    return ", ".join(f"{cost_in_words(name, result[name])} {of}" for name, of in _TOTALS.items())

@@ -390,7 +390,8 @@ def check_resume(drawn, writes, moments):
     drawn.tune("broken")
     ended, expected = kept("broken"), kept("whole")
     assert not [name for name in ended | expected if ended.get(name) != expected.get(name)]
-    configs = [Path(name, layout.BEST_CONFIG).read_text() for name in ("broken", "whole")]
+    paths = [Path(name, layout.BEST_CONFIG) for name in ("broken", "whole")]
+    configs = [path.read_text() if path.exists() else "" for path in paths]  # maybe no winner
     assert configs[0].replace("broken", "whole") == configs[1]
 
 
@@ -458,11 +459,11 @@ def check_one_winner(drawn, folder, summary):
     assert analysis.best_config == summary["best"]["params"]
     first = results(folder)[0]
     assert (first["group_id"], float(first["performance"])) == (winner, score)
-    leader = re.search(r"^1 .*", cli("show", folder).stdout, re.MULTILINE)[0].split()
+    leader = re.search(r"^ ?1 .*", cli("show", folder).stdout, re.MULTILINE)[0].split()
     assert leader[-1] == winner and f"{score:.4g}" in leader
     page = Path(folder, layout.REPORT).read_text(encoding="utf-8")
-    headline = re.search(r'class="headline"><strong>\S+ (\S+)</strong> Group (\S+)', page)
-    assert headline.groups() == (f"{score:.4g}", winner)
+    values, named = re.search(r'class="headline"><strong>(.*?)</strong> Group (\S+)', page).groups()
+    assert named == winner and f"{score:.4g}" in re.split("[ ,]", values)
 
 
 def check_predictions(drawn, folder, analysis, summary):

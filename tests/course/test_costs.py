@@ -1,6 +1,7 @@
 """Costs as metrics. The expected values are worked out by hand."""
 
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from fedhpo.course.cohort import Cohort
 from fedhpo.course.costs import recounted
 from fedhpo.metrics.costs import cost_in_words
 from fedhpo.trials.work import Stage
+from tests.commands import cli, write_config
 
 ROWS = (10, 20, 30, 40, 50)
 P = 3 * 4 + 4 + 4 * 2 + 2  # of the network below
@@ -134,6 +136,19 @@ def test_with_cost_rows_local_work_takes_time():
     assert costs(keys)["seconds"] == pytest.approx(3 * (10 + 4 * 16) / 5 / 10 * 137 / 60)
     epochs = keys | {"train.batch_or_epoch": "epoch"}
     assert costs(epochs)["seconds"] == pytest.approx(3 * 2 * 30 / 10 * 137 / 60)
+
+
+@pytest.mark.parametrize("rows", [0, 8])
+def test_a_search_over_free_local_work_gets_a_warning(rows, caplog):
+    hpo = {"objectives": ["val_acc", "cost.seconds"], "ss": {"train.local_update_steps": [1, 2]}}
+    analysis = fedhpo.tune(BASE | {"data.type": "wine", "hpo": hpo, "cost.rows": rows})
+    assert ("Set cost.rows" in caplog.text) == (not rows)
+    assert analysis.get_best_config("cost.local_steps") == {"train.local_update_steps": 1}
+
+
+def test_a_course_prints_its_costs():
+    printed = cli("train", write_config(), "federate.total_round_num=2").stdout
+    assert re.search(r"Costs: [\d.]+ kB up, [\d.]+ kB down, \d+ local steps, [\d.]+ s sim", printed)
 
 
 def test_the_clock_changes_no_weight():
