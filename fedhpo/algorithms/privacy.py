@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _CLIP, _FIRST_CLIP = 1.0, 0.1  # the defaults of fixed and of adaptive clipping
 _CLIP_RATE = 0.2
 _CLIP_RANGE = 1e-12, 1e12  # an adaptive bound stays within what float32 can square
+_NO_CLIP = 1e20  # above any finite norm in float32, so a larger bound would only overflow
 
 
 def declare_keys(cfg: CN) -> None:
@@ -35,7 +36,7 @@ def declare_keys(cfg: CN) -> None:
     by_round("noise_multiplier", -1.0, text, Number(0, 1e6, off=-1))
     key("delta", 1e-5, "Delta of the guarantee; keep it below 1/clients.", below_one(open_low=True))
     text = "Bound on an update's norm; -1 is 1, or 0.1 as the first adaptive one."
-    by_round("clip", -1.0, text, Number(*_CLIP_RANGE, off=-1))
+    by_round("clip", -1.0, text, Number(_CLIP_RANGE[0], off=-1))
     text = "The clip follows this quantile of the norms, such as 0.5; 0 keeps it fixed."
     by_round("adaptive_quantile", 0.0, text, below_one())
     text = "Deviation of the noise on the count of unclipped updates; 0 is automatic."
@@ -91,8 +92,8 @@ class Privacy(Algorithm):
         server = round.server
         if not self.adaptive_quantile:
             server.clear()
-            return _CLIP if self.clip < 0 else self.clip
-        first = _FIRST_CLIP if self.clip < 0 else self.clip
+            return _CLIP if self.clip < 0 else min(self.clip, _NO_CLIP)
+        first = _FIRST_CLIP if self.clip < 0 else min(self.clip, _NO_CLIP)
         if server.get("first") != first:  # also where a schedule sets another
             server["first"] = server["clip"] = first
         return server["clip"]

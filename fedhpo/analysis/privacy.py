@@ -16,12 +16,12 @@ from fedhpo.trials.group import Group
 
 NOT_COVERED = (
     "This is a simulation. Epsilon does not cover validation scores and other metrics, the table's "
-    "statistics, or anyone who knows the seed."
+    "statistics, the clients' personal weights, or anyone who knows the seed."
 )
 # Keys by which candidates may differ in their sampling rate or their noise.
 _OF_THE_MECHANISM = (
     *("federate.sample_client_", "federate.only_clients", "federate.unseen_clients"),
-    *("privacy.epsilon", "privacy.noise_multiplier", "train.schedule"),
+    *("privacy.epsilon", "privacy.noise_multiplier", "privacy.stream", "train.schedule"),
 )
 
 
@@ -103,7 +103,7 @@ def _dependence(experiment: Experiment) -> str:
     if "extends" in experiment.header:
         return "the search is an extension"
     by_count = federate["sample_client_num"] > 0 and federate["sample_client_rate"] <= 0
-    keys = _OF_THE_MECHANISM + ("federate.client_num", "data.") * by_count
+    keys = _OF_THE_MECHANISM + ("federate.client_num", "data.", "seed") * by_count
     for key in hpo["ss"] or ():
         if key.startswith(keys):
             return f"{key} is searched, so the candidates differ in their noise or sampling rate"

@@ -43,6 +43,18 @@ def test_without_noise_and_clipping_it_is_unweighted_fedavg(engine):
     assert private.scores[EPSILON] == math.inf
 
 
+@pytest.mark.parametrize("clip", [1e18, 1e300])
+def test_any_huge_clip_stands_for_none(clip):
+    assert_alike(on_blobs(**CLIPPED, privacy__clip=clip), on_blobs(federate__ignore_weight=True))
+
+
+def test_a_multiplier_of_zero_beside_epsilon_is_reported(caplog):
+    on_blobs(privacy__use=True, privacy__epsilon=4)
+    assert "has no effect" not in caplog.text
+    assert on_blobs(**CLIPPED, privacy__epsilon=4).scores[EPSILON] <= 4
+    assert "privacy.noise_multiplier 0 has no effect" in caplog.text
+
+
 def test_an_update_is_clipped_by_one_norm_over_all_tensors():
     data, start = {"c": blobs()["c3"]}, on_blobs(rounds=1, train__optimizer__lr=0).flat
     free = on_blobs(rounds=1, data=data).flat - start
@@ -227,13 +239,23 @@ def test_what_would_void_the_guarantee_is_refused_by_name(settings, named):
 
 
 def test_buffers_that_learn_are_refused_unless_they_stay_on_the_clients():
-    with pytest.raises(fedhpo.ConfigError, match=r"'1\.running_mean'.*local_param: \[1\]"):
+    with pytest.raises(fedhpo.ConfigError, match=r"'1\.running_mean'.*local_param: \[running_"):
         on_blobs(model=network(batch_norm=True), **ON)
     kept = on_blobs(model=network(batch_norm=True), **ON, personalization__local_param=["1."])
     assert not kept.weights["1.running_mean"].any() and kept.clients["1.running_mean"].any()
     model = network()
     model.register_buffer("table", torch.linspace(0.1, 0.9, 50))
     assert torch.equal(on_blobs(model=model, **ON).weights["table"], model.table)
+
+
+def test_the_advice_on_buffers_keeps_no_parameter_on_the_clients():
+    layers = network(batch_norm=True)
+    model = nn.Sequential(*layers[:-1], *[nn.Identity()] * (11 - len(layers)), layers[-1])
+    with pytest.raises(fedhpo.ConfigError) as refusal:
+        on_blobs(model=model, **ON)
+    advice = str(refusal.value).partition("[")[2].partition("]")[0].split(", ")
+    scores = on_blobs(rounds=1, model=model, **ON, personalization__local_param=advice).scores
+    assert scores["cost.bytes_up"] == 6 * 4 * sum(p.numel() for p in model.parameters())
 
 
 def test_a_plugin_runs_with_a_warning_unless_it_reaches_the_server(caplog):

@@ -150,6 +150,8 @@ def test_a_drawn_count_gives_the_selections_epsilon():
         {"hpo.budget": 10**4},
         {"hpo.first_candidates": [{LR: 0.1}]},
         {"hpo.ss": {RATE: [0.5, 1.0]}},
+        {"hpo.ss": {"privacy.stream": [0, 1]}},
+        {"hpo.ss": {"seed": [0, 1]}, RATE: -1, "federate.sample_client_num": 5},
     ],
 )
 def test_the_selections_epsilon_is_withheld_where_it_does_not_hold(settings):
@@ -190,6 +192,7 @@ def test_every_output_gives_epsilon_and_its_limits_and_show_needs_no_torch():
     for command in ("train", "tune"):
         words = " ".join(cli(command, config).stdout.split())
         assert spent in words and "noise multiplier 2" in words and limits in words
+        assert "personal weights" in words
     assert limits.encode() in report_of("hpo")
     code = (
         "import sys; from fedhpo.cli.main import app\n"

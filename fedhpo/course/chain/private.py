@@ -48,12 +48,12 @@ def require_private(shared: Shared, segment: Segment) -> None:
         names = ", ".join(link.name for link in segment.chain.having["keeps"])
         raise voided(f"'{names}'", "keeps all parameters on the clients, so nothing is sent")
     if segment.first_round == 1 and (buffers := _learning_buffers(shared)):
-        layers = ", ".join(dict.fromkeys(name.rpartition(".")[0] or name for name in buffers))
+        parts = dict.fromkeys(_part_for(name, shared) for name in buffers)
         raise voided(
             f"the buffer '{buffers[0]}' of the model",
             "learns from the clients' rows and gets no noise, as batch norm's statistics do",
-            f"Keep it on the clients with personalization.local_param: [{layers}], or use group "
-            "norm or layer norm.",
+            "Keep such buffers on the clients with personalization.local_param: "
+            f"[{', '.join(parts)}], or use group norm or layer norm.",
         )
     for link in segment.chain.links:
         if not type(link.algorithm).__module__.startswith("fedhpo."):
@@ -61,6 +61,12 @@ def require_private(shared: Shared, segment: Segment) -> None:
                 f"Epsilon holds only if the algorithm '{link.name}' treats each client by itself, "
                 "and its 'apply' uses nothing of the round's clients. fedhpo cannot check that."
             )
+
+
+def _part_for(buffer: str, shared: Shared) -> str:
+    """For `local_param`, which matches anywhere in a name: a layer's '1' would keep '10.bias'."""
+    last = buffer.rpartition(".")[2]
+    return buffer if any(last in name for name in shared.vector.sizes) else last
 
 
 def _learning_buffers(shared: Shared) -> list[str]:

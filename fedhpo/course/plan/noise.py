@@ -150,6 +150,11 @@ def _warn(cfg: CN, population: int, multiplier: float, notices: Notices) -> None
         )
     if not multiplier:
         notices.warn(f"{_MULTIPLIER} is 0, so updates are only clipped, and epsilon is infinite.")
+    elif cfg.lookup(_MULTIPLIER) == 0:
+        notices.warn(
+            f"{_MULTIPLIER} 0 has no effect, since {_TARGET} sets the noise. To train without "
+            f"noise, set {_TARGET} to 0 as well."
+        )
     goals = [*cfg.hpo.get("objectives", ()), *cfg.hpo.get("constraints", ())]
     for key in (_TARGET, _MULTIPLIER):
         if key in searched_space(cfg) and EPSILON not in repr(goals):
