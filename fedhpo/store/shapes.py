@@ -48,6 +48,7 @@ _ENTRY = _COST | {
     "done": bool,
     "curve?": [_is_point],
     "last?": dict,
+    "costs?": dict,
     "client_scores?": dict,
     "decisions?": int,
     "checkpoints?": {"*": str},

@@ -51,6 +51,11 @@ class TrialState:
     error: str | None = None
     trained: bool = False  # whether this run has worked on it, and not only reused it
     borrowed: bool = False  # whether its present round was reached by an earlier run alone
+    # Under `keep_best`: those of the whole course, which has gone on after `last_result`.
+    costs: dict[str, float] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"costs": {}} | state)  # 0.1.0 pickled none
 
     def absorb(self, entry: dict[str, Any]) -> None:
         """Take in one entry of a `results` event."""
@@ -62,7 +67,7 @@ class TrialState:
         for round, name in entry.get("checkpoints", {}).items():
             self.checkpoints[int(round)] = f"{self.trial_id}/{name}"
         if "last" in entry:
-            self.last_result = entry["last"]
+            self.last_result, self.costs = entry["last"], entry.get("costs", {})
             self.score = as_score(entry.get("score", self.curve[-1][1]))
             self.client_scores = dict(entry.get("client_scores", {}))
         elif "rebuilt" in entry:  # in place, for the group's settled copy
@@ -83,6 +88,7 @@ class TrialState:
         if self.status != "ok" and self.round <= at_round:
             child.status, child.error, child.score = self.status, self.error, self.score
             child.last_result, child.client_scores = self.last_result, self.client_scores
+            child.costs = self.costs
         return child
 
 
@@ -100,7 +106,8 @@ class TrialGroup:
         std: Their sample deviation; 0 for a single one.
         failed: How many repeats raised, or have no finite score.
         client_scores: Each client's value of the metric, as a mean over the finite repeats.
-        metrics: The same for each number of the last evaluation, by its full name.
+        metrics: The same for each number of the last evaluation, by its full name. Costs are the
+            whole course's, also under `early_stop.keep_best`.
         violation: How far it is from keeping `hpo.constraints`; 0 if it keeps them. One that has a
             violation when it is added is ruled out by its costs, and is never trained.
         error: The traceback of the first repeat that raised; None if none did.
@@ -159,7 +166,7 @@ class Group(TrialGroup):
 
     @property
     def metrics(self) -> dict[str, float]:  # type: ignore[override]
-        results = [flattened(trial.last_result) for trial in self.sound()]
+        results = [flattened(trial.last_result) | trial.costs for trial in self.sound()]
         return _means([{k: v for k, v in r.items() if not isinstance(v, str)} for r in results])
 
     @property

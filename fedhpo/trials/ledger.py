@@ -53,6 +53,8 @@ class Ledger:
     # (`rounds`, group number, round, score), each time that a group is scored
     timeline: list[tuple[int, int, int, float]] = field(default_factory=list)
     objectives: Objectives = _PLAIN
+    # (group number, round) of those in `timeline` that broke a constraint at the time
+    breaking: set[tuple[int, int]] = field(default_factory=set)
     passed_over: int = 0  # samples that their costs ruled out, so that they never became groups
     _trials: dict[str, tuple[Group, TrialState]] = field(default_factory=dict)
 
@@ -111,6 +113,8 @@ class Ledger:
             group.settle(trial.arrived)
             if self.objectives and group.round == trial.arrived and group.settled:
                 self.objectives.judge(group)
+                if group.violation and group is not self.final:
+                    self.breaking.add((group.number, group.round))
             if group.round == trial.arrived and group.settled and group is not self.final:
                 self.timeline.append((self.rounds, group.number, group.round, group.score))
 

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import fedhpo
+from fedhpo.analysis.experiment import Experiment
+from fedhpo.analysis.report.figures import best_so_far
 from tests.commands import SMALL, cli, cli_json, files_in, write_config
 
 ACC, BYTES = "client_summarized_weighted_avg.val_acc", "cost.bytes_up"
@@ -157,3 +159,34 @@ def test_methods_with_a_policy_keep_the_contract(scheduler):
     hpo = {"objectives": ["val_avg_loss", BYTES], "constraints": {BYTES: {"max": 1000}}}
     hpo |= {"ss": space, "init_cand_num": 4, "repeat": 1}
     fedhpo.testing.check_scheduler(scheduler, {"hpo": hpo}, workers=False)
+
+
+def test_costs_under_keep_best_are_those_of_the_whole_course():
+    hpo = {"scheduler": "grid", "ss": {CLIENTS: [1, 2, 4], "train.optimizer.lr": [0.0]}}
+    hpo |= {"objectives": [LOSS, BYTES], "constraints": {BYTES: {"max": 3 * COURSE}}}
+    config = CONFIG | {"hpo": hpo, "early_stop": {"keep_best": True}}
+    for extend in (False, True):  # nothing is learnt, so the first evaluation is kept
+        hpo["ss"][STEPS] = [1, 2] if extend else [1]
+        fedhpo.tune(config, extend=extend)
+        summary = cli_json("show", "hpo")
+        assert summary["best"]["kept_rounds"][0] < 9
+        assert [member["values"][BYTES] for member in summary["front"]][-1] == COURSE
+        rows = list(csv.DictReader(Path("hpo/results.csv").read_text().splitlines()))
+        assert [float(row[BYTES]) for row in rows] == [COURSE * int(row[CLIENTS]) for row in rows]
+
+
+def test_the_best_so_far_keeps_the_constraints():
+    def serve(config):
+        fedhpo.report(quality=config["width"], latency=config["width"])
+
+    hpo = {"constraints": {"latency": {"max": 10}}, "working_folder": "hpo"}
+    space = {"width": fedhpo.grid_search([64, 2, 32, 8])}
+    fedhpo.run(serve, space, metric="quality", mode="max", hpo=hpo)
+    scores = [score for _, score, _ in best_so_far(Experiment.open(Path("hpo")))]
+    assert (scores[0], max(scores)) == (2, 8)
+
+
+def test_a_constraint_that_is_the_same_for_all_gets_no_picture():
+    tune("hpo.constraints.cost.parameters.max=100")
+    page = Path("hpo/report.html").read_text()
+    assert "against cost.bytes_up" in page and "against cost.parameters" not in page

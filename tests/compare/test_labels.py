@@ -85,3 +85,18 @@ def test_the_latex_table_compiles_without_a_package():
         ["pdflatex", "-halt-on-error", "-draftmode", "paper"], capture_output=True
     )
     assert done.returncode == 0, done.stdout[-1000:]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no pdflatex on PATH")
+def test_a_wide_latex_table_is_not_overfull_and_a_tiny_difference_shows():
+    methods = {"FedAvg": {}, "FedProx, hardly at all": {"fedprox.use": True, "fedprox.mu": 1e-3}}
+    cfg = {"data.type": "wine", "federate.total_round_num": 2, "train.local_update_steps": 3}
+    fedhpo.compare(cfg | {"compare.methods": methods})
+    table = Path("hpo/comparison.tex").read_text()
+    assert "e-0" in table and "+0.000 " not in table
+    body = r"\begin{document}\input{hpo/comparison.tex}\end{document}"
+    Path("paper.tex").write_text(rf"\documentclass{{article}}{body}")
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "-draftmode", "paper"], capture_output=True
+    )
+    assert done.returncode == 0 and b"Overfull" not in done.stdout, done.stdout[-1000:]

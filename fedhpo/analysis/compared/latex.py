@@ -10,6 +10,11 @@ from fedhpo.metrics.costs import BYTES_DOWN, BYTES_UP, EPSILON
 
 _WRAPPED = 24  # characters, from which a column of text gets a fixed width
 _RAGGED = r"\rightskip=0pt plus 1fil\relax "  # \raggedright would redefine the end of a row
+# A table wider than the text is scaled down where graphicx is loaded, and else centred on it.
+_FITTED = (
+    r"\noindent\ifdim\wd0>\linewidth\ifdefined\resizebox\resizebox{\linewidth}{!}{\usebox0}"
+    r"\else\makebox[\linewidth]{\usebox0}\fi\else\usebox0\fi"
+)
 _GREEK = "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi"
 _GREEK += " o pi rho varsigma sigma tau upsilon varphi chi psi omega"
 _CAPITALS = ("gamma", "delta", "theta", "lambda", "xi", "pi", "sigma", "psi", "omega")
@@ -78,8 +83,9 @@ def latex_table(comparison: Comparison) -> bytes:
     ]
     notes = [tables.how_to_read(comparison), *(text for _, text in tables.cautions(comparison))]
     lines = [
-        "% Written by fedhpo compare. \\input it within a table environment.",
+        "% Written by fedhpo compare. Read it in within a table environment.",
         "{\\footnotesize\\setlength{\\tabcolsep}{3pt}",
+        "\\sbox0{\\ignorespaces",
         f"\\begin{{tabular}}{{{ends[0]}{'r' * (len(header) - 2)}{ends[1]}}}",
         "\\hline",
         f"{' & '.join(header)} \\\\",
@@ -87,6 +93,8 @@ def latex_table(comparison: Comparison) -> bytes:
         *(f"{' & '.join(row)} \\\\" for row in rows),
         "\\hline",
         "\\end{tabular}",
+        "\\unskip}",
+        _FITTED,
         "\\par\\smallskip\\raggedright",
         *(f"{escaped(without_folders(note))}\\par" for note in notes if note),
         "}",

@@ -10,7 +10,7 @@ from fedhpo.analysis.compared.results import Comparison, Estimate, Row
 from fedhpo.analysis.report import drawing
 from fedhpo.analysis.report.blocks import Page, Remark, Section, Table
 from fedhpo.analysis.report.drawing import Picture, Spec, axis, dots, figure, label, thinned
-from fedhpo.analysis.report.figures import MAX_CURVE_POINTS, best_so_far
+from fedhpo.analysis.report.figures import MAX_CURVE_POINTS, WITHIN_CONSTRAINTS, best_so_far
 from fedhpo.analysis.report.page import html_of
 from fedhpo.analysis.wording import shown, without_folders
 from fedhpo.metrics.costs import BYTES_DOWN, BYTES_UP, cost_in_words
@@ -172,7 +172,7 @@ def _progress(comparison: Comparison) -> list[Picture]:
     y = drawing.score_axis(first, [score for trace in traces for score in trace["y"]])
     spent = f"{first.unit}s spent"
     note = "A line that still improves at its end may gain from more budget."
-    note += " Constraints are not heeded here." * bool(first.ledger.objectives.constraints)
+    note += WITHIN_CONSTRAINTS * bool(first.ledger.objectives.constraints)
     return [
         Picture(
             f"Best score against {spent}", figure(traces, axis(spent), y, showlegend=True), note

@@ -89,11 +89,8 @@ class Row:
     @cached_property
     def costs(self) -> dict[str, float]:
         """Of a whole course, also where `early_stop.keep_best` scores an earlier round."""
-        last = [trial.last_result for trial in self.repeats]
-        if self.experiment and self.experiment.keeps_best:
-            last = [self.experiment.history(trial)[-1] for trial in self.repeats]
-        names = filter(is_cost, self.names)
-        return {name: mean_and_std(result.get(name) for result in last)[0] for name in names}
+        means = self.final.metrics if self.final else {}
+        return {name: mean for name, mean in means.items() if is_cost(name)}
 
     def values(self, name: str) -> dict[int, float]:
         """A metric at the end of each fresh repeat, by the repeat's index."""

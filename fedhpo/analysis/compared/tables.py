@@ -96,6 +96,8 @@ def score_grid(comparison: Comparison, name: str, title: str) -> Grid:
     def number(value: float, sign: str = "") -> str:
         if abs(value) < 10.0 ** -(places + 8):  # equal sums may differ by rounding
             return "0"
+        if not round(value, places):  # '-0.000' would hide its size
+            return format(value, f"{sign}.0e")
         is_plain = abs(value) < 1e7 and places <= 8
         return format(value, f"{sign}.{places}f" if is_plain else f"{sign}.4g")
 

@@ -19,6 +19,7 @@ MAX_POINTS = 1000
 MAX_CURVES = 60
 MAX_CURVE_POINTS = 100
 MAX_BARS = 40
+WITHIN_CONSTRAINTS = " The best is that of the groups that keep the constraints."
 PARAMS_LEGEND = (
     "A dot is a group's last score: blue if it was trained to the end, grey if it was eliminated. "
     "The star is the winner. A triangle has no finite score, or one beyond the axis."
@@ -35,17 +36,31 @@ def _part(drawn: int, total: int, things: str) -> str:
 
 
 def best_so_far(experiment: Experiment) -> list[tuple[int, float, str]]:
-    """(rounds spent, score, hover text) at each improvement, and at the end."""
+    """(rounds spent, score, hover text) at each improvement, and at the end.
+
+    A score counts only if its group kept the constraints then, and keeps them in the end.
+    """
     ledger, sign = experiment.ledger, -1 if experiment.larger_better else 1
     steps: dict[int, tuple[float, str]] = {}
     best = math.inf
+    broken = _breaking(experiment)
     for spent, number, round, score in ledger.timeline:
-        if math.isfinite(score) and sign * score < best:
+        if math.isfinite(score) and sign * score < best and (number, round) not in broken:
             best = sign * score
             steps[spent] = (score, _hover(experiment, ledger.groups[number], round, score))
     if steps:
         steps[ledger.timeline[-1][0]] = steps[max(steps)]
     return thinned([(spent, *step) for spent, step in steps.items()], MAX_POINTS)
+
+
+def _breaking(experiment: Experiment) -> set[tuple[int, int]]:
+    ledger = experiment.ledger
+    if not ledger.objectives.constraints:
+        return set()
+    full = max((group.round for group in ledger.groups), default=0)
+    scored = (group for group in ledger.groups if group.settled)
+    lost = {group.number for group in scored if ledger.objectives.outlook(group, full)}
+    return ledger.breaking | {(n, round) for _, n, round, _ in ledger.timeline if n in lost}
 
 
 def progress(experiment: Experiment) -> list[Picture]:
@@ -68,6 +83,7 @@ def progress(experiment: Experiment) -> list[Picture]:
     ]
     y = drawing.score_axis(experiment, [point[1] for point in points + star])
     note = "Each dot is a group's score when the scheduler asked for it."
+    note += WITHIN_CONSTRAINTS * bool(ledger.objectives.constraints)
     note += _part(len(points), len(scored), "scores")
     return [
         Picture(

@@ -37,9 +37,19 @@ def section(experiment: Experiment) -> Section:
     front = experiment.ledger.front() if len(objectives.modes) > 1 else []
     blocks = _members(experiment, front) + _constraints(experiment)
     pairs = [p for p in itertools.combinations(objectives.names, 2) if p[0] in objectives.aims]
+    flat = [name for name in objectives.names if _is_flat(experiment, name)]
+    pairs = [pair for pair in pairs if pair[1] not in flat]
     pairs.sort(key=lambda pair: pair[1] not in objectives.aims)
     drawn = (_pair(experiment, front, *pair, small=len(pairs) > 1) for pair in pairs[:MAX_PAIRS])
     return Section("front", title, blocks, [picture for picture in drawn if picture])
+
+
+def _is_flat(experiment: Experiment, name: str) -> bool:
+    """Whether it is a constraint that reads alike for all finalists, as a target epsilon does."""
+    objectives = experiment.ledger.objectives
+    finalists = objectives.finalists(experiment.groups)
+    words = {value_in_words(name, group.values[name]) for group in finalists}
+    return name not in objectives.aims and len(finalists) > 1 and len(words) == 1
 
 
 def _members(experiment: Experiment, front: list[Group]) -> list[Remark | Table]:
