@@ -89,11 +89,13 @@ def test_the_latex_table_compiles_without_a_package():
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no pdflatex on PATH")
 def test_a_wide_latex_table_is_not_overfull_and_a_tiny_difference_shows():
-    methods = {"FedAvg": {}, "FedProx, hardly at all": {"fedprox.use": True, "fedprox.mu": 1e-3}}
+    methods = {"FedAvg": {}, "FedProx, hardly at all": {"fedprox.use": True, "fedprox.mu": 1e-2}}
+    methods["FedNova"] = {"federate.method": "FedNova"}  # FedAvg but for rounding, at equal steps
     cfg = {"data.type": "wine", "federate.total_round_num": 2, "train.local_update_steps": 3}
     fedhpo.compare(cfg | {"compare.methods": methods})
     table = Path("hpo/comparison.tex").read_text()
     assert "e-0" in table and "+0.000 " not in table
+    assert "& 0 & 0 to 0 &" in table.partition("FedNova")[2]
     body = r"\begin{document}\input{hpo/comparison.tex}\end{document}"
     Path("paper.tex").write_text(rf"\documentclass{{article}}{body}")
     done = subprocess.run(
