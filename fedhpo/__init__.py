@@ -21,6 +21,7 @@ _PUBLIC = {
     "analysis.report.drawing": ["Picture"],
     "analysis.trial": ["Trial"],
     "api.compare": ["compare"],
+    "api.data": ["load_data"],
     "api.explain": ["explain"],
     "api.predict": ["TrainedModel", "load_model"],
     "api.run": ["run"],

@@ -29,7 +29,8 @@ class Registry:
 
     Built-in things are given as 'module:attribute' under `fedhpo` and imported on first use, so
     that listing or checking names never imports torch. A plugin that is older than one of the
-    `later` built-in names may have that name, so it takes it over without `override`.
+    `later` built-in names may have that name, so it takes it over without `override`. A name such
+    as '@openml' also stands for all that end in it.
     """
 
     def __init__(self, kind: str, built_in: dict[str, str], later: Iterable[str] = ()) -> None:
@@ -66,8 +67,11 @@ class Registry:
         """The registered names, oldest first."""
         return [name for name, _ in self.entries.values()]
 
+    def _key(self, name: str) -> str:
+        return name.lower() if name.lower() in self.entries else _family(name)
+
     def __contains__(self, name: str) -> bool:
-        return name.lower() in self.entries
+        return self._key(name) in self.entries
 
     def spelling(self, name: str) -> str:
         """`name` as it was registered; an unknown name is an error that lists the known ones."""
@@ -75,15 +79,20 @@ class Registry:
             known = ", ".join(sorted(self.names())) or "none"
             hint = did_you_mean(name, self.names())
             raise ConfigError(f"unknown {self.kind} '{name}'.{hint} Known: {known}.")
-        return self.entries[name.lower()][0]
+        return self.entries.get(name.lower(), (name,))[0]
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
-        _, thing = self.entries[self.spelling(name).lower()]
+        _, thing = self.entries[self._key(self.spelling(name))]
         return _built_in(thing) if isinstance(thing, str) else thing
 
     def original(self, name: str) -> Any:
         """The built-in thing of that name, even if it has been overridden; None without one."""
-        return _built_in(self.built_in[name]) if name in self.built_in else None
+        place = self.built_in.get(name) or self.built_in.get(_family(name))
+        return _built_in(place) if place else None
+
+
+def _family(name: str) -> str:
+    return f"@{name.rpartition('@')[2].lower()}" if "@" in name else ""
 
 
 @cache
@@ -98,6 +107,10 @@ CONFIGS = Registry(
         "federate": "config.sections.course:extend_federate",
         "data": "config.sections.data:extend_data",
         "model": "config.sections.course:extend_model",
+        **{
+            f"fedhpo.{name}": f"config.sections.{name}:extend_{name}"
+            for name in ("lazy", "text", "frozen", "graphs")
+        },
         "train": "config.sections.training:extend_train",
         "algorithms": "algorithms:declare_keys",
         "personalization": "config.sections.training:extend_personalization",
@@ -111,6 +124,7 @@ CONFIGS = Registry(
         },
     },
 )
+_PLANETOID, _TU = ("cora", "citeseer", "pubmed"), ("proteins", "mutag", "imdb-binary", "tu")
 DATA = Registry(
     "data type",
     {
@@ -129,11 +143,26 @@ DATA = Registry(
         "MNIST@torchvision": "data.sets.image_sets:mnist",
         "FashionMNIST@torchvision": "data.sets.image_sets:fashion_mnist",
         "CIFAR10@torchvision": "data.sets.image_sets:cifar10",
+        "imagefolder": "data.sets.image_folder:image_folder",
+        "twitter": "data.sets.sentences:twitter",
+        "@huggingface_datasets": "data.sets.sentences:glue",
+        "@openml": "data.sets.openml:openml",
+        **dict.fromkeys(_PLANETOID, "data.graphs.planetoid:planetoid"),
+        **dict.fromkeys(_TU, "data.graphs.tu:tu"),
     },
+    later=("imagefolder", "twitter", *_PLANETOID, *_TU),
 )
 SPLITTERS = Registry(
     "splitter",
-    {"iid": "data.splitters:iid", "lda": "data.splitters:lda", "shard": "data.splitters:shard"},
+    {
+        "iid": "data.splitters:iid",
+        "lda": "data.splitters:lda",
+        "shard": "data.splitters:shard",
+        "louvain": "data.graphs.splitters:louvain",
+        "random": "data.graphs.splitters:random",
+        "rand_chunk": "data.splitters:rand_chunk",
+    },
+    later=("louvain", "random", "rand_chunk"),
 )
 MODELS = Registry(
     "model",
@@ -142,7 +171,10 @@ MODELS = Registry(
         "mlp": "models.dense:mlp",
         "convnet2": "models.convnet:convnet2",
         "lstm": "models.lstm:lstm",
+        "@transformers": "models.pretrained:pretrained",
+        **{name: f"models.graph_networks:{name}" for name in ("gcn", "sage", "gin")},
     },
+    later=("gcn", "sage", "gin"),
 )
 CRITERIA = Registry(
     "criterion",

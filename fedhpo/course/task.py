@@ -33,6 +33,7 @@ from fedhpo.models.build import build_model, first_outputs, lazy_names, model_fa
 from fedhpo.models.client_files import ClientModels, read_client_models
 from fedhpo.models.copies import copy_model
 from fedhpo.models.criteria import Weighted, of_log_probabilities, of_probabilities
+from fedhpo.models.feeding import fed_factory
 from fedhpo.models.files import load_weights
 from fedhpo.models.generators import all_seeded
 from fedhpo.models.lstm import lstm, vocabulary_size
@@ -66,6 +67,10 @@ class Task:
         self.splits = to_device(data, self.device)
         self._factory = model_factory(model, cfg.model.type)
         self._is_built_in = self._factory is MODELS.original(cfg.model.type)
+        self._is_lstm, self._factory = (
+            self._factory is lstm,
+            fed_factory(self._factory, data.source),
+        )
         self.takes_any_width = self._is_built_in and not cfg.federate.restore_from
         self.criterion_name = criterion_name(cfg.criterion.type, data, self._is_built_in, notices)
         self._plain = CRITERIA[self.criterion_name]
@@ -114,7 +119,7 @@ class Task:
     def _width(self, cfg: CN) -> int:
         """The number of outputs that the model is asked for."""
         data = self.data
-        if self._factory is lstm:
+        if self._is_lstm:
             inputs = [split.x for split in data.splits.values() if split.x.size]
             return vocabulary_size(inputs, len(data.classes or ()), cfg.model.out_channels)
         is_binary = self.criterion_name == "BCEWithLogitsLoss" or self._plain is of_probabilities
@@ -153,7 +158,7 @@ class Task:
         if self._is_built_in and self._plain is CRITERIA.original(self.criterion_name):
             return next(candidates(choice, model, self.criterion, train, Habits())), Habits()
         # A copy may lack something of the module that was given, so that is the measure.
-        is_alike = isinstance(given, nn.Module) and not lazy_names(given)
+        is_alike = isinstance(given, nn.Module) and not (lazy_names(given) or self.data.source)
         own = given if is_alike and next(given.parameters()).device == self.device else model
         return checked_maker(choice, model, own, self.criterion, train)
 

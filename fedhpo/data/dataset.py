@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fedhpo.data.source import Source
 from fedhpo.metrics.targets import AS_GIVEN, Targets
 
 SPLITS = ("train", "val", "test")
@@ -17,7 +18,7 @@ SPLITS = ("train", "val", "test")
 class Split:
     """One split's rows, client after client."""
 
-    x: np.ndarray  # [rows, *input_shape]; float32, or int64 for tokens
+    x: np.ndarray  # [rows, *input_shape]; float32, or int64 for tokens and a source's handles
     y: np.ndarray  # classes: int64 [rows]; else float32 [rows, outputs]
     offsets: np.ndarray  # int64 [clients + 1]; client c has the rows offsets[c]:offsets[c + 1]
     groups: np.ndarray | None = None  # int64 [rows]: equal for rows that are not independent
@@ -37,6 +38,7 @@ class FederatedData:
     targets: Targets = AS_GIVEN
     preparation: dict[str, Any] = field(default_factory=dict)  # further fields of `encoding`
     missing_shares: np.ndarray | None = None  # of a table: [clients], among the inputs' cells
+    source: Source | None = None  # of the inputs, where `x` holds only handles
 
     @property
     def number_columns(self) -> bool:
@@ -51,7 +53,7 @@ class FederatedData:
     @property
     def input_shape(self) -> tuple[int, ...]:
         """The shape of one row's input."""
-        return self.splits["train"].x.shape[1:]
+        return self.source.input_shape if self.source else self.splits["train"].x.shape[1:]
 
     @property
     def outputs(self) -> int:
@@ -77,6 +79,8 @@ class FederatedData:
             # Not the dataclass's repr, which a further field would change for every folder.
             targets = self.targets.pairs, self.targets.shift, self.targets.scale
             digest.update(repr(targets).encode())
+        if self.source:
+            digest.update(self.source.fingerprint())
         for split in (self.splits[name] for name in SPLITS):
             for array in (split.x, split.y, split.offsets):
                 digest.update(f"{array.dtype.str}{array.shape}".encode())

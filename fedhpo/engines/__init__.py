@@ -18,6 +18,7 @@ from fedhpo.engines.native.engine import NativeEngine, compiled
 from fedhpo.engines.native.library import libraries
 from fedhpo.engines.native.recording import NotRecordable
 from fedhpo.errors import ConfigError, logger
+from fedhpo.models.feeding import is_fed
 
 Maker = Callable[[dict[str, DeviceSplit]], Engine]  # gives an engine for some data
 
@@ -49,6 +50,8 @@ def candidates(
         yield functools.partial(loop, reason="federate.engine asks for it")
         return
     reason, cause = "the model is too heavy for batching to pay on a CPU", habits.needs_loop()
+    if is_fed(model):
+        cause = "its inputs are no single array"
     if choice == "native" or (choice == "auto" and _suits_kernel(model, train)):
         fault = cause or (yield from _native(model, criterion, train, choice))
         if choice == "native":

@@ -6,6 +6,7 @@ from fedhpo.config import CN
 from fedhpo.config.loading import searched_space
 from fedhpo.data.dataset import FederatedData
 from fedhpo.models.build import model_factory, require_size
+from fedhpo.models.feeding import fed_factory
 from fedhpo.models.size import TooLarge
 from fedhpo.search.space import exact_space
 
@@ -28,7 +29,8 @@ def require_largest_model(cfg: CN, data: FederatedData, model: Any) -> None:
     ):
         model_cfg = cfg.with_params(corner | {"model.type": name}, check=False).model
         try:
-            require_size(model_factory(model, name), model_cfg, data.splits["train"].x, place)
+            factory = fed_factory(model_factory(model, name), data.source)
+            require_size(factory, model_cfg, data.splits["train"].x, place)
         except TooLarge:
             raise
         except Exception:  # any other fault is one of the trials with these values, if any come up

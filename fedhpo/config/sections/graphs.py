@@ -1,0 +1,7 @@
+"""The keys of graphs and their networks."""
+
+from fedhpo.config.node import CN
+
+
+def extend_graphs(cfg: CN) -> None:
+    pass

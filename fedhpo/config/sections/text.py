@@ -1,0 +1,7 @@
+"""The keys of text columns and of pretrained models."""
+
+from fedhpo.config.node import CN
+
+
+def extend_text(cfg: CN) -> None:
+    pass

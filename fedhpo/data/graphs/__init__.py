@@ -1,0 +1,1 @@
+"""Graphs: their files, their division among clients, and their inputs."""

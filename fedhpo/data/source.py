@@ -1,0 +1,46 @@
+"""Inputs that are no single array: a mapping of arrays, rows that are read when needed, a graph.
+
+A split's `x` then holds a handle for each row, int64 [rows, 1]. So batching, splitting and scoring
+treat such rows as any others, and only the call of the model turns handles into inputs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Source:
+    """Hands out the inputs of rows. It never changes, so all copies of a model share one."""
+
+    kind = ""  # for messages: 'a graph'
+    input_shape: tuple[int, ...] = ()  # what a model's factory is told
+
+    def inputs(self, handles: Tensor, training: bool) -> Any:
+        """What a model takes for the rows `handles`, int64 [rows], on their device.
+
+        In `training` it may draw from torch's global generator, which the course has seeded.
+        """
+        raise NotImplementedError
+
+    def outputs(self, forward: Callable[..., Any], handles: Tensor, training: bool) -> Any:
+        """What a model's `forward` gives for those rows. A mapping goes to it as keywords."""
+        inputs = self.inputs(handles, training)
+        return forward(**inputs) if isinstance(inputs, Mapping) else forward(inputs)
+
+    def fingerprint(self) -> bytes:
+        """Differs if the inputs do."""
+        raise NotImplementedError
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Source:
+        return self
+
+
+def handles_of(rows: np.ndarray) -> np.ndarray:
+    """The `x` of the rows with these indices."""
+    return rows.astype(np.int64)[:, None]
