@@ -1,0 +1,1 @@
+"""The measurements of `speed.py`, and the baselines that it compares with."""
