@@ -1,1 +1,1 @@
-"""The measurements of `speed.py`, and the baselines that it compares with."""
+"""The measurements of `inputs.py`, and the baselines that it compares with."""
