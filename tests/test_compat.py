@@ -63,8 +63,3 @@ def test_the_image_searches_run_with_smaller_budgets(fixtures, name):
     assert (summary["status"], summary["failed"]) == ("finished", 0)
     assert math.isfinite(summary["best"]["performance"])
     assert Path("out/best_model.safetensors").is_file()
-
-
-def test_graph_learning_is_refused_by_name():
-    assert "graph learning" in cli("tune", f"{FOLDER}/cora/sha.yaml", status=2).stderr
-    assert not Path("hpo").exists()

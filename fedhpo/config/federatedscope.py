@@ -1,5 +1,6 @@
 """FederatedScope's keys that fedhpo lacks: each is accepted with a notice, or refused by name."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,9 +26,15 @@ class _Lacks:
 
 
 _SHARE_BUFFERS = "personalization.share_non_trainable_para"
-_GRAPHS = "graph learning"
+_SAMPLING = "sampling within a graph"
 _NOTHING: tuple[Any, ...] = ("", [], {}, None, False)
-_TRAINERS = ("general", "cvtrainer", "nlptrainer")
+_TRAINERS = (
+    "general",
+    "cvtrainer",
+    "nlptrainer",
+    "nodefullbatch_trainer",
+    "graphminibatch_trainer",
+)
 
 # None: no value can change a result. A name that ends in a dot covers the keys below it.
 _TABLE: dict[str, _Lacks | None] = {
@@ -51,11 +58,7 @@ _TABLE: dict[str, _Lacks | None] = {
     "federate.data_weighted_aggr": _Lacks("this weighting", (False,), "See ignore_weight."),
     "federate.merge_test_data": _Lacks("merged test data", (False,), "See make_global_eval."),
     "federate.merge_val_data": _Lacks("merged validation data", (False,), "See make_global_eval."),
-    "trainer.type": _Lacks(
-        "this trainer (graph learning and custom trainers)",
-        _TRAINERS,
-        f"These work: {', '.join(_TRAINERS)}.",
-    ),
+    "trainer.type": _Lacks("this trainer", _TRAINERS, f"These work: {', '.join(_TRAINERS)}."),
     "data.args": _Lacks(
         "arguments for a data set's loader",
         ([], *([{"download": download}] for download in (True, False))),
@@ -64,12 +67,11 @@ _TABLE: dict[str, _Lacks | None] = {
     "data.pre_transform": _Lacks("pre-transforms", _NOTHING, "See data.transform."),
     "data.server_holds_all": _Lacks("data held by the server", (False,)),
     "data.consistent_label_distribution": None,
-    "data.loader": _Lacks(_GRAPHS, _NOTHING),
-    "data.graphsaint.": _Lacks(_GRAPHS),
-    "dataloader.type": _Lacks("this kind of loader", ("base",)),
-    "model.task": _Lacks("this task", ("node", "classification", "regression")),
+    "data.loader": _Lacks(_SAMPLING, _NOTHING),
+    "data.graphsaint.": _Lacks(_SAMPLING),
+    "dataloader.type": _Lacks("this kind of loader", ("base", "pyg"), "Use base or pyg."),
+    "model.task": _Lacks("this task", ("node", "graph", "classification", "regression")),
     "model.model_num_per_trainer": _Lacks("several models on a client", (1,)),
-    "model.graph_pooling": _Lacks(_GRAPHS),
     "grad.grad_accum_count": _Lacks("gradient accumulation", (1,), "Raise the batch size."),
     "train.scheduler.": _Lacks(
         "torch's rate schedulers", ("", 0), "Use train.lr_decay or train.schedule."
@@ -85,16 +87,27 @@ _TABLE: dict[str, _Lacks | None] = {
     "asyn.use": _Lacks("asynchronous training", (False,)),
     "wandb.use": _Lacks("logging to Weights & Biases", (False,)),
     "vertical.use": _Lacks("vertical federated learning", (False,)),
-    "fedsageplus.": _Lacks(_GRAPHS),
-    "gcflplus.": _Lacks(_GRAPHS),
-    "flitplus.": _Lacks(_GRAPHS),
-    "llm.": _Lacks("language model fine-tuning"),
+    "fedsageplus.": _Lacks("FedSage+"),
+    "gcflplus.": _Lacks("GCFL+"),
+    "flitplus.": _Lacks("FLIT+"),
+    "llm.": _Lacks("FederatedScope-LLM", (), "See model.lora and model.freeze."),
 }
-# Values of keys that fedhpo has.
-_GRAPH_NAMES = {
-    "data.type": ("cora", "citeseer", "pubmed", "dblp_conf", "dblp_org", "graph_multi_domain_mix"),
-    "data.splitter": ("louvain", "rel_type", "scaffold", "scaffold_lda", "rand_chunk"),
-    "model.type": ("gcn", "sage", "gat", "gin", "gpr", "mpnn"),
+_MOLECULES = "hiv esol freesolv lipo pcba muv bace bbbp tox21 toxcast sider clintox".replace(
+    " ", "|"
+)
+# Values of keys that fedhpo has, as patterns, and what each asks for.
+_VALUES = {
+    "data.type": {
+        _MOLECULES: "a set of MoleculeNet",
+        "graph_multi_domain.*|mini-graph-dc|cikmcup": "a different graph set on each client",
+        "dblp_conf|dblp_org|csbm.*": "a graph that FederatedScope builds",
+        "epinions|ciao|fb15k-237|fb15k|wn18": "link prediction",
+    },
+    "data.splitter": {
+        "scaffold|scaffold_lda": "a split of molecules by their scaffolds",
+        "rel_type": "link prediction",
+    },
+    "model.type": {"gat|gpr|mpnn": "a graph network other than gcn, sage and gin"},
 }
 
 
@@ -130,7 +143,8 @@ def is_section(key: str) -> bool:
 
 
 def graph_hint(key: str, value: Any) -> str:
-    """A sentence, with a leading space, if a refused `value` asks for graph learning."""
-    if str(value).lower() in _GRAPH_NAMES.get(key, ()):
-        return f" '{value}' belongs to {_GRAPHS}, which is not supported yet."
+    """A sentence, with a leading space, if FederatedScope knows a refused `value`."""
+    for pattern, feature in _VALUES.get(key, {}).items():
+        if re.fullmatch(pattern, str(value).lower()):
+            return f" In FederatedScope '{value}' is {feature}, which is not supported."
     return ""

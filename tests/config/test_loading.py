@@ -99,7 +99,10 @@ def test_values_take_the_declared_type_from_any_source_and_through_a_dump(key, t
         ("hpo.ss: missing.yaml", "'missing.yaml' was not found"),
         ("federate.mode: distributed", "federate.mode: distributed.*not supported"),
         ("sgdmf: {R: 1, use: true}", "sgdmf.use"),
-        ("data.type: cora", "graph learning"),
+        ("data.type: hiv", "'hiv' is a set of MoleculeNet, which is not supported"),
+        ("data.type: graph_multi_domain_mol", "a different graph set on each client"),
+        ("data.splitter: scaffold", "molecules by their scaffolds, which is not supported"),
+        ("model.type: gat", "'gat' is a graph network other than gcn, sage and gin"),
         ("clients: {a: {model.hidden: 3}}", "model.hidden cannot differ between clients"),
         ("clients:\n  a:\n    data.batch_size: 0", "line 3: dataloader.batch_size: must be"),
         ("train.schedule: [{round: 2, params: {seed: 1}}]", "seed cannot change between rounds"),
@@ -224,8 +227,3 @@ def test_federatedscope_examples_load_to_self_contained_configs(name, fixtures, 
         cfg = load_config(f"scripts/example_configs/{name}.yaml")
     assert not re.search(r"\.yaml", cfg.dump())
     assert load_config(write(cfg.dump())) == cfg
-
-
-def test_federatedscope_graph_example_is_refused_by_name(fixtures):
-    with pytest.raises(ConfigError, match="graph learning"):
-        load_config(fixtures / "compat/scripts/example_configs/cora/sha.yaml")
