@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +10,17 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import nn
+from torch.utils._pytree import tree_map_only
 
 from fedhpo.api.saved_model import Saved, open_model
 from fedhpo.config.paths import require_path
 from fedhpo.data.dataset import listing
 from fedhpo.data.new_arrays import array_inputs, read_arrays
 from fedhpo.data.parts import as_array, is_table
+from fedhpo.data.readers import NewInputs, read_new
+from fedhpo.data.source import Source
 from fedhpo.data.tables.new_rows import NewRows, same_texts
-from fedhpo.engines.calling import outputs_of
+from fedhpo.engines.calling import as_outputs, outputs_of
 from fedhpo.engines.threads import one_torch_thread
 from fedhpo.errors import ConfigError, DataError, did_you_mean, logger
 from fedhpo.metrics.predictions import Predictions
@@ -25,6 +28,7 @@ from fedhpo.metrics.targets import Targets
 from fedhpo.models.build import first_outputs
 from fedhpo.models.client_files import mixed
 from fedhpo.models.copies import copy_model
+from fedhpo.models.feeding import logits_of
 from fedhpo.models.state import widened
 
 _FLAT_CELLS, _DEEP_ROWS = 1 << 17, 256  # of the inputs in one forward pass
@@ -90,9 +94,14 @@ class TrainedModel:
             )
         return self._use.apply(rows, client).probabilities()
 
-    def encode(self, rows: Any) -> torch.Tensor:
-        """The inputs of `module` for `rows`, which are as for `predict`."""
-        return torch.from_numpy(self._use.read(rows)[0])
+    def encode(self, rows: Any) -> Any:
+        """The inputs of `module` for `rows`, which are as for `predict`.
+
+        They are a tensor, or a mapping of tensors for a model that takes keywords.
+        """
+        new = self._use.read(rows)
+        x = torch.from_numpy(new.x)
+        return new.source.inputs(x[:, 0], False) if new.source else x
 
 
 class _Loaded(TrainedModel):
@@ -123,17 +132,24 @@ class InUse:
         if self.targets.pairs:
             self.classes = np.array(self.targets.names or range(len(self.targets.pairs)))
 
-    def read(self, rows: Any) -> tuple[np.ndarray, NewRows | None, Any]:
+    def read(self, rows: Any) -> NewInputs:
         """The inputs, the table that they are of, and any clients that the rows name."""
-        stored = self.about.get("columns")
         if isinstance(rows, str | os.PathLike):
             require_path(rows, DataError)
             rows = Path(os.path.expanduser(rows))
-            if not stored:
-                return read_arrays(rows, self.about)
-        elif not stored:
-            return array_inputs(rows, "rows", self.about), None, None
-        elif not is_table(rows):
+        new = read_new(rows, self.about) if "reader" in self.about else self._read_plain(rows)
+        if self._has_own and new.table and new.clients is None:
+            return replace(new, clients=new.table.clients())
+        return new
+
+    def _read_plain(self, rows: Any) -> NewInputs:
+        stored = self.about.get("columns")
+        if not stored and isinstance(rows, Path):
+            x, table, clients = read_arrays(rows, self.about)
+            return NewInputs(x, table=table, clients=clients)
+        if not stored:
+            return NewInputs(array_inputs(rows, "rows", self.about))
+        if not (isinstance(rows, Path) or is_table(rows)):
             cells, names = as_array(rows, "rows"), [column["name"] for column in stored]
             if cells.shape[1:] != (len(names),):
                 raise DataError(
@@ -142,19 +158,20 @@ class InUse:
                 )
             rows = pd.DataFrame(cells, columns=names)
         table = NewRows(rows, self.about)
-        return table.inputs(), table, table.clients() if self._has_own else None
+        return NewInputs(table.inputs(), table=table)
 
     def apply(self, rows: Any, client: Any) -> "Applied":
-        x, table, named = self.read(rows)
+        new = self.read(rows)
+        x = new.x
         if client is not None and not self._has_own:
             logger.info("client has no effect: all clients have the same model.")
         outputs: np.ndarray | None = None
-        for module, index in self._modules(len(x), named, client):
-            own = _forward(module, x[index])
+        for module, index in self._modules(len(x), new.clients, client):
+            own = _fed(module, x[index], new.source) if new.source else _forward(module, x[index])
             outputs = np.empty((len(x), own.shape[1]), own.dtype) if outputs is None else outputs
             outputs[index] = own
         assert outputs is not None
-        return Applied(self, outputs, table)
+        return Applied(self, outputs, new.table, new.names)
 
     def module_of(self, client: str | None) -> nn.Module:
         """The model of one client."""
@@ -225,8 +242,12 @@ class _Mixed(nn.Module):
         super().__init__()
         self.shared, self.own, self.mix, self.logs = shared, own, mix, logs
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        both = [widened(model(x.clone())) for model in (self.shared, self.own)]  # may work in place
+    def forward(self, *inputs: Any, **named: Any) -> torch.Tensor:
+        def outputs_by(model: nn.Module) -> torch.Tensor:
+            given, by_name = tree_map_only(torch.Tensor, torch.clone, (inputs, named))
+            return widened(logits_of(model(*given, **by_name)))  # which may work in place
+
+        both = map(outputs_by, (self.shared, self.own))
         shared, own = (outputs.flatten(1) if outputs.ndim > 2 else outputs for outputs in both)
         return mixed(shared, own, self.mix, self.logs)
 
@@ -242,6 +263,13 @@ def _forward(module: nn.Module, x: np.ndarray) -> np.ndarray:
         return torch.cat([outputs_of(module, chunk) for chunk in chunks]).numpy()
 
 
+@torch.no_grad()
+def _fed(module: nn.Module, x: np.ndarray, source: Source) -> np.ndarray:
+    chunks = torch.from_numpy(x)[:, 0].split(source.rows_at_once)
+    outputs = [as_outputs(source.outputs(module, rows, False), len(rows)) for rows in chunks]
+    return torch.cat(outputs).numpy()
+
+
 @dataclass(frozen=True, eq=False)
 class Applied:
     """The outputs for some rows."""
@@ -249,6 +277,7 @@ class Applied:
     model: InUse
     outputs: np.ndarray  # [rows, outputs]
     table: NewRows | None
+    names: dict[str, list[str]]  # columns that tell the rows apart
 
     def _read(self) -> list[Predictions]:
         """One for the classes, or one for each of several labels."""

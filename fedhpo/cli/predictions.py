@@ -10,16 +10,21 @@ from fedhpo.api.saved_model import open_model
 from fedhpo.cli.output_file import output_path, write_output
 from fedhpo.cli.terminal import print_lines, printable, say
 from fedhpo.data.tables.rewriting import as_written, csv_text
+from fedhpo.errors import ConfigError
 from fedhpo.store.encoding import to_json
 from fedhpo.store.files import input_files
 
 
-def write_predictions(model: str, rows: str, output: str | None, client: str | None) -> None:
+def write_predictions(
+    model: str, rows: str, output: str | None, client: str | None, edges: str | None = None
+) -> None:
     """The rows with their predictions as CSV, to a file or to standard output."""
     saved = open_model(model, None)
-    inputs = [*saved.files, *input_files(rows)]
+    inputs = [*saved.files, *input_files(rows), *input_files(edges or "")]
+    if edges and saved.about.get("reader") != "nodes":
+        raise ConfigError("--edges: this model was not trained on a graph's nodes. Leave it out.")
     path = output_path(output, inputs, ".csv") if output else None
-    applied = InUse(saved).apply(rows, client)
+    applied = InUse(saved).apply((rows, edges) if edges else rows, client)
     lines = _lines(applied)
     if path:
         write_output(path, "\n".join([*lines, ""]).encode(errors="backslashreplace"))
@@ -32,6 +37,8 @@ def write_predictions(model: str, rows: str, output: str | None, client: str | N
 
 def _lines(applied: Applied) -> list[str]:
     names, columns = _predicted(applied)
+    names = [*applied.names, *names]
+    columns = [*([*map(csv_text, own)] for own in applied.names.values()), *columns]
     if applied.table:
         given, lines = as_written(applied.table)
         for place, name in enumerate(given):

@@ -103,11 +103,11 @@ class Trained:
 
         `owners` are the clients whose own models are saved.
         """
-        task, shared = self.task, self.plan.shared
+        task, shared, source = self.task, self.plan.shared, self.task.data.source
         model = {
             "config": loosely_stored(task.model_cfg.to_dict()),
             "passed": is_passed,
-            "tokens": task.data.splits["train"].x.dtype.kind == "i",
+            "tokens": source.tokens if source else task.data.splits["train"].x.dtype.kind == "i",
             "outputs": task.reading,
             "targets": task.data.outputs,
             "personal": bool(owners) or self.segment.finetune is not None,

@@ -66,6 +66,7 @@ class FederatedData:
         table = {"columns": list(self.columns), "missing": list(self.missing)}
         labels = {"labels": stored} if (stored := self.targets.stored()) else {}
         known = {"input_shape": list(self.input_shape), "classes": classes}
+        known |= self.source.stored() if self.source else {}
         return known | (table if self.columns else {}) | labels | self.preparation
 
     def fingerprint(self) -> str:

@@ -20,6 +20,8 @@ class Source:
 
     kind = ""  # for messages: 'a graph'
     input_shape: tuple[int, ...] = ()  # what a model's factory is told
+    tokens = False  # whether the inputs are an array of whole numbers
+    rows_at_once = 256  # in one forward pass of `predict`
 
     def inputs(self, handles: Tensor, training: bool) -> Any:
         """What a model takes for the rows `handles`, int64 [rows], on their device.
@@ -36,6 +38,10 @@ class Source:
     def fingerprint(self) -> bytes:
         """Differs if the inputs do."""
         raise NotImplementedError
+
+    def stored(self) -> dict[str, Any]:
+        """Further fields of a model file, as JSON data: see `fedhpo.data.readers`."""
+        return {}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Source:
         return self

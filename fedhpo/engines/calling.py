@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from fedhpo.engines.interface import Criterion
 from fedhpo.errors import ConfigError
+from fedhpo.models.feeding import logits_of
 from fedhpo.models.state import widened
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
@@ -20,7 +21,7 @@ def outputs_of(model: Callable[[torch.Tensor], object], x: torch.Tensor) -> torc
     if len(x) != 1:
         return as_outputs(model(x), len(x))
     try:
-        result = model(x.clone())
+        result = logits_of(model(x.clone()))
     except (IndexError, RuntimeError):  # a `.squeeze()` on the way has taken the axis of the rows
         return as_outputs(model(torch.cat([x, x])), 2)[:1]
     return as_outputs(result.reshape(1, -1) if isinstance(result, torch.Tensor) else result, 1)
@@ -28,10 +29,11 @@ def outputs_of(model: Callable[[torch.Tensor], object], x: torch.Tensor) -> torc
 
 def as_outputs(result: object, rows: int) -> torch.Tensor:
     """What a model returned for `rows` rows, as [rows, outputs] in float32 or float64."""
+    result = logits_of(result)
     if not isinstance(result, torch.Tensor) or result.shape[:1] != (rows,):
         raise ConfigError(
             f"model.type: for {rows} rows the model returned {_describe(result)}. "
-            "Its forward must return one tensor of shape [rows, outputs]."
+            "Its forward must return one tensor of shape [rows, outputs], or hold that as `logits`."
         )
     return widened(result).reshape(rows, -1)
 

@@ -1,7 +1,7 @@
 """A model that takes its rows' handles, and gets their inputs from a `Source`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -33,4 +33,13 @@ def is_fed(model: nn.Module) -> bool:
 def _forward(
     model: nn.Module, forward: Callable[..., Any], source: "Source", handles: torch.Tensor
 ) -> Any:
-    return source.outputs(forward, handles[:, 0], model.training)
+    return logits_of(source.outputs(forward, handles[:, 0], model.training))
+
+
+def logits_of(result: Any) -> Any:
+    """What a model returned, or its attribute or key `logits` if it has one."""
+    if isinstance(result, torch.Tensor):
+        return result
+    if isinstance(result, Mapping):
+        return result.get("logits", result)
+    return getattr(result, "logits", result)
