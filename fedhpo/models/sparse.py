@@ -1,0 +1,52 @@
+"""A sparse matrix that multiplies dense ones, in a fixed order and with gradients."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+class Sparse:
+    """A constant matrix with the `values` at (`rows`, `columns`), kept as compressed rows."""
+
+    def __init__(self, rows: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, int]):
+        self.rows, order = rows.sort(stable=True)
+        self.columns, self.values, self.shape = columns[order], values[order], shape
+        self._starts = torch.searchsorted(self.rows, torch.arange(shape[0], device=rows.device))
+
+    @classmethod
+    def of(cls, dense: Tensor) -> "Sparse":
+        """The entries of `dense` that are not 0."""
+        rows, columns = dense.nonzero().unbind(1)
+        return cls(rows, columns, dense[rows, columns], (dense.shape[0], dense.shape[1]))
+
+    @cached_property
+    def T(self) -> "Sparse":
+        """The transpose."""
+        return Sparse(self.columns, self.rows, self.values, (self.shape[1], self.shape[0]))
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        if dense.requires_grad and torch.is_grad_enabled():
+            return _Product.apply(self, dense)  # type: ignore[no-any-return]
+        # A weighted sum of rows for each row: several times as fast as torch.sparse.mm.
+        weights = self.values.to(dense.dtype)
+        return functional.embedding_bag(
+            self.columns,
+            dense.detach().contiguous(),
+            self._starts,
+            mode="sum",
+            per_sample_weights=weights,
+        )
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, matrix: Sparse, dense: Tensor) -> Tensor:
+        context.matrix = matrix
+        return matrix @ dense
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        return None, context.matrix.T @ gradients[0]
