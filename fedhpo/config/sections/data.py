@@ -80,8 +80,8 @@ def _declare_table(cfg: CN) -> None:
     key("group_column", "", "Rows that agree in this column stay in one split. It is no input.")
     key("time_column", "", "By this column, each client's earliest rows train and its latest test.")
     key("drop_columns", [], "Columns to leave out.", ListOf(Text()))
-    types = ByName(OneOf("number", "category", "date", "log"), "{zip: category}")
-    key("column_types", {}, "By column: number, category, date, or log for long tails.", types)
+    types = ByName(OneOf("number", "category", "date", "log", "text"), "{zip: category}")
+    key("column_types", {}, "By column: number, category, date, text, or log (long tails).", types)
     text = "impute: a blank is the mean or the commonest text. mark: an input also tells of it."
     key("missing", "impute", text, OneOf("impute", "mark"))
     key("missing_values", [], "Further cells that mean a missing one.", ListOf(_Cell()))
