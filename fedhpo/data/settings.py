@@ -12,6 +12,7 @@ import numpy as np
 
 from fedhpo.config.defaults import frozen_defaults
 from fedhpo.config.sections.objectives import named_scores
+from fedhpo.config.sections.text import pretrained_name
 from fedhpo.errors import ConfigError, DataError, did_you_mean, logger
 from fedhpo.metrics.names import parse_metric
 from fedhpo.metrics.registry import needs_classes
@@ -24,7 +25,7 @@ DEFAULT_SPLITS = (0.8, 0.1, 0.1)
 TABLE_KEYS = (
     *("label_column", "client_column", "split_column", "group_column", "time_column"),
     *("drop_columns", "column_types", "missing", "missing_values", "rename", "recode"),
-    *("skip_unlabelled", "standardize"),
+    *("skip_unlabelled", "standardize", "max_length", "text_features"),
 )
 PARTITION_KEYS = ("standardize_label", "splits", "splitter", "splitter_args", "subsample")
 _OPTIONAL = ("root", "file_path", "sheet", *TABLE_KEYS, *PARTITION_KEYS, "transform")
@@ -55,6 +56,8 @@ class DataSettings:
     recode: dict[str, dict[str, str]]
     skip_unlabelled: bool
     standardize: bool
+    max_length: int
+    text_features: int
     standardize_label: bool
     splits: tuple[float, ...]
     split_by_client: bool
@@ -65,6 +68,7 @@ class DataSettings:
     transform: tuple[Any, ...]
     criterion: str
     model: str
+    pretrained: str  # the transformer whose tokenizer reads text, if there is one
     out_channels: int
     metrics: tuple[str, ...]  # the tuned one first
 
@@ -80,6 +84,7 @@ class DataSettings:
             encode_alone=data.encode_alone,
             criterion="" if CRITERIA.took_over(cfg.criterion.type) else cfg.criterion.type,
             model=cfg.model.type.lower(),
+            pretrained=pretrained_name(cfg.model.type),
             out_channels=cfg.model.out_channels,
             metrics=(*(parse_metric(name).metric for name in deciding), *cfg.eval.metrics),
         )
