@@ -17,6 +17,7 @@ from fedhpo.config.places import Located, absolute_input, at, find_input, looked
 from fedhpo.config.roles import without_effect
 from fedhpo.config.searched import checked_arms, checked_space
 from fedhpo.config.sections.changes import Clients
+from fedhpo.config.sections.text import settle_pretrained
 from fedhpo.config.spaces import landmarks
 from fedhpo.config.tree import keys_of_kind, leaves, meta, say, set_meta
 from fedhpo.config.yaml_text import read_mapping
@@ -63,6 +64,7 @@ def load_config(
     _make_inputs_absolute(cfg)
     cfg.assert_cfg()
     _inline_spaces(cfg, entries)
+    settle_pretrained(cfg, searched_space(cfg))
     for key, node, name in leaves(cfg):
         with at(meta(node).places.get(name), key):
             _require_storable([name, node[name]])
