@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from fedhpo.config import CN
+from fedhpo.config import CN, global_cfg
+from fedhpo.config.sections.text import pretrained_name
 from fedhpo.course.cache import Cache, Notices
 from fedhpo.course.dropout_key import DropoutKey, read_dropout_key
 from fedhpo.course.objective import criterion_name, reading_for, weighted
@@ -163,6 +164,9 @@ class Task:
         return checked_maker(choice, model, own, self.criterion, train)
 
     def _read_dropout(self, cfg: CN) -> DropoutKey:
+        if self._is_built_in and pretrained_name(cfg.model.type):  # its layers have their own rates
+            is_unset = cfg.model.dropout == global_cfg.model.dropout
+            return DropoutKey(cfg.model.dropout, keeps_rates=is_unset, ignored_by_layers=True)
         if self._is_built_in:
             return DropoutKey(cfg.model.dropout)
 
