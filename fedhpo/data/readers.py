@@ -32,6 +32,8 @@ READERS = {
     "imagefolder": "fedhpo.data.sets.image_folder:read_new",
     # Columns of text, for a tokenizer.
     "text": "fedhpo.data.tables.texts:read_new",
+    # Columns of text as hashed word counts, beside any others.
+    "words": "fedhpo.data.tables.texts:read_new",
     # The nodes of one graph.
     "nodes": "fedhpo.data.graphs.new_nodes:read_new",
     # A set of graphs.

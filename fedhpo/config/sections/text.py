@@ -6,7 +6,7 @@ from typing import Any
 
 from fedhpo import limits
 from fedhpo.config.declaring import declarer
-from fedhpo.config.kinds import Count, Number, Whole
+from fedhpo.config.kinds import Count, ListOf, Number, Text, Whole
 from fedhpo.config.node import CN
 from fedhpo.config.places import absolute_input, find_input
 from fedhpo.config.tree import meta, set_meta
@@ -23,6 +23,8 @@ def extend_text(cfg: CN) -> None:
     key("rank", 0, "Rank of LoRA on a transformer; 0 is off.", Count(0, limits.UNITS))
     text = "LoRA's update is scaled by alpha / rank."
     key("alpha", 8.0, text, Number(0, open_low=True), needs="model.lora.rank")
+    text = "The layers that get LoRA, by the ends of their names; [] is the usual ones."
+    key("targets", [], text, ListOf(Text()), needs="model.lora.rank")
 
 
 def pretrained_name(model_type: str) -> str:

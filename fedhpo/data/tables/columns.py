@@ -47,6 +47,8 @@ def type_column(
     counts = np.bincount(codes % len(words), minlength=len(words))
     if cells.dtype == "category" and kind in ("", "category"):
         return _categories(name, words, words == "", codes)
+    if kind == "text":
+        return replace(_categories(name, words, words == "", codes), is_text=True)
     missing = words.isin(MISSING).to_numpy()
     if kind == "category":  # pandas writes 1 as 1.0 in a file whose column has a blank
         return _categories(

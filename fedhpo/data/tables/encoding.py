@@ -32,6 +32,7 @@ class Column:
     categories: tuple[str, ...] | None = None
     is_log: bool = False
     date_format: str = ""  # of a column of dates, whose numbers are days since 1970
+    is_text: bool = False  # free text, whose words count, and not which of `categories` it is
 
     @property
     def missing(self) -> np.ndarray:

@@ -21,6 +21,7 @@ from fedhpo.data.tables.delimited import OpenText, read_delimited
 from fedhpo.data.tables.frames import frame_cells
 from fedhpo.data.tables.sheets import is_workbook, sheets_as_csv
 from fedhpo.data.tables.text_layout import SAVE_AS
+from fedhpo.data.tables.unquoted import has_plain_quotes, requoted
 from fedhpo.errors import DataError, logger
 
 _OTHER_FORMATS = {".feather", ".xls", ".ods", ".json", ".jsonl", ".npz", ".npy", ".tar", ".tgz"}
@@ -78,6 +79,8 @@ def _read_text(path: Path, verbatim: Collection[str], named: Collection[str]) ->
             if is_arff(file):
                 file.seek(0)
                 return read_arff(str(path), file)
+        if has_plain_quotes(open_text):
+            return read_delimited(str(path), requoted(open_text), verbatim, named, "\t")
         plain = None if is_packed or encoding != "utf-8-sig" else path
         return read_delimited(str(path), open_text, verbatim, named, path=plain)
 

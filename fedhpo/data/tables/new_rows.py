@@ -33,7 +33,8 @@ class NewRows:
         self.alignment = Alignment(**given)
         stored = encoding["columns"]
         self._client_column = encoding.get("client_column", "")
-        as_text = [each["name"] for each in stored if "categories" in each or "date_format" in each]
+        worded = {"categories", "date_format", "text"}
+        as_text = [each["name"] for each in stored if worded & each.keys()]
         self.named = [
             *(each["name"] for each in stored),
             *encoding.get("labels", {}).get("names", ()),
@@ -45,7 +46,7 @@ class NewRows:
             logger.warning("%s: %d empty rows get no prediction.", self.cells.source, gaps)
 
     def inputs(self) -> np.ndarray:
-        """float32 [rows, inputs]."""
+        """float32 [rows, inputs], without those of free text."""
         stored, cells = self._encoding["columns"], self.cells
         if lacking := [each["name"] for each in stored if folded(each["name"]) not in self._names]:
             raise DataError(
@@ -53,7 +54,13 @@ class NewRows:
                 f"the model needs.{did_you_mean(lacking[0], cells.columns)} Its columns: "
                 f"{listing(list(cells.columns), 30)}."
             )
+        stored = [each for each in stored if "text" not in each]
         return inputs_of([self._column(each) for each in stored], stored)(np.arange(cells.rows))
+
+    def free_text(self, name: str) -> Column:
+        """A column of the type text."""
+        values = self.alignment.cells_of(self.cells, self._names[folded(name)])
+        return type_column(name, values, self.cells.place, _WAY_OUT, "text")
 
     def clients(self) -> pd.Series | None:
         """Each row's client, if the table says."""

@@ -12,7 +12,12 @@ from fedhpo.data.tables.columns import CORRECT_OR_DROP, StrayWords, type_column
 from fedhpo.data.tables.dates import looks_dated
 from fedhpo.data.tables.encoding import Column
 from fedhpo.data.tables.files import read_cells
-from fedhpo.data.tables.suspects import has_long_tail, looks_like_id, names_recurring_things
+from fedhpo.data.tables.suspects import (
+    has_long_tail,
+    is_free_text,
+    looks_like_id,
+    names_recurring_things,
+)
 from fedhpo.errors import DataError
 
 _EXAMPLES = 20
@@ -31,6 +36,7 @@ class ColumnOutline:
     id_like: bool
     groups_rows: bool  # it is an id, and some of its values recur
     is_date: bool
+    is_text: bool  # free text
     has_long_tail: bool
     stray_words: tuple[str, ...]  # among its numbers, which are then described without them
     fault: str  # why loading would refuse it
@@ -67,6 +73,7 @@ def _outlined(cells: Cells, name: str) -> ColumnOutline:
         id_like=not (fault or is_date) and looks_like_id(column),
         groups_rows=not is_date and names_recurring_things(column),
         is_date=is_date,
+        is_text=not fault and is_free_text(column),
         has_long_tail=not is_date and has_long_tail(column),
         stray_words=strays,
         fault=fault,

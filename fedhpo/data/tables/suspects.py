@@ -11,6 +11,9 @@ from fedhpo.data.tables.encoding import Column
 _LEAST_IDENTIFIERS = 50
 _LEAST_ROWS = 20
 _JUDGED_ROWS = 5000
+_JUDGED_TEXTS, _LEAST_WORDS = 500, 4
+# Names have capitals and codes have digits. In scripts without spaces, two characters count.
+_SPOKEN_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{2}|(?<!\S)[^\W\dA-Z_]+(?![\w@/])")
 _SKEW = 3
 _LONGEST_CYCLE = 60  # hours, weeks and minutes count up too
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key|no|nr|number)\.?$|^id[\W_])|[a-z]I[dD]$")
@@ -50,6 +53,15 @@ def has_long_tail(column: Column) -> bool:
 def is_unique_text(column: Column) -> bool:
     """Whether most rows have a text of their own, which one-hot encoding cannot use."""
     return len(column.categories or ()) > max(_LEAST_IDENTIFIERS, len(column.values) // 2)
+
+
+def is_free_text(column: Column) -> bool:
+    """Whether it holds many different sentences, rather than names, addresses or codes."""
+    texts = column.categories or ()
+    if len(texts) < max(_LEAST_ROWS, (~column.missing).sum() / 4):
+        return False
+    judged = texts[:: len(texts) // _JUDGED_TEXTS + 1]
+    return bool(np.mean([len(_SPOKEN_WORD.findall(text)) for text in judged]) >= _LEAST_WORDS)
 
 
 def looks_like_id(column: Column) -> bool:

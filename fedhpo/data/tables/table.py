@@ -19,19 +19,21 @@ from fedhpo.data.tables.aligning import Alignment
 from fedhpo.data.tables.cells import MISSING, Cells, cell_text, is_index, is_unnamed
 from fedhpo.data.tables.columns import CORRECT_OR_DROP, type_column
 from fedhpo.data.tables.dates import looks_dated
-from fedhpo.data.tables.encoding import Column, encode
+from fedhpo.data.tables.encoding import Column
 from fedhpo.data.tables.files import read_cells
 from fedhpo.data.tables.number_forms import has_leading_zero
 from fedhpo.data.tables.roles import find_roles, label_keys, require_column
 from fedhpo.data.tables.sites import Sites
 from fedhpo.data.tables.suspects import (
     has_id_name,
+    is_free_text,
     is_tick_box,
     is_unique_text,
     leaks_label,
     looks_like_id,
     names_recurring_things,
 )
+from fedhpo.data.tables.texts import encode_columns
 from fedhpo.errors import DataError, logger
 
 _NO_LABEL = "Fill it in, remove the row, or set data.skip_unlabelled."
@@ -48,7 +50,8 @@ def table(cfg: Any) -> FederatedData:
 def table_of(source: Any, settings: DataSettings) -> FederatedData:
     """The data in a path, a DataFrame or a mapping of sites to DataFrames."""
     alignment = Alignment(settings.sheet, settings.rename, settings.recode, settings.missing_values)
-    as_text = [name for name, kind in settings.column_types.items() if kind in ("category", "date")]
+    worded = ("category", "date", "text")
+    as_text = [name for name, kind in settings.column_types.items() if kind in worded]
     verbatim = [settings.client_column or "client", settings.split_column or "split", *as_text]
     verbatim += filter(None, [settings.group_column])
     named = [*label_keys(settings), *settings.drop_columns, *settings.column_types]
@@ -88,8 +91,7 @@ class _Table:
         sites.warn(label_columns, inputs, self._ids())
         if groups is not None:
             sites.warn_of_groups(roles["group"][0], groups)
-        marks = settings.missing == "mark"
-        data = encode(inputs, dealt, settings.standardize, self._understood(inputs), marks)
+        data = encode_columns(inputs, dealt, settings, self._understood(inputs))
         client = {"client_column": roles["client"][0]} if "client" in roles else {}
         notation = (
             {"notation": self.cells.notation} if self.cells.notation not in ("", ",.") else {}
@@ -98,7 +100,7 @@ class _Table:
             data,
             missing=MISSING,
             targets=replace(data.targets, names=tuple(roles["label"])),
-            preparation=self.alignment.stored() | client | notation,
+            preparation=data.preparation | self.alignment.stored() | client | notation,
             missing_shares=sites.missing_shares(inputs) + np.zeros(len(data.names)),
         )
 
@@ -125,14 +127,14 @@ class _Table:
 
     def _spelled(self, name: str, way_out: str) -> Column:
         column = self._typed(name, way_out)
-        if column.categories and not is_unique_text(column):
+        if column.categories and not (column.is_text or is_unique_text(column)):
             _warn_of_letter_case(self.cells, name, column.categories)
         return column
 
     def _label_columns(self) -> list[Column]:
         """With `data.skip_unlabelled`, this takes the rows without a label out of the table."""
         for name in self.roles["label"]:
-            if self.types.get(name) in ("date", "log"):
+            if self.types.get(name) in ("date", "log", "text"):
                 raise DataError(
                     f"data.column_types: '{name}' is the label, which is a number or a category."
                 )
@@ -207,23 +209,52 @@ class _Table:
         # The time is an input too if it is given a type.
         typed_time = self.types.keys() & self.roles.get("time", ())
         taken = set(self.dropped).union(*self.roles.values()) - typed_time
-        columns = []
-        for name in self.cells.columns:
-            if name in taken or is_index(self.cells, name):
-                continue
+        names = [n for n in self.cells.columns if n not in taken and not is_index(self.cells, n)]
+        columns, unused = [], []
+        for name in self._for_transformer(names) if self.settings.pretrained else names:
             column = self._spelled(name, CORRECT_OR_DROP)
             is_kept = name in self.types or not is_unique_text(column)
             columns += [column] * is_kept
+            unused += [column] * (not is_kept and is_free_text(column))
             if concern := self._concern(column, labels, is_kept):
                 logger.warning("%s: the column '%s' %s", self.cells.source, name, concern)
         if not columns:
-            raise DataError(
-                f"{self.cells.source} has no column left to predict from. Check data.drop_columns."
-            )
-        _check_one_hot_width(self.cells.source, columns)
+            way_out = _as_text(unused[0].name) if unused else "Check data.drop_columns."
+            raise DataError(f"{self.cells.source} has no column left to predict from. {way_out}")
+        _check_one_hot_width(self.cells.source, [c for c in columns if not c.is_text])
         return columns
 
+    def _for_transformer(self, names: list[str]) -> list[str]:
+        """Those of the columns `names` that it reads."""
+        source, texts = self.cells.source, [n for n in names if self.types.get(n) == "text"]
+        if not texts:
+            columns = (self._typed(name, "", "category") for name in names)
+            likely = next((c.name for c in columns if is_free_text(c)), "<its name>")
+            raise DataError(
+                f"{source}: a transformer reads a column of the type text, and there is none among "
+                f"the inputs ({listing(names)}). {_as_text(likely)}"
+            )
+        if len(texts) > 2:
+            raise DataError(
+                f"{source}: a transformer reads one text or a pair, but {listing(texts)} have the "
+                "type text. Join some, or list them in data.drop_columns."
+            )
+        if others := [name for name in names if name not in texts]:
+            logger.warning(
+                "%s: a transformer reads only text, so these columns are left out: %s. "
+                "List them in data.drop_columns.",
+                *(source, listing(others, 30)),
+            )
+        return texts
+
     def _concern(self, column: Column, labels: Labels, is_kept: bool) -> str:
+        if column.is_text:
+            if column.missing.all():
+                raise DataError(f"{self.cells.source}: the text column '{column.name}' is empty.")
+            return ""
+        if column.name not in self.types and is_free_text(column):
+            fate = "has an input for each text" if is_kept else "is left out"
+            return f"holds free text, and {fate}. {_as_text(column.name)}"
         if (
             column.categories
             and looks_dated(pd.Series(column.categories))
@@ -254,6 +285,10 @@ class _Table:
                 codes, _ = pd.factorize(self.cells.columns[name])
                 ids.append(Column(name, np.where(codes < 0, np.nan, codes)))
         return list(filter(names_recurring_things, ids))
+
+
+def _as_text(name: str) -> str:
+    return f"To learn from a column's words, set data.column_types to {{{name}: text}}."
 
 
 def _warn_of_letter_case(cells: Cells, name: str, words: Iterable[str]) -> None:
