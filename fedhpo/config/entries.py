@@ -28,7 +28,8 @@ def _is_section(cfg: Node, key: str) -> bool:
         if not isinstance(node, Node):
             return False
         if name not in node:
-            return federatedscope.is_section(key)
+            has_moved = key == "optimizer" and federatedscope.newer_name(cfg, key) != key
+            return has_moved or federatedscope.is_section(key)
         node = node[name]
     return isinstance(node, Node)
 
@@ -55,7 +56,9 @@ def _walk(
         elif isinstance(mapping, Node) and not isinstance(value, Node):
             yield key, Entry(value, meta(mapping).places.get(name))
         else:
-            yield key, Entry(value, place)
+            with at(place, key):
+                values = federatedscope.spelled_out(cfg, key, value)
+            yield from ((name, Entry(each, place)) for name, each in values.items())
 
 
 def entries_of(cfg: Node, mapping: Mapping[Any, Any], place: str = "") -> Entries:
@@ -63,7 +66,7 @@ def entries_of(cfg: Node, mapping: Mapping[Any, Any], place: str = "") -> Entrie
     entries: Entries = {}
     spelled: dict[str, str] = {}
     for name, entry in _walk(cfg, mapping, "", place):
-        key = federatedscope.ALIASES.get(name, name)
+        key = federatedscope.ALIASES.get(name) or federatedscope.newer_name(cfg, name)
         first = entries.get(key)
         if first and entry.place is None:
             continue

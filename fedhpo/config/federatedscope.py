@@ -1,10 +1,11 @@
 """FederatedScope's keys that fedhpo lacks: each is accepted with a notice, or refused by name."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fedhpo.config.kinds import plain
+from fedhpo.config.kinds import Arguments, plain
 from fedhpo.errors import ConfigError, logger
 
 ALIASES = {
@@ -13,6 +14,13 @@ ALIASES = {
     "data.drop_last": "dataloader.drop_last",
     "federate.local_update_steps": "train.local_update_steps",
     "federate.batch_or_epoch": "train.batch_or_epoch",
+}
+# Older names, which a plugin or a trainable may have taken for keys of its own.
+_OLDER = {
+    "optimizer.grad_clip": "grad.grad_clip",
+    "fedopt.lr_server": "fedopt.optimizer.lr",
+    "fedopt.momentum_server": "fedopt.optimizer.momentum",
+    "fedopt.type_optimizer": "fedopt.optimizer.type",
 }
 
 
@@ -56,12 +64,11 @@ _TABLE: dict[str, _Lacks | None] = {
     "federate.mode": _Lacks("distributed deployment", ("standalone",), "Use 'standalone'."),
     "federate.sampler": _Lacks("client sampling that is not uniform", ("uniform",)),
     "federate.data_weighted_aggr": _Lacks("this weighting", (False,), "See ignore_weight."),
-    "federate.merge_test_data": _Lacks("merged test data", (False,), "See make_global_eval."),
-    "federate.merge_val_data": _Lacks("merged validation data", (False,), "See make_global_eval."),
     "trainer.type": _Lacks("this trainer", _TRAINERS, f"These work: {', '.join(_TRAINERS)}."),
     "data.args": _Lacks(
         "arguments for a data set's loader",
         ([], *([{"download": download}] for download in (True, False))),
+        "Only max_len and download are read.",
     ),
     "data.target_transform": _Lacks("label transforms", _NOTHING),
     "data.pre_transform": _Lacks("pre-transforms", _NOTHING, "See data.transform."),
@@ -70,7 +77,6 @@ _TABLE: dict[str, _Lacks | None] = {
     "data.loader": _Lacks(_SAMPLING, _NOTHING),
     "data.graphsaint.": _Lacks(_SAMPLING),
     "dataloader.type": _Lacks("this kind of loader", ("base", "pyg"), "Use base or pyg."),
-    "model.task": _Lacks("this task", ("node", "graph", "classification", "regression")),
     "model.model_num_per_trainer": _Lacks("several models on a client", (1,)),
     "grad.grad_accum_count": _Lacks("gradient accumulation", (1,), "Raise the batch size."),
     "train.scheduler.": _Lacks(
@@ -109,6 +115,38 @@ _VALUES = {
     },
     "model.type": {"gat|gpr|mpnn": "a graph network other than gcn, sage and gin"},
 }
+
+
+def _has(cfg: Any, key: str) -> bool:
+    for name in key.split("."):
+        if not isinstance(cfg, Mapping) or name not in cfg:
+            return False
+        cfg = cfg[name]
+    return True
+
+
+def moved_to(key: str) -> str:
+    """Where FederatedScope has moved a key or a section; empty if it has not."""
+    return _OLDER.get(key) or (f"train.{key}" if key.partition(".")[0] == "optimizer" else "")
+
+
+def newer_name(cfg: Any, key: str) -> str:
+    """What an older key is called now; any other key, or one that `cfg` has, stays as it is."""
+    moved = moved_to(key)
+    if not moved or not _has(cfg, "train.optimizer"):  # which a section alone lacks
+        return key
+    return key if _has(cfg, "optimizer" if key.startswith("optimizer") else key) else moved
+
+
+def spelled_out(cfg: Any, key: str, value: Any) -> dict[str, Any]:
+    """The keys that one stands for: itself, but for a loader's `max_len` in `data.args`."""
+    if key != "data.args" or _has(cfg, key) or not _has(cfg, "data.max_length"):
+        return {key: value}
+    arguments = Arguments().convert(value)
+    if "max_len" not in arguments:
+        return {key: value}
+    length = {"data.max_length": arguments.pop("max_len")}
+    return length | ({key: [arguments]} if arguments else {})
 
 
 def accepts(key: str, value: Any) -> bool:

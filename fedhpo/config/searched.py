@@ -3,9 +3,11 @@
 import logging
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from fedhpo.config.entries import entries_of
+from fedhpo.config.federatedscope import newer_name
 from fedhpo.config.kinds import Whole, refusal, structure
 from fedhpo.config.merging import checked_value, kind_at
 from fedhpo.config.node import CN
@@ -99,7 +101,7 @@ def checked_space(cfg: CN, mapping: Any) -> tuple[dict[str, Any], dict[str, list
             raise ConfigError(f"{key}: a range is no choice. {HOW_TO_BRANCH}")
         return checked_value(cfg, key, value)
 
-    space = parse_space(mapping, convert)
+    space = parse_space(mapping, convert, str if trainable else partial(newer_name, cfg))
     values = {key: _tried(dim) for key, dim in space.dimensions.items() if kind_at(cfg, key)}
     for key, dimension in space.dimensions.items():
         if trainable and key not in values:

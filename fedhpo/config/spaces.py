@@ -7,7 +7,7 @@ from typing import Any
 
 from fedhpo import limits
 from fedhpo.config.entries import require_depth
-from fedhpo.config.federatedscope import ALIASES
+from fedhpo.config.federatedscope import ALIASES, moved_to
 from fedhpo.config.forbidden import Forbidden
 from fedhpo.config.kinds import Flag, Kind, Number, OneOf, Whole, plain, refusal, structure
 from fedhpo.config.places import at, error_at, place_of
@@ -171,11 +171,18 @@ def _combination(spec: Any, dimensions: dict[str, Dimension], convert: Convert) 
     return Combination(tuple(_comparisons(spec, "", dimensions, convert)))
 
 
+def _among(key: str, dimensions: dict[str, Dimension]) -> str:
+    """The name under which a key that a rule mentions is in the space."""
+    moved = moved_to(key)
+    is_there = any(f"{name}.".startswith(f"{key}.") for name in dimensions) if moved else True
+    return ALIASES.get(key, key) if is_there else moved
+
+
 def _comparisons(
     spec: Mapping[str, Any], prefix: str, dimensions: dict[str, Dimension], convert: Convert
 ) -> Iterator[Condition]:
     for name, given in spec.items():
-        key, tests = ALIASES.get(f"{prefix}{name}", f"{prefix}{name}"), structure(given)
+        key, tests = _among(f"{prefix}{name}", dimensions), structure(given)
         if key not in dimensions:
             if isinstance(tests, Mapping) and any(k.startswith(f"{key}.") for k in dimensions):
                 yield from _comparisons(tests, f"{key}.", dimensions, convert)
@@ -228,7 +235,7 @@ def _condition(spec: Any, dimensions: dict[str, Dimension], convert: Convert) ->
         return Condition(kind, a.child, parts=(a, b))
     value_field = "values" if kind == "in" and "values" in spec else "value"
     _require_fields(spec, ("type", "child", "parent", value_field))
-    child, parent = (ALIASES.get(str(spec[side]), str(spec[side])) for side in ("child", "parent"))
+    child, parent = (_among(str(spec[side]), dimensions) for side in ("child", "parent"))
     for key in (child, parent):
         if key not in dimensions:
             raise ConfigError(f"'{key}' is not in the space.{did_you_mean(key, dimensions)}")
@@ -318,7 +325,9 @@ def convert_freely(key: str, value: Any) -> Any:
         return plain(value, exact=True)
 
 
-def parse_space(mapping: Any, convert: Convert = convert_freely) -> SpaceSpec:
+def parse_space(
+    mapping: Any, convert: Convert = convert_freely, rename: Callable[[str], str] = str
+) -> SpaceSpec:
     """The space that `mapping` describes, with its choices passed through `convert`."""
     with at("", "search space"):
         if not isinstance(mapping, Mapping):
@@ -327,7 +336,8 @@ def parse_space(mapping: Any, convert: Convert = convert_freely) -> SpaceSpec:
     dimensions: dict[str, Dimension] = {}
     places: dict[str, str] = {}
     rules: dict[str, tuple[str, Any]] = {}  # what names other keys, and is read once all are known
-    for key, spec, place in space_entries(mapping):
+    for written, spec, place in space_entries(mapping):
+        key = rename(written)
         if key in places:
             raise error_at(place, f"duplicate key '{key}' in the space. Keep one.")
         places[key] = place

@@ -110,6 +110,9 @@ def extend_federate(cfg: CN) -> None:
     scores("use_diff", False, "Clients report their validation loss before and after training.")
     scores("use_ss", False, "Sum the updates from additive secret shares.")
     scores("make_global_eval", False, "Also evaluate on all clients' rows pooled.")
+    for split in ("test", "val"):
+        text = f"Score all clients' {split} rows pooled. It switches on make_global_eval."
+        key(f"merge_{split}_data", False, text, varies="never", affects="nothing")
     by_round("ignore_weight", False, "Average clients equally, not by their training rows.")
     text = "File for the final model; under `tune`, the winner's."
     key("save_to", "", text, OutputPath(), affects="nothing")

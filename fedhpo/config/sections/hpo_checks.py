@@ -19,7 +19,7 @@ from fedhpo.config.sections.objectives import (
 from fedhpo.config.tree import copy_value, keys_of_kind, meta, nodes, say, set_leaf, unknown_key
 from fedhpo.errors import ConfigError
 from fedhpo.metrics.costs import is_cost
-from fedhpo.register import get_scheduler
+from fedhpo.register import DATA, get_scheduler
 
 _USUAL_METRIC = "val_avg_loss"  # of courses that are searched for costs alone
 
@@ -164,9 +164,19 @@ def _direct_own_metric(hpo: CN) -> None:
             hpo["larger_better"] = SUPPORT_METRICS[hpo["metric"]][1]
 
 
+def _imply_for_data(cfg: CN) -> None:
+    if cfg["federate"]["merge_test_data"] or cfg["federate"]["merge_val_data"]:
+        _imply(cfg, "federate.make_global_eval", True)
+    kind = cfg["data"]["type"]
+    is_of_graphs = DATA.built_in.get(kind) == DATA.built_in["tu"] and not DATA.took_over(kind)
+    if is_of_graphs and cfg["model"]["task"] != "node":  # which the reader refuses
+        _imply(cfg, "model.task", "graph")
+
+
 def check_methods(cfg: CN) -> None:
     """Bring the scheduler, what it implies and the methods' switches into agreement."""
     _withdraw_implied(cfg)
+    _imply_for_data(cfg)
     scheduler = cfg["hpo"]["scheduler"]
     method = get_scheduler(scheduler)
     for key, value in method.implies.items():
