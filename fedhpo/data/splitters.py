@@ -10,6 +10,7 @@ from fedhpo.errors import DataError
 
 _TARGET_BINS = 10
 _ROWS_FOR_ALL_SPLITS = 3
+_CHUNK = 50
 
 
 def iid(labels: np.ndarray, client_num: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -53,6 +54,16 @@ def shard(
     shards = np.array_split(_by_label(_first_target(labels), rng), count)
     hands = rng.permutation(count).reshape(client_num, -1)
     return [np.concatenate([shards[index] for index in hand]) for hand in hands]
+
+
+def rand_chunk(labels: np.ndarray, client_num: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Each client gets up to 50 rows, and each other row goes to a random client (FederatedScope).
+
+    The rows are shuffled first, as they are there, since sets such as PROTEINS are sorted by class.
+    """
+    chunks = np.arange(client_num).repeat(min(_CHUNK, len(labels) // client_num))
+    owners = np.concatenate([chunks, rng.integers(client_num, size=len(labels) - len(chunks))])
+    return np.split(rng.permutation(len(labels)), np.bincount(owners).cumsum()[:-1])
 
 
 def _first_target(labels: np.ndarray) -> np.ndarray:
