@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from fedhpo.limits import LAYERS, MODEL_PARAMETERS
 
 _SMALL = 30_000_000  # numbers that a factory may allocate before it is measured without memory
 _ALLOCATING = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn, torch.full, torch.eye)
+_IS_COUNTING = ContextVar("is_counting", default=True)
 
 
 class TooLarge(ConfigError):
@@ -39,6 +41,8 @@ class _Tally(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if not _IS_COUNTING.get():
+            return func(*args, **(kwargs or {}))
         if func in _ALLOCATING:
             shape = (kwargs or {}).get("size", args)
             if shape and isinstance(shape[0], tuple | list):
@@ -57,6 +61,8 @@ class _Tally(TorchFunctionMode):
 
     def register(self, layer: nn.Module, name: str, parameter: nn.Parameter) -> None:
         """`layer` takes a parameter."""
+        if not _IS_COUNTING.get():
+            return
         self._layers[id(layer)] = layer
         if id(parameter) not in self._parameters and not nn.parameter.is_lazy(parameter):
             self._parameters[id(parameter)] = parameter
@@ -77,6 +83,16 @@ def _counted(place: str, budget: float = math.inf) -> Iterator[None]:
     tally = _Tally(place, budget)
     with hooks.register_module_parameter_registration_hook(tally.register), tally:
         yield
+
+
+@contextlib.contextmanager
+def uncounted() -> Iterator[None]:
+    """For reading a model from files: they bound its size, and a second try would be costly."""
+    token = _IS_COUNTING.set(False)
+    try:
+        yield
+    finally:
+        _IS_COUNTING.reset(token)
 
 
 def built_if_small(build: Callable[[], nn.Module], place: str) -> nn.Module | None:
