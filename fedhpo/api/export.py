@@ -15,7 +15,7 @@ from fedhpo.models.files import METADATA_KEY
 
 def onnx_bytes(model: InUse, client: str | None) -> bytes:
     """The network from encoded `inputs` to raw `outputs`, with the model file's metadata."""
-    if model.about.get("reader") not in (None, "imagefolder"):
+    if model.about.get("reader") not in (None, "imagefolder", "words"):
         raise ConfigError(
             f"Export needs a model that takes one array, but this one takes inputs of the kind "
             f"'{model.about['reader']}'. Give `module` and `encode(rows)` of fedhpo.load_model "
