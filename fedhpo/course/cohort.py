@@ -78,6 +78,8 @@ class Cohort:
         self.round = starts[0].round
         if any(start.round != self.round for start in starts):
             raise ValueError("The trials of a cohort must stand at the same round.")
+        if not all(map(task.serves, set(repeats))):
+            raise ValueError("The trials of a cohort must have the same frozen weights.")
         each = [task.completed(start.weights) for start in starts]
         self.weights: Weights = {name: torch.stack([w[name] for w in each]) for name in task.dtypes}
         self._courses = [
@@ -260,4 +262,5 @@ class Cohort:
             copy.deepcopy(course.learnt()),
             course.progress,
             tuple(self._totals[trial].tolist()),
+            frozen=self._task.held.digest or None,
         )

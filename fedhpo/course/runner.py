@@ -27,6 +27,7 @@ from fedhpo.course.plan.planner import Planner, Shape
 from fedhpo.course.plan.segments import Plan
 from fedhpo.course.policy import build_policy
 from fedhpo.course.state import Best, CheckpointChecks, CourseState, load_course, save_course
+from fedhpo.course.stock import Stock
 from fedhpo.course.trained import Trained
 from fedhpo.data.dataset import FederatedData
 from fedhpo.engines.interface import Weights
@@ -55,7 +56,7 @@ class FederatedRunner:
     """Trains each trial as the fresh course that `export` describes, a cohort at a time.
 
     `data` is in-memory data for `load_data`. `model` is a factory as for `register_model`, one
-    without arguments, or a module to copy. A worker is given `loaded` and `seen`.
+    without arguments, or a module to copy. A worker is given `loaded`, `seen` and `stock`.
     """
 
     def __init__(
@@ -65,11 +66,13 @@ class FederatedRunner:
         model: Any = None,
         loaded: FederatedData | None = None,
         seen: Seen | None = None,
+        stock: Stock | None = None,
     ) -> None:
         self._cfg, self._given_model = cfg, model
         self.passed, self._inputs = (data, model), Inputs(cfg, data, loaded, seen)
         self.data = self._inputs.data
-        self._planner = Planner(cfg, self._inputs, model)
+        self._stock = stock or Stock()
+        self._planner = Planner(cfg, self._inputs, model, self._stock)
         self._checkpoints = CheckpointChecks()
         self._outlines: Cache[_Outline] = Cache(16384)
         self._base = (Stage(0, cfg.hpo.table.idx, {}),)
@@ -98,9 +101,11 @@ class FederatedRunner:
 
     def header(self) -> dict[str, Any]:
         """For the folder's header: a resume compares the data, the layers and the start."""
-        model = model_fingerprint(self.plan(self._base).shared.task.model)
-        data = self.data.fingerprint()
+        task = self.plan(self._base).shared.task
+        model, data = model_fingerprint(task.model), self.data.fingerprint()
         header = {"kind": "federated", "data_fingerprint": data, "model_fingerprint": model}
+        if task.held.digest:
+            header["frozen_fingerprint"] = task.held.digest
         starts = "-".join(self._inputs.seen.starts)
         return header | ({"start_fingerprint": starts} if starts else {})
 
@@ -116,7 +121,7 @@ class FederatedRunner:
         return [self._given_model]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FederatedRunner, (self._cfg, *self.passed, self.data, self._inputs.seen)
+        return FederatedRunner, (self._cfg, *self.passed, self.data, self._inputs.seen, self._stock)
 
     def describe(self) -> list[str]:
         """Lines on the data, the model, the criterion, the engine and the algorithms."""
@@ -141,9 +146,9 @@ class FederatedRunner:
             return overrides | {"privacy.rounds": outline.noise.last_round}
         return overrides
 
-    def plan(self, stages: tuple[Stage, ...]) -> Plan:
+    def plan(self, stages: tuple[Stage, ...], repeat: int = 0) -> Plan:
         """The rounds of the trial with these stages, from which a `Cohort` is made."""
-        return self._planner.plan(stages)
+        return self._planner.plan(stages, repeat)
 
     def _outline(self, stages: tuple[Stage, ...]) -> _Outline | None:
         """None if the user's own code raises: `advance` then reports that trial as failed."""
@@ -178,7 +183,16 @@ class FederatedRunner:
     def cohort(self, job: Job) -> tuple[Hashable, int]:
         """A key, equal for jobs that can advance together, and the most that should."""
         outline = self._outline(job.stages)
-        return ((outline.shape, job.round), outline.limit) if outline else (job.trial_id, 1)
+        try:
+            if outline:
+                frozen = self._planner.frozen_repeat(job.stages, job.repeat)
+                return (outline.shape, job.round, frozen), outline.limit
+        except InputError:
+            raise
+        except BaseException as error:  # `advance` reports what the user's factory raises
+            if not is_trials_fault(error):
+                raise
+        return job.trial_id, 1
 
     def client_updates(self, stages: tuple[Stage, ...], start: int, stop: int) -> int:
         """How many client updates the rounds after `start`, up to `stop`, take."""
@@ -259,9 +273,8 @@ class FederatedRunner:
         return True
 
     def _gather(self, jobs: Sequence[Job]) -> tuple[Cohort, list[Best | None]]:
-        plans = [self.plan(job.stages) for job in jobs]
-        device = plans[0].shared.task.device
-        states = [load_course(job.checkpoint, device) if job.checkpoint else None for job in jobs]
+        plans = [self.plan(job.stages, job.repeat) for job in jobs]
+        states = [_load(job.checkpoint, plans[0]) if job.checkpoint else None for job in jobs]
         for job, state in zip(jobs, states, strict=True):
             if job.round != (state.round if state else 0):
                 raise FolderError(
@@ -274,15 +287,16 @@ class FederatedRunner:
         """Whether a checkpoint is there and whole."""
         return checkpoint is not None and self._checkpoints.whole(checkpoint)
 
-    def weights(self, stages: tuple[Stage, ...], checkpoint: Path) -> Weights:
-        """The global model in a checkpoint, as a `state_dict` on the CPU."""
-        weights = load_course(checkpoint, torch.device("cpu")).scored.weights
-        return self.plan(stages).shared.task.state_dict(weights)
+    def weights(self, stages: tuple[Stage, ...], checkpoint: Path, repeat: int = 0) -> Weights:
+        """The global model in a checkpoint, as a `state_dict`; what has trained is on the CPU."""
+        plan = self.plan(stages, repeat)
+        state = _load(checkpoint, plan, torch.device("cpu"))
+        return plan.shared.task.state_dict(state.scored.weights)
 
     def trained(self, stages: tuple[Stage, ...], repeat: int, checkpoint: Path) -> Trained:
         """The models in a checkpoint; under `keep_best`, those of its best evaluation."""
-        plan = self.plan(stages)
-        return Trained(plan, repeat, load_course(checkpoint, plan.shared.task.device).scored)
+        plan = self.plan(stages, repeat)
+        return Trained(plan, repeat, _load(checkpoint, plan).scored)
 
     def data_of(self, stages: tuple[Stage, ...]) -> FederatedData:
         """A trial's own data, which a searched key may change."""
@@ -295,13 +309,19 @@ class FederatedRunner:
         trained = self.trained(stages, repeat, checkpoint)
         own = client_models(trained)
         about = trained.about(self._given_model is not None, own.names if own else [])
-        content = model_bytes(self.weights(stages, checkpoint), about, path)
+        content = model_bytes(self.weights(stages, checkpoint, repeat), about, path)
         if own:
             digest = hashlib.sha256(content).hexdigest()
             _update(clients_file(path), replace(own, model=digest).to_bytes())
         _update(path, content)
         if own is None and os.path.isfile(clients_file(path)):
             clients_file(path).unlink()  # an earlier model's
+
+
+def _load(checkpoint: Path, plan: Plan, device: torch.device | None = None) -> CourseState:
+    state = load_course(checkpoint, device or plan.shared.task.device)
+    plan.shared.task.require_same_frozen(state.frozen, state.weights, checkpoint)
+    return state
 
 
 def _update(path: Path, content: bytes) -> None:

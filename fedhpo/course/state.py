@@ -29,6 +29,7 @@ class CourseState:
     totals: tuple[float, ...] | None = None  # its costs; a checkpoint of 0.1.0 has none
     best: "Best | None" = None  # under `keep_best`: of the evaluations at multiples of `eval.freq`
     is_best: bool = False  # whether an evaluation at `round` itself has beaten that one
+    frozen: str | None = None  # the digest of the frozen weights, which `weights` lack
 
     @property
     def scored(self) -> "CourseState":
@@ -112,7 +113,7 @@ def _notes(state: CourseState, arrays: dict[str, np.ndarray], prefix: str) -> di
         "policy": _pack(state.policy, arrays),
         "progress": _pack(progress, arrays),
         "totals": state.totals and [None if math.isnan(cost) else cost for cost in state.totals],
-    }
+    } | ({"frozen": state.frozen} if state.frozen else {})
 
 
 def _read_memory(notes: Any, arrays: dict[str, np.ndarray], device: torch.device) -> Memory:
@@ -150,6 +151,7 @@ def _read_state(
         _unpack(notes["policy"], arrays),
         Patience(**_unpack(notes["progress"], arrays)),
         totals and tuple(math.nan if cost is None else cost for cost in totals),
+        frozen=notes.get("frozen"),
     )
 
 

@@ -16,6 +16,7 @@ from fedhpo.config.sections.text import pretrained_name
 from fedhpo.course.cache import Cache, Notices
 from fedhpo.course.dropout_key import DropoutKey, read_dropout_key
 from fedhpo.course.objective import criterion_name, reading_for, weighted
+from fedhpo.course.stock import Stock
 from fedhpo.data.dataset import FederatedData, listing
 from fedhpo.engines import Maker, candidates, cohort_limit, is_small
 from fedhpo.engines.average import frozen_names, unbounded_names
@@ -28,7 +29,8 @@ from fedhpo.engines.interface import Weights
 from fedhpo.engines.loop.by_hand import ByHandEngine
 from fedhpo.engines.plain_steps import sample_of
 from fedhpo.engines.streams import Purpose, key
-from fedhpo.errors import ConfigError
+from fedhpo.engines.unchanging import unchanging_names
+from fedhpo.errors import ConfigError, InputChangedError
 from fedhpo.metrics.predictions import Reading
 from fedhpo.models.build import build_model, first_outputs, lazy_names, model_factory
 from fedhpo.models.client_files import ClientModels, read_client_models
@@ -36,9 +38,11 @@ from fedhpo.models.copies import copy_model
 from fedhpo.models.criteria import Weighted, of_log_probabilities, of_probabilities
 from fedhpo.models.feeding import fed_factory
 from fedhpo.models.files import load_weights
+from fedhpo.models.frozen import freezing
 from fedhpo.models.generators import all_seeded
 from fedhpo.models.lstm import lstm, vocabulary_size
-from fedhpo.models.state import ModelState, dense_state, tied_names
+from fedhpo.models.sharing import same_values
+from fedhpo.models.state import ModelState, carried_state, dense_state, tied_names
 from fedhpo.register import CRITERIA, MODELS
 from fedhpo.store.layout import clients_file
 
@@ -59,10 +63,21 @@ def pick_device(use_gpu: bool, index: int, notices: Notices) -> torch.device:
 
 
 class Task:
-    """Everything about a trial that is the same in all its rounds and costly to build."""
+    """Everything about a trial that is the same in all its rounds and costly to build.
 
-    def __init__(self, cfg: CN, data: FederatedData, model: Any, notices: Notices) -> None:
-        self.data, self.seed = data, cfg.seed
+    It has the frozen weights of `repeat`. They stay in its models, and are no part of `Weights`.
+    """
+
+    def __init__(
+        self,
+        cfg: CN,
+        data: FederatedData,
+        model: Any,
+        notices: Notices,
+        stock: Stock,
+        repeat: int = 0,
+    ) -> None:
+        self.data, self.seed, self._stock, self._repeat = data, cfg.seed, stock, repeat
         self.client_index = {name: index for index, name in enumerate(data.names)}
         self.device = pick_device(cfg.use_gpu, cfg.device, notices)
         self.splits = to_device(data, self.device)
@@ -70,14 +85,14 @@ class Task:
         self._is_built_in = self._factory is MODELS.original(cfg.model.type)
         self._is_lstm, self._factory = (
             self._factory is lstm,
-            fed_factory(self._factory, data.source),
+            fed_factory(freezing(self._factory, cfg.model["freeze"]), data.source),
         )
         self.takes_any_width = self._is_built_in and not cfg.federate.restore_from
         self.criterion_name = criterion_name(cfg.criterion.type, data, self._is_built_in, notices)
         self._plain = CRITERIA[self.criterion_name]
         self.criterion = weighted(self._plain, cfg.criterion.class_weight, data, self.device)
         self.model_cfg = cfg.with_params({"model.out_channels": self._width(cfg)}).model
-        self.model = self._build(self.model_cfg, repeat=0)
+        self.model = self._build(self.model_cfg, repeat)
         self.model_name = cfg.model.type if model is None else type(self.model).__name__
         self.parameters = tuple(
             name
@@ -91,15 +106,20 @@ class Task:
             self.outputs, self.activations, self.reading = self._try_on_data()
             self.dropout = self._read_dropout(cfg)
             restored = self._restore(cfg.federate.restore_from)
-            self._template = self.model
-            self.make_engine, self._habits = self._choose_engine(cfg.federate.engine, model)
-            if restored is not None and len(restored.state_dict()) > len(self.tied):
-                # Sparse buffers and extra state reach an engine only in its template.
-                self._template = restored
+            self._template, self.inputs = self.model.to(self.device), self.splits
+            names = unchanging_names(self.model, sample_of(self.splits["train"]).x)
+            self.held = stock.tensors.hold(self.model, names)
+            given = None if cfg.model["freeze"] else model
+            self.make_engine, self._habits = self._choose_engine(cfg.federate.engine, given)
+            if restored is not None and (names or len(restored.state_dict()) > len(self.tied)):
+                # Frozen weights, sparse buffers and extra state reach an engine in its template.
+                self._template = restored.to(self.device)
+                self.held = stock.tensors.hold(restored, names)
                 self.make_engine, self._habits = self._choose_engine(cfg.federate.engine, None)
             self.engine, self._unsaved = self.make_engine(self.splits), self._habits.unsaved
-        self._restored = None if restored is None else dense_state(restored)
-        entries = dense_state(self.model) | self._unsaved
+        self._restored = None if restored is None else carried_state(restored)
+        entries = carried_state(self.model) | self._unsaved
+        self.tensors = tuple(dense_state(self.model) | self._unsaved)  # with the held ones
         self.dtypes = {name: tensor.dtype for name, tensor in entries.items()}
         self.frozen = frozen_names(self.model)
         # With the buffers that are infinite on purpose, as attention masks are.
@@ -111,8 +131,10 @@ class Task:
         self.parameter_count = sum(parameter.numel() for parameter in self.model.parameters())
         floats = sum(tensor.numel() for tensor in entries.values())
         self.copies_at_once = max(4 * budget_of(self.device).floats // max(floats, 1), 1)
-        self.restored_clients = self._restore_clients(cfg.federate.restore_from, entries, notices)
-        self._initial: Cache[Weights] = Cache(8)
+        self.restored_clients = self._restore_clients(
+            cfg.federate.restore_from, entries | self.held.tensors, notices
+        )
+        self._starts: Cache[tuple[Weights, str]] = Cache(8)
         self.is_small = self.engine.name == "native" or is_small(self.model, data.input_shape)
         self.cohort_limit = cohort_limit(self.model, data.input_shape)
         notices.warn(self.describe()[-1], level=logging.INFO)
@@ -152,7 +174,7 @@ class Task:
     @cached_property
     def by_hand(self) -> ByHandEngine:
         """The engine for an algorithm's `train_client`."""
-        return ByHandEngine(self._template, self.criterion, self.splits, habits=self._habits)
+        return ByHandEngine(self._template, self.criterion, self.inputs, habits=self._habits)
 
     def _choose_engine(self, choice: str, given: Any) -> tuple[Maker, Habits]:
         model, train = self._template.to(self.device), self.splits["train"]
@@ -172,7 +194,7 @@ class Task:
 
         def build(rate: float) -> nn.Module:
             params = {"model.out_channels": self.model_cfg.out_channels, "model.dropout": rate}
-            return self._build(cfg.with_params(params).model, repeat=0)
+            return self._build(cfg.with_params(params).model, self._repeat)
 
         x = sample_of(self.splits["train"]).x.cpu()
         return read_dropout_key(self.model, cfg.model.dropout, build, x)
@@ -233,15 +255,36 @@ class Task:
 
     def initial_weights(self, repeat: int) -> Weights:
         """The weights before round 1, without a trial axis."""
+        return self._start(repeat)[0]
 
-        repeat = repeat if self._restored is None else 0
+    def serves(self, repeat: int) -> bool:
+        """Whether `repeat` has this task's frozen weights. Random ones differ by repeat."""
+        return not self.held.tensors or self._start(repeat)[1] == self.held.digest
 
-        def build() -> Weights:
-            model = self._build(self.model_cfg, repeat) if repeat else self.model
-            state = (self._restored or dense_state(model)) | self._unsaved
-            return {name: w.to(self.device, self.dtypes[name]) for name, w in state.items()}
+    def _start(self, repeat: int) -> tuple[Weights, str]:
+        repeat = repeat if self._restored is None else self._repeat
 
-        return self._initial.get(repeat, build)
+        def build() -> tuple[Weights, str]:
+            model, held = self.model, self.held
+            if repeat != self._repeat:
+                model = self._build(self.model_cfg, repeat)
+                held = self._stock.tensors.hold(model, held.tensors)
+            state = (self._restored or carried_state(model)) | self._unsaved
+            return {n: w.to(self.device, self.dtypes[n]) for n, w in state.items()}, held.digest
+
+        return self._starts.get(repeat, build)
+
+    def require_same_frozen(self, digest: str | None, weights: Weights, checkpoint: Path) -> None:
+        """Refuse a checkpoint of other frozen weights. One of 0.1.0 has them among `weights`."""
+        named = self.frozen & weights.keys() & self.held.tensors.keys()
+        pairs = ((weights[name], self.held.tensors[name]) for name in named)
+        if digest not in (None, self.held.digest) or not all(
+            same_values(then.to(now), now) for then, now in pairs
+        ):
+            raise InputChangedError(
+                f"{checkpoint} was trained on other frozen weights than the model has now. Put "
+                "them back and run the same command again, or start anew with --overwrite."
+            )
 
     def completed(self, weights: Weights) -> Weights:
         """A checkpoint's `weights` in the model's types. An older one may lack what is unsaved."""
@@ -259,10 +302,12 @@ class Task:
     def describe(self) -> list[str]:
         """Lines on the model, the criterion and the engine."""
         size = sum(parameter.numel() for parameter in self.model.parameters())
+        trained = sum(p.numel() for p in self.model.parameters() if p.requires_grad)
+        frozen = f" ({trained:,} of them train)" * (trained < size)
         weights = self.criterion.weights if isinstance(self.criterion, Weighted) else []
         shown = listing([f"{weight:.3g}" for weight in weights])
         return [
-            f"Model: {self.model_name}, {size:,} parameters, {self.outputs} outputs",
+            f"Model: {self.model_name}, {size:,} parameters{frozen}, {self.outputs} outputs",
             f"Criterion: {self.criterion_name}"
             + (f", with class weights {shown}" if shown else ""),
             f"Engine: {self.engine.name} on {self.device} ({self.engine.reason})",

@@ -9,7 +9,7 @@ from torch import nn
 from fedhpo.engines.batches import Pairs
 from fedhpo.engines.device import DeviceSplit, upload
 from fedhpo.engines.interface import LocalWork, Weights
-from fedhpo.models.state import dense_state, narrowed, widened
+from fedhpo.models.state import carried_state, narrowed, widened
 
 _HUGE = 1e30  # masks are often filled with the largest number, whose sums overflow
 _LARGE_INTEGER = 1 << 24
@@ -23,7 +23,7 @@ def frozen_names(model: nn.Module) -> set[str]:
 
 def unbounded_names(model: nn.Module) -> set[str]:
     """The entries, such as attention masks, that are infinite by design and not by divergence."""
-    entries = {name: widened(value) for name, value in dense_state(model).items()}
+    entries = {name: widened(value) for name, value in carried_state(model).items()}
     return {n for n, v in entries.items() if v.is_floating_point() and not (v.abs() < _HUGE).all()}
 
 

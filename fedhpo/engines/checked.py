@@ -15,7 +15,7 @@ from fedhpo.engines.interface import Criterion
 from fedhpo.engines.plain_steps import difference, engine_steps, plain_steps, sample_of
 from fedhpo.errors import ConfigError, InputError, logger
 from fedhpo.models.generators import generators_spared
-from fedhpo.models.state import ModelState
+from fedhpo.models.state import HELD, ModelState
 
 _ANY_RATE = 0.01
 
@@ -44,11 +44,11 @@ def _choose(
 ) -> tuple[Maker, Habits]:
     sample, habits = sample_of(train), Habits()
     few, place = {"train": sample, "val": sample}, f"The model '{type(own).__name__}'"
-    start = ModelState(model, {}).read()
+    start, held = ModelState(model, {}).read(), HELD.get(model, ())
     try:
         habits = habits_of(model, sample.x)
         start |= habits.unsaved
-        plain = plain_steps(own, criterion, sample, habits)
+        plain = plain_steps(own, criterion, sample, habits, held)
     except InputError:
         raise
     except Exception as error:  # whatever the user's code raises
@@ -73,7 +73,8 @@ def _choose(
         return found and f"after two steps, {found} than in plain torch"
 
     make, cause = _first_sound(candidates(choice, model, criterion, train, habits), fault)
-    if cause and not difference(start, plain, plain_steps(own, criterion, sample, habits), habits):
+    again = plain_steps(own, criterion, sample, habits, held) if cause else plain
+    if cause and not difference(start, plain, again, habits):
         raise ConfigError(
             f"{place} does not train here as it does by itself: {cause}. Each client trains a "
             "copy from the state_dict, so keep all that training changes in parameters and "

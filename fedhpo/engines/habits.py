@@ -16,6 +16,7 @@ from fedhpo.engines.calling import outputs_of
 from fedhpo.engines.interface import Weights
 from fedhpo.models.copies import copy_model, restored
 from fedhpo.models.generators import all_seeded
+from fedhpo.models.sharing import lazy_copy
 from fedhpo.models.state import attribute, is_dense, set_attribute
 
 _CHECKPOINTING = str(Path(torch.__file__).parent / "utils" / "checkpoint.py")
@@ -120,7 +121,7 @@ def _attributes(model: nn.Module) -> Weights:
             if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63):
                 found[path] = torch.from_numpy(np.array(value))
             elif path not in saved and is_dense(value) and not value.requires_grad:
-                found[path] = value.clone()
+                found[path] = lazy_copy(value)
     return found
 
 

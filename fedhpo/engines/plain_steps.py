@@ -1,6 +1,7 @@
 """Two steps of a user's own module under plain autograd, to which an engine is held."""
 
 import contextlib
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,11 @@ class Steps(NamedTuple):
 
 
 def plain_steps(
-    model: nn.Module, criterion: Criterion, sample: DeviceSplit, habits: Habits
+    model: nn.Module,
+    criterion: Criterion,
+    sample: DeviceSplit,
+    habits: Habits,
+    held: Collection[str] = (),
 ) -> Steps:
     """Train `model` itself and put it back. Only its random numbers are the engines'."""
     device, stream, lr = sample.x.device, subkeys(_KEYS[:1], 0), 0.0
@@ -69,9 +74,8 @@ def plain_steps(
                 lr = lr or _rate(moved)
                 for parameter, gradient in moved:
                     parameter.data.add_(gradient, alpha=-lr)
-        weights = {
-            n: w.detach().clone() for n, w in ModelState(model, habits.unsaved).read().items()
-        }
+        state = ModelState(model, habits.unsaved).read()
+        weights = {name: w.detach().clone() for name, w in state.items() if name not in held}
         with all_seeded(0, device), torch.no_grad():
             return Steps(lr, weights, outputs_of(model.eval(), sample.x.clone()).clone())
 

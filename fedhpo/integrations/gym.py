@@ -90,6 +90,6 @@ class FederatedTuningEnv(gymnasium.Env):
         return episode.observation.copy(), reward, episode.done, False, info
 
     def _advance(self, stages: tuple[Stage, ...], to_round: int) -> tuple[float, Outcome]:
-        cohort = Cohort([self._runner.plan(stages)], [self._repeat], [self._state])
+        cohort = Cohort([self._runner.plan(stages, self._repeat)], [self._repeat], [self._state])
         ((outcome, self._state),) = advance_cohort(cohort, to_round, math.inf, lambda rounds: None)
         return outcome.results[-1][self._cfg.hpo.metric], outcome

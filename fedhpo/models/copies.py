@@ -11,11 +11,15 @@ from typing import Any
 import torch
 from torch import nn
 
+from fedhpo.models.sharing import lazy_copy, memory_of, same_values
+from fedhpo.models.state import HELD, dense_state, is_dense
+
+_LARGE = 1 << 16  # numbers, from which even a trained parameter is copied only when it is written
 _CONTAINERS = (list, dict, OrderedDict, defaultdict)  # a subclass, such as a config, may be frozen
 
 
 def copy_model(model: nn.Module) -> nn.Module:
-    """`copy.deepcopy`, and what that refuses or loses."""
+    """`copy.deepcopy`, and what that refuses or loses. Frozen tensors are copied lazily."""
     parameters = dict(model.named_parameters(remove_duplicate=False))
     held = [*_attributes(model), *(h for p in parameters.values() for h in gradient_hooks(p))]
     memo: dict[int, Any] = {}
@@ -30,6 +34,7 @@ def copy_model(model: nn.Module) -> nn.Module:
         ):
             memo[id(value)] = value.clone()
     _keep_shared_memory(model, memo)
+    _copy_lazily(held, memo)
     cells = _open_closures(model, held, memo)
     copied = copy.deepcopy(model, memo)
     for cell, content in cells:
@@ -42,6 +47,13 @@ def copy_model(model: nn.Module) -> nn.Module:
             new.register_hook(memo.get(id(hook), hook))
         for hook in _hooks(old, "_post_accumulate_grad_hooks"):
             new.register_post_accumulate_grad_hook(memo.get(id(hook), hook))
+    if names := HELD.get(model):
+        HELD[copied] = names
+        if any(isinstance(layer, torch.jit.ScriptModule) for layer in model.modules()):
+            entries = dense_state(model)  # which TorchScript has copied in full
+            for name, entry in dense_state(copied, keep_vars=True).items():
+                if name in names:
+                    entry.data = lazy_copy(entries[name])
     return copied
 
 
@@ -69,11 +81,25 @@ def _attributes(model: nn.Module) -> Iterator[Any]:
 def _keep_shared_memory(model: nn.Module, memo: dict[int, Any]) -> None:
     """Parameters that are tied by their data, as a decoder's transposed weight is, stay so."""
     plain = [p for p in model.parameters() if type(p) is nn.Parameter and p.layout is torch.strided]
-    users = Counter(parameter.data_ptr() for parameter in plain)
+    users = Counter(map(memory_of, plain))
     for parameter in plain:
-        if users[parameter.data_ptr()] > 1:
+        if users[memory_of(parameter)] > 1:
             data = copy.deepcopy(parameter.data, memo)
             memo[id(parameter)] = nn.Parameter(data, parameter.requires_grad)
+
+
+def _copy_lazily(held: list[Any], memo: dict[int, Any]) -> None:
+    """Of the plain tensors that have their memory to themselves, the frozen and the large."""
+    plain = {id(t): t for t in held if type(t) in (nn.Parameter, torch.Tensor) and is_dense(t)}
+    users = Counter(tensor.untyped_storage()._cdata for tensor in plain.values())  # noqa: SLF001
+    for identity, tensor in plain.items():
+        if identity in memo or users[tensor.untyped_storage()._cdata] > 1:  # noqa: SLF001
+            continue
+        if isinstance(tensor, nn.Parameter):
+            if not tensor.requires_grad or tensor.numel() >= _LARGE:
+                memo[identity] = nn.Parameter(lazy_copy(tensor), tensor.requires_grad)
+        elif not (tensor.requires_grad or vars(tensor)) and tensor.is_contiguous():
+            memo[identity] = lazy_copy(tensor)
 
 
 def _open_closures(
@@ -97,6 +123,11 @@ def _open_closures(
     return opened
 
 
+def _kept(tensor: torch.Tensor) -> torch.Tensor:
+    is_plain = is_dense(tensor) and not tensor.requires_grad
+    return lazy_copy(tensor) if is_plain else tensor.detach().clone()
+
+
 @contextlib.contextmanager
 def restored(model: nn.Module) -> Iterator[None]:
     """Put back the tensors, gradients, modes and attributes of `model` afterwards."""
@@ -109,7 +140,7 @@ def restored(model: nn.Module) -> Iterator[None]:
     containers += [value for value in held if type(value) in _CONTAINERS]
     contents = [copy.copy(container) for container in containers]
     tensors = [*model.parameters(), *model.buffers(), *filter(torch.is_tensor, held)]
-    values = [(t, t.detach().clone()) for t in tensors if t.layout is torch.strided]
+    values = [(t, _kept(t)) for t in tensors if t.layout is torch.strided]
     gradients = [(parameter, parameter.grad) for parameter in model.parameters()]
     try:
         yield
@@ -124,7 +155,7 @@ def restored(model: nn.Module) -> Iterator[None]:
         for tensor, value in values:
             if tensor.shape != value.shape:
                 tensor.data = value
-            elif not torch.equal(tensor, value):  # an expanded tensor cannot be written to
+            elif not same_values(tensor, value):  # an expanded tensor cannot be written to
                 tensor.data.copy_(value)
         for parameter, gradient in gradients:
             parameter.grad = gradient

@@ -2,13 +2,20 @@
 
 import copy
 import operator
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
 
+from fedhpo.errors import ConfigError
+from fedhpo.models.sharing import lazy_copy, memory_of, same_values
+
 Weights = dict[str, torch.Tensor]
+
+# For a model and its copies, the entries that stay in the module because no course changes them.
+HELD: WeakKeyDictionary[nn.Module, frozenset[str]] = WeakKeyDictionary()
 
 
 def is_dense(value: Any) -> bool:
@@ -23,13 +30,19 @@ def dense_state(model: nn.Module, keep_vars: bool = False) -> Weights:
     return {name: value for name, value in entries.items() if is_dense(value)}
 
 
+def carried_state(model: nn.Module, keep_vars: bool = False) -> Weights:
+    """The dense entries that are not held."""
+    entries, held = dense_state(model, keep_vars), HELD.get(model, ())
+    return {name: value for name, value in entries.items() if name not in held}
+
+
 def tied_names(model: nn.Module) -> dict[str, list[str]]:
     """For each dense entry, all the names under which its memory is known."""
     entries = dense_state(model)
-    names: dict[int | str, list[str]] = {}
+    names: dict[Hashable, list[str]] = {}
     for name, value in entries.items():
-        names.setdefault(value.data_ptr() or name, []).append(name)
-    return {name: names[value.data_ptr() or name] for name, value in entries.items()}
+        names.setdefault(memory_of(value) or name, []).append(name)
+    return {name: names[memory_of(value) or name] for name, value in entries.items()}
 
 
 def attribute(model: nn.Module, path: str) -> Any:
@@ -45,6 +58,34 @@ def set_attribute(model: nn.Module, path: str, value: torch.Tensor) -> None:
     setattr(layer, name, value.clone() if is_tensor else value.item())
 
 
+class HeldEntries:
+    """Undoes what one module has written into its held entries."""
+
+    def __init__(self, model: nn.Module) -> None:
+        held = HELD.get(model, ())
+        entries = dense_state(model, keep_vars=True) if held else {}
+        buffers = {name for name, _ in model.named_buffers(remove_duplicate=False)}
+        self._model = model
+        self._entries = [
+            (name, entry, lazy_copy(entry), name in buffers)
+            for name, entry in entries.items()
+            if name in held
+        ]
+
+    def reset(self) -> None:
+        """Give them their first values. A buffer that has changed is refused: it was to be sent."""
+        for name, entry, first, is_buffer in self._entries:
+            if is_buffer and not same_values(attribute(self._model, name), first):
+                raise ConfigError(
+                    f"The model has changed its buffer '{name}', which its first steps left alone, "
+                    "so that it was taken for a constant. Write to it in each training pass, if "
+                    f"only by {name.rpartition('.')[2]}.add_(0), and it is averaged."
+                )
+            entry.requires_grad = False
+            if not same_values(entry, first):
+                entry.data = lazy_copy(first)
+
+
 class ModelState:
     """Reads and loads the weights of one module.
 
@@ -56,16 +97,18 @@ class ModelState:
         entries = model.state_dict()
         self._fixed = {name: value for name, value in entries.items() if not is_dense(value)}
         self._versions = getattr(entries, "_metadata", None)
+        self.held = HeldEntries(model)
 
     def read(self) -> Weights:
         """The weights as they stand. They may share memory with the module."""
-        return dense_state(self._model) | {
+        return carried_state(self._model) | {
             path: torch.as_tensor(attribute(self._model, path), dtype=v.dtype, device=v.device)
             for path, v in self._unsaved.items()
         }
 
     def load(self, weights: Mapping[str, torch.Tensor]) -> None:
         """Copy `weights` into the module."""
+        self.held.reset()
         entries = _Entries(weights)
         for name, value in self._fixed.items():
             # A layer may keep the extra state that it is given, and change it.

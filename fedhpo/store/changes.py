@@ -68,6 +68,9 @@ def _differences(header: dict[str, Any], experiment: dict[str, Any]) -> dict[str
     # Folders of 0.1.0 do not say what they started from.
     if (start := header.get("start_fingerprint")) and start != experiment.get("start_fingerprint"):
         found["the weights to start from"] = "their file has changed"
+    frozen = header.get("frozen_fingerprint")  # nor what their frozen weights were
+    if frozen and frozen != experiment.get("frozen_fingerprint") and "the model" not in found:
+        found["the model's frozen weights"] = "their values have changed"
     for part, name in (("template", "config"), ("arguments", "stop or restore")):
         if _in_use(header.get(part)) != _in_use(experiment.get(part)):
             found[name] = f"{header.get(part)} -> {experiment.get(part)}"

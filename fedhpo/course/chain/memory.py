@@ -49,15 +49,16 @@ class ClientRows:
             return
         if self.are(clients):
             for name, tensor in self.tensors.items():
-                target[name].copy_(tensor)
+                if name in target:  # a checkpoint of 0.1.0 has constant buffers too
+                    target[name].copy_(tensor)
             return
         rows = np.array([self._rows.get(client, -1) for client in clients.tolist()], np.int64)
         device, places = next(iter(target.values())).device, np.flatnonzero(rows >= 0)
         source, place = upload(rows[places], device), upload(places, device)
         for name, tensor in self._tensors.items() if len(places) else ():
-            target[name].index_copy_(
-                0, place, tensor.index_select(0, source).to(target[name].dtype)
-            )
+            if name in target:
+                own = tensor.index_select(0, source).to(target[name].dtype)
+                target[name].index_copy_(0, place, own)
 
     def put(self, clients: np.ndarray, values: Weights) -> None:
         """Give `clients` copies of `values`, [clients, ...]."""

@@ -18,7 +18,7 @@ from fedhpo.engines.habits import shaken_copy
 from fedhpo.engines.plain_steps import sample_of
 from fedhpo.errors import ConfigError
 from fedhpo.models.generators import all_seeded
-from fedhpo.models.state import dense_state
+from fedhpo.models.state import carried_state
 from fedhpo.register import get_scheduler
 
 ON_CLIENTS = ("reports", "local", "personal", "trains", "train_client", "upload")
@@ -75,10 +75,10 @@ def _learning_buffers(shared: Shared) -> list[str]:
     if not (names := sorted(task.buffer_sizes.keys() - {*shared.local})):
         return []
     model = shaken_copy(task.model).to(task.device).train()
-    before = {name: value.clone() for name, value in dense_state(model).items()}
+    before = {name: value.clone() for name, value in carried_state(model).items()}
     with reproducible(task.device), all_seeded(0, task.device), torch.enable_grad():
-        outputs_of(model, sample_of(task.splits["train"]).x.clone())
-    after = dense_state(model)
+        outputs_of(model, sample_of(task.inputs["train"]).x.clone())
+    after = carried_state(model)
     changed = [n for n in names if n not in before or not torch.equal(before[n], after[n])]
     return sorted(changed, key=lambda name: name.endswith("num_batches_tracked"))
 

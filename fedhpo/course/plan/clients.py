@@ -51,7 +51,7 @@ class KnownCourse(CourseInfo):
         able = np.setdiff1d(np.flatnonzero(task.splits["train"].sizes), unseen, assume_unique=True)
         self.clients = tuple(map(task.data.names.__getitem__, able.tolist()))
         self.rows = tuple(task.splits["train"].sizes[able].tolist())
-        self.tensors = tuple(task.dtypes)
+        self.tensors = task.tensors
 
     def client(self, name: str, key: str) -> str:
         return self._task.data.names[client_index(self._task, name, key)]

@@ -14,6 +14,7 @@ from fedhpo.course.plan.largest import require_largest_model
 from fedhpo.course.plan.lineage import export_stages, with_dropout_forced
 from fedhpo.course.plan.segments import Plan, read_plan
 from fedhpo.course.plan.shared import Shared, read_shared
+from fedhpo.course.stock import Stock
 from fedhpo.course.task import Task
 from fedhpo.data.dataset import FederatedData
 from fedhpo.register import get_scheduler
@@ -33,7 +34,8 @@ class _Silence(Notices):
 class Planner:
     """`model` is as the user gave it."""
 
-    def __init__(self, cfg: CN, inputs: Inputs, model: Any) -> None:
+    def __init__(self, cfg: CN, inputs: Inputs, model: Any, stock: Stock) -> None:
+        self._stock = stock
         self._cfg, self._inputs, self._given_model = cfg, inputs, model
         self._usual, self._notices = cfg.flat(), Notices()
         self._implied = get_scheduler(cfg.hpo.scheduler).implies
@@ -42,22 +44,33 @@ class Planner:
         # Plans are kept beside their shared settings, so that none keeps discarded data alive.
         self._settings: Cache[tuple[Shared, Cache[Plan]]] = Cache(8)
         self._configs: Cache[tuple[CN, Shape]] = Cache(_KEPT_TRIALS)
+        self._repeats: Cache[int] = Cache(_KEPT_TRIALS)
         require_largest_model(cfg, inputs.data, model)
 
-    def plan(self, stages: tuple[Stage, ...]) -> Plan:
-        """The rounds of the trial with these stages."""
-        name = repr(stages)
+    def plan(self, stages: tuple[Stage, ...], repeat: int = 0) -> Plan:
+        """The rounds of the trial with these stages, on the frozen weights of `repeat`."""
+        name, own = repr(stages), self.frozen_repeat(stages, repeat)
         cfg, shape = self._configs.get(name, lambda: self._read(stages))
-        shared, plans = self._settings.get(
-            shape,
-            lambda: (read_shared(cfg, self._task(cfg, shape), self._notices), Cache(_KEPT_TRIALS)),
-        )
+
+        def share() -> tuple[Shared, Cache[Plan]]:
+            task = self._task(cfg, shape, own)
+            return read_shared(cfg, task, self._notices), Cache(_KEPT_TRIALS)
+
+        shared, plans = self._settings.get((shape, own), share)
 
         def read() -> Plan:
             dropout_searched = "model.dropout" in export_stages(self._cfg, stages)
             return check_chains(read_plan(cfg, shared, dropout_searched))
 
         return plans.get(name, read)
+
+    def frozen_repeat(self, stages: tuple[Stage, ...], repeat: int) -> int:
+        """`repeat` if it has frozen weights of its own, as a random backbone does; else 0."""
+
+        def find() -> int:
+            return 0 if self.plan(stages).shared.task.serves(repeat) else repeat
+
+        return repeat and self._repeats.get((self.shape(stages), repeat), find)
 
     def check_space(self, base: Plan) -> None:
         """Refuse a space in which an algorithm meets settings that it cannot serve."""
@@ -107,12 +120,12 @@ class Planner:
                 shape += (("model.dropout", repr(cfg.model.dropout), "model"),)
         return cfg, shape
 
-    def _task(self, cfg: CN, shape: Shape) -> Task:
+    def _task(self, cfg: CN, shape: Shape, repeat: int = 0) -> Task:
         def build() -> Task:
             data = self._inputs.data
             if changed := tuple(item for item in shape if item[2] == "data"):
                 data = self._data.get(changed, lambda: self._inputs.data_under(cfg))
             self._inputs.require_same_start(cfg)
-            return Task(cfg, data, self._given_model, self._notices)
+            return Task(cfg, data, self._given_model, self._notices, self._stock, repeat)
 
-        return self._tasks.get(tuple(item for item in shape if item[2] != "scores"), build)
+        return self._tasks.get((repeat, *(item for item in shape if item[2] != "scores")), build)

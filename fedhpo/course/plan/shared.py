@@ -1,8 +1,7 @@
 """What the trials of a cohort share: a task, how it is evaluated, and its clients' roles."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -125,7 +124,7 @@ class Shared:
 def client_roles(chain: Chain, task: Task) -> tuple[tuple[str, ...], frozenset[int]]:
     """The tensors that `chain` keeps on their clients, and the clients that it leaves unscored."""
 
-    def given(hook: str, known: Mapping[str, Any], what: str) -> set[str]:
+    def given(hook: str, known: Collection[str], what: str) -> set[str]:
         names: set[str] = set()
         for link in chain.having[hook]:
             own = getattr(link.algorithm, hook)()
@@ -135,7 +134,7 @@ def client_roles(chain: Chain, task: Task) -> tuple[tuple[str, ...], frozenset[i
         return names
 
     local: tuple[str, ...] = ()
-    if kept := given("keeps", task.dtypes, "self.course.tensors"):
+    if kept := given("keeps", task.tensors, "self.course.tensors"):
         # A tied weight stays on its client under all its names.
         local = tuple(n for n in task.changing if not kept.isdisjoint(task.tied.get(n, [n])))
     unscored = given("unscored", task.client_index, "self.course.clients")

@@ -12,7 +12,7 @@ from fedhpo.engines.fused.vmapped import FunctionalPasses, backward
 from fedhpo.engines.interface import Criterion, Weights
 from fedhpo.models.copies import gradient_hooks
 from fedhpo.models.generators import seeded
-from fedhpo.models.state import dense_state
+from fedhpo.models.state import carried_state
 
 _PAIRS, _ROWS, _FEWER_ROWS = 2, 7, 3
 
@@ -57,7 +57,7 @@ def _dry_run(passes: FunctionalPasses, train: DeviceSplit) -> None:
     x = gather(train.x, np.linspace(0, len(train.x) - 1, _ROWS).astype(np.int64))
     x = torch.stack([x] * _PAIRS)
     seeds = torch.full((_PAIRS,), 0x2545F491, dtype=torch.int32, device=x.device)
-    entries = passes.pack(dense_state(passes.model, keep_vars=True))
+    entries = passes.pack(carried_state(passes.model, keep_vars=True))
     start = {name: _shaken(value) for name, value in entries.items()}
     trained = {name: start[name] for name, value in entries.items() if value.requires_grad}
 

@@ -24,7 +24,7 @@ from fedhpo.engines.fused.vmapped import FunctionalPasses
 from fedhpo.engines.interface import LocalWork, Optimizer, Trained, Weights
 from fedhpo.engines.loop.reference import ROWS_AT_ONCE, LoopEngine
 from fedhpo.errors import logger
-from fedhpo.models.state import dense_state
+from fedhpo.models.state import carried_state
 
 
 class Budget(NamedTuple):
@@ -78,7 +78,7 @@ class FusedEngine:
         self._loop = LoopEngine(model, passes.criterion, data)
         self._announced: set[str] = set()
         self._frozen, self._unbounded = frozen_names(model), unbounded_names(model)
-        self._model_floats = max(sum(value.numel() for value in dense_state(model).values()), 1)
+        self._model_floats = max(sum(value.numel() for value in carried_state(model).values()), 1)
         self._features = data["train"].x.shape[1:].numel()
 
     @torch.no_grad()
@@ -100,6 +100,8 @@ class FusedEngine:
                 self._train_plainly(this, grid, self._passes)
             else:
                 self._train_with_gradients(this, grid, optimizer)
+        if isinstance(self._passes, FunctionalPasses):
+            self._passes.held.reset()
         result = self._passes.unpack(average.result())
         steps = steps_taken(pairs, len(work.clients))
         return Trained({name: result[name] for name in weights}, steps, average.losses)

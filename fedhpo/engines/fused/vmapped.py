@@ -17,7 +17,7 @@ from fedhpo.engines.fused.chunks import Chunk, for_members, leading
 from fedhpo.engines.fused.output_errors import output_errors
 from fedhpo.engines.interface import Criterion, Weights
 from fedhpo.models.copies import copy_model
-from fedhpo.models.state import dense_state
+from fedhpo.models.state import HeldEntries, carried_state
 
 
 class FunctionalPasses:
@@ -30,7 +30,7 @@ class FunctionalPasses:
         self.model, self.criterion = copy_model(model), criterion
         allow_single_rows(self.model)
         self._dropout = KeyedDropout(self.model)
-        entries = dense_state(self.model, keep_vars=True)
+        entries, self.held = carried_state(self.model, keep_vars=True), HeldEntries(self.model)
         owners: dict[int, str] = {}
         # Tied entries are trained once, under the first of their names.
         self._owner = {name: owners.setdefault(id(value), name) for name, value in entries.items()}

@@ -85,6 +85,7 @@ class LoopEngine:
             if pair.steps[0] > 0 and self._parameters:
                 self._take_steps(work, pair)
             loss = self._validation_loss(int(pair.client[0])) if work.report_losses else None
+        self._state.held.reset()
         return {name: value[None] for name, value in self._state.read().items()}, loss
 
     def _take_steps(self, work: LocalWork, pair: Pairs) -> None:

@@ -14,6 +14,7 @@ from fedhpo.engines.loop.fourier import use_spectra
 from fedhpo.engines.loop.reference import LoopEngine, Stepper
 from fedhpo.models.copies import copy_model
 from fedhpo.models.generators import all_seeded
+from fedhpo.models.state import ModelState
 
 _ROWS = 3  # of the dry run
 
@@ -33,6 +34,7 @@ class TunedLoopEngine(LoopEngine):
         if data["train"].x.is_cpu and _takes_channels_last(model, data["train"]):
             _put_channels_last(self._model)
             use_spectra(self._model)
+            self._state = ModelState(self._model, self._unsaved)  # for the frozen in that layout
             self.reason += "; its convolutions run channels-last"
 
     def _optimizer(self, choice: Optimizer, lr: float, decay: float, momentum: float) -> Stepper:
