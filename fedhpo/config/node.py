@@ -1,6 +1,7 @@
 """`CN`, the config node."""
 
 import copy
+import functools
 import io
 import os
 import pickle
@@ -20,6 +21,28 @@ from fedhpo.config.yaml_text import dump_yaml, read_mapping
 from fedhpo.errors import ConfigError, did_you_mean, logger
 
 
+class _KeyOrMethod:
+    """`freeze` is a method of yacs, and a key of the model's section, where it serves as both."""
+
+    def __get__(self, node: Any, owner: type) -> Any:
+        if node is None:
+            return CfgNode.freeze
+        method, value = functools.partial(CfgNode.freeze, node), dict.get(node, "freeze")
+        return _CallableList(value, method) if isinstance(value, list) else method
+
+
+class _CallableList(list[Any]):
+    def __init__(self, items: list[Any], method: Callable[[], None]) -> None:
+        super().__init__(items)
+        self._method = method
+
+    def __call__(self) -> None:
+        self._method()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
 class CN(Node):
     """A yacs node whose values are converted by type and checked by registered functions.
 
@@ -36,6 +59,8 @@ class CN(Node):
         >>> cfg.with_params({"optimizer.steps": 4}).flat()
         {'optimizer.lr': 0.01, 'optimizer.steps': 4}
     """
+
+    freeze = _KeyOrMethod()
 
     def __init__(
         self,
@@ -57,7 +82,8 @@ class CN(Node):
     def __setattr__(self, name: str, value: Any) -> None:
         tree.require_mutable(self)
         keys = meta(self).keys
-        if name not in self and hasattr(CN, name):
+        is_parts = name == "freeze" and isinstance(value, list)
+        if name not in self and hasattr(CN, name) and not is_parts:
             logger.warning(
                 f"The config key '{name}' has the name of a member of CN, so `.{name}` does not "
                 f"give its value. Rename the key, or read it as ['{name}']."

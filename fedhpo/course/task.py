@@ -85,7 +85,7 @@ class Task:
         self._is_built_in = self._factory is MODELS.original(cfg.model.type)
         self._is_lstm, self._factory = (
             self._factory is lstm,
-            fed_factory(freezing(self._factory, cfg.model["freeze"]), data.source),
+            fed_factory(freezing(self._factory, cfg.model.freeze), data.source),
         )
         self.takes_any_width = self._is_built_in and not cfg.federate.restore_from
         self.criterion_name = criterion_name(cfg.criterion.type, data, self._is_built_in, notices)
@@ -109,7 +109,7 @@ class Task:
             self._template, self.inputs = self.model.to(self.device), self.splits
             names = unchanging_names(self.model, sample_of(self.splits["train"]).x)
             self.held = stock.tensors.hold(self.model, names)
-            given = None if cfg.model["freeze"] else model
+            given = None if cfg.model.freeze else model
             self.make_engine, self._habits = self._choose_engine(cfg.federate.engine, given)
             if restored is not None and (names or len(restored.state_dict()) > len(self.tied)):
                 # Frozen weights, sparse buffers and extra state reach an engine in its template.

@@ -6,6 +6,5 @@ from fedhpo.config.node import CN
 
 
 def extend_frozen(cfg: CN) -> None:
-    # As an attribute, the name is the method that makes a config immutable: read it as an item.
     text = "Parameters with one of these in their name do not train; [backbone] leaves the head."
     declare(cfg, "model.freeze", [], text, ListOf(Text()), varies="course", affects="model")
