@@ -60,6 +60,7 @@ LAYERS = Limit(10_000, "layers", "Choose a smaller model.")
 MODEL_PARAMETERS = Limit(1_000_000_000, "parameters of a model", "Choose a smaller model.")
 
 # Data
+VOCABULARY = Limit(1_048_576, "classes for a token", "Number them from 0, without gaps.")
 CLASSES = Limit(65_536, "classes", "Group them, or use a regression loss such as MSELoss.")
 GENERATED_NUMBERS = Limit(
     1_000_000_000, "numbers of generated data", "Ask for fewer clients, or fewer or shorter rows."

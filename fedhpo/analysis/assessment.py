@@ -58,6 +58,11 @@ class Assessment:
         found = about_winner(experiment, layout.ASSESSMENT, _SHAPE) or {}
         return cls(**{name: found.get(name, kind()) for name, kind in _SHAPE.items()})
 
+    @property
+    def unit(self) -> str:
+        """What metrics count."""
+        return "tokens" if self.task.get("per_token") else "rows"
+
     def interval(self, name: str) -> str:
         """As 'low to high'; empty if there is none."""
         return span(self.intervals.get(name))
@@ -72,7 +77,8 @@ def cautions(experiment: Experiment, assessment: Assessment) -> list[str]:
     """Sentences on a winner that is of no use, or of less than its scores suggest."""
     texts = [_against_constant(experiment, assessment)]
     if missed := list(assessment.never_predicted.items()):
-        named = [f"'{name}' ({rows:,} {assessment.split} rows)" for name, rows in missed[:_LISTED]]
+        unit = f"{assessment.split} {assessment.unit}"
+        named = [f"'{name}' ({count:,} {unit})" for name, count in missed[:_LISTED]]
         more = f" and {len(missed) - _LISTED:,} more" if len(missed) > _LISTED else ""
         is_multi = assessment.task.get("multi_label")
         is_weighted = experiment.config.get("criterion", {}).get("class_weight")

@@ -14,6 +14,7 @@ from fedhpo.errors import is_trials_fault, logger
 from fedhpo.metrics.held_out import HeldOut, interval, joined, lead_margins, margins
 from fedhpo.metrics.names import UNSEEN, parse_metric
 from fedhpo.metrics.registry import is_built_in
+from fedhpo.metrics.tokens import counted
 from fedhpo.trials.group import Group
 
 _MOST_REPEATS = 5  # whose outputs are resampled
@@ -46,6 +47,7 @@ def _task(trained: Trained, experiment: Experiment, is_passed: bool) -> dict[str
         "classes": len(data.classes or ()),
         "class_names": (data.classes or ())[:_LISTED],
         "multi_label": bool(data.targets.pairs),
+        **({"per_token": True} if data.targets.positions else {}),
         "clients": len(data.names),
         "client_names": data.names[:_LISTED],
         "rows": {name: len(split.y) for name, split in data.splits.items()},
@@ -76,24 +78,26 @@ def _scores(repeats: list[Trained], reported: dict[str, float]) -> dict[str, Any
             names = [name for name in names if is_built_in(name.metric)]
             for name, noise in zip(names, held.noise(names, scored, _MOST_OUTPUTS), strict=True):
                 score, own = reported[name.full], noise[:, :-1, 0].mean(1)
-                lead = lead_margins(name.metric, own - noise[:, -1, 0], len(held.y))
+                lead = lead_margins(name.metric, own - noise[:, -1, 0], held.sizes.sum())
                 gain = score - found["constant"][name.full] + lead
                 found["intervals"][name.full] = interval(
                     name.metric, score, margins(own), held.telling_rows(name.metric)[0]
                 )
                 found["gains"][name.full] = np.sort(gain if name.larger_better else -gain).tolist()
-            if not unseen and first.task.data.classifies:
+            # Any model leaves out most of a vocabulary.
+            is_vocabulary = held.targets.positions and first.task.outputs > _LISTED
+            if not unseen and first.task.data.classifies and not is_vocabulary:
                 found["never_predicted"] = _never_predicted(first, held, held.predicted(scored))
     return found
 
 
 def _never_predicted(trained: Trained, held: HeldOut, predicted: np.ndarray) -> dict[str, int]:
     """The classes or labels that have rows and no prediction, with the number of those rows."""
-    data = trained.task.data
+    data, y = trained.task.data, counted(held.y)
     if data.classes:
         names = data.classes
-        there, said = (np.bincount(each, minlength=len(names)) for each in (held.y, predicted))
+        there, said = (np.bincount(each, minlength=len(names)) for each in (y, predicted))
     else:
         names = data.targets.names or tuple(map(str, range(data.outputs)))
-        there, said = held.y.sum(0), predicted.sum(0)
+        there, said = y.sum(0), predicted.sum(0)
     return {name: int(there[k]) for k, name in enumerate(names) if there[k] and not said[k]}

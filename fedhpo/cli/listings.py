@@ -18,6 +18,7 @@ from fedhpo.config.space_spec import FORBIDDEN, Dimension
 from fedhpo.data.dataset import SPLITS, FederatedData, listing
 from fedhpo.errors import ConfigError, did_you_mean
 from fedhpo.metrics.registry import SUPPORT_METRICS
+from fedhpo.metrics.tokens import counted
 from fedhpo.search.space import Space
 from fedhpo.trials.ledger import Spent
 from fedhpo.trials.objectives import Objectives
@@ -149,7 +150,9 @@ def _sites(data: FederatedData) -> list[str]:
         own = [part.y[part.offsets[index] : part.offsets[index + 1]] for part in parts]
         missing = [] if data.missing_shares is None else [f"{data.missing_shares[index]:.1%}"]
         counts = [f"{len(y):,}" for y in own]
-        table.append([printable(name), *counts, *missing, _label_mix(data, np.concatenate(own))])
+        table.append(
+            [printable(name), *counts, *missing, _label_mix(data, counted(np.concatenate(own)))]
+        )
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = [
         "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), mix])

@@ -10,6 +10,7 @@ from fedhpo.course.chain.links import voided
 from fedhpo.course.plan.segments import Plan
 from fedhpo.course.rounds import Rounds
 from fedhpo.data.dataset import FederatedData
+from fedhpo.metrics.tokens import counted
 
 
 class Federation:
@@ -52,14 +53,21 @@ class Federation:
             raise voided(what, "tunes on what single clients report", "Choose another scheduler.")
 
     def rows(self, client: str | None = None, raw: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """The training inputs and labels of `client`, or of all; `raw` ones are not scaled."""
+        """The training inputs and labels of `client`, or of all; `raw` ones are not scaled.
+
+        Where inputs are no single array, each row's is one zero. With labels for each token, each
+        labelled token is such a row.
+        """
         if client is not None:
             self._require_not_private()
         train, span = (self._unscaled() if raw else self._data).splits["train"], slice(None)
         if client is not None:
             index = self._plan.shared.client(client, "federation.rows")
             span = slice(*train.offsets[index : index + 2])
-        return train.x[span], train.y[span]
+        y = counted(train.y[span])
+        if self._data.source or self._data.targets.positions:
+            return np.zeros((len(y), 1), np.float32), y
+        return train.x[span], y
 
     def sampled(self, round: int, repeat: int) -> list[str]:
         """The names of the clients that train in `round` of the repeat with the index `repeat`."""

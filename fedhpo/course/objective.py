@@ -9,10 +9,13 @@ import torch
 from fedhpo.course.cache import Notices
 from fedhpo.data.arrays import value_key
 from fedhpo.data.dataset import FederatedData, listing
+from fedhpo.engines.calling import as_outputs
 from fedhpo.engines.interface import Criterion
 from fedhpo.errors import ConfigError
 from fedhpo.metrics.predictions import Reading
+from fedhpo.metrics.tokens import IGNORED, counted
 from fedhpo.models import criteria
+from fedhpo.models.feeding import logits_of
 from fedhpo.models.generators import all_seeded
 from fedhpo.models.readings import reading_of
 from fedhpo.register import CRITERIA
@@ -51,7 +54,7 @@ def weighted(plain: Criterion, given: Any, data: FederatedData, device: torch.de
             f"criterion.class_weight needs one class for a row, but the labels are {found}. "
             "Leave it out."
         )
-    weights = _class_weights(given, data.classes, data.splits["train"].y)
+    weights = _class_weights(given, data.classes, counted(data.splits["train"].y))
     if not any(weights):
         raise ConfigError("criterion.class_weight: every class has the weight 0. Raise one.")
     return criteria.Weighted(plain, weights).to(_CPU, device)
@@ -77,6 +80,32 @@ def _class_weights(given: Any, classes: tuple[str, ...], y: np.ndarray) -> list[
             f"The classes: {listing(classes)}."
         )
     return [by_class.get(value_key(name), 1.0) for name in classes]
+
+
+def by_label(
+    result: Any, y: torch.Tensor, data: FederatedData, is_own: bool, place: str
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """What a model returned for the rows of `y`, and `y`, with a row for each row or token.
+
+    A criterion that `is_own` to the user may read several outputs for a target.
+    """
+    output, shape = as_outputs(result, len(y)), logits_of(result).shape
+    is_per_position = len(shape) == 3 and shape[:2] == y.shape
+    if not data.targets.positions:
+        if is_per_position and shape[2] > 1 and not data.classes and not is_own:
+            raise ConfigError(
+                f"{place} has {shape[2]} outputs for each of {shape[1]} positions, but the labels "
+                f"were taken as {shape[1]} targets for a row. If they are a class for each token, "
+                "give whole numbers, and set criterion.type to CrossEntropyLoss."
+            )
+        return output, y
+    if not is_per_position:
+        raise ConfigError(
+            f"{place} returned the shape {list(shape)} for {len(y)} rows, but each of their "
+            f"{y.shape[1]} tokens has a label. Return [rows, positions, classes]; or if the labels "
+            "are several numbers for a row, set criterion.type to MSELoss."
+        )
+    return output.reshape(y.numel(), -1), y.flatten().where(y.flatten() != IGNORED, 0)
 
 
 def reading_for(plain: Criterion, data: FederatedData, output: torch.Tensor, place: str) -> Reading:

@@ -9,7 +9,8 @@ import torch
 from fedhpo.course.plan.segments import Plan, Segment
 from fedhpo.course.plan.shared import draw
 from fedhpo.course.scores.own_models import fine_tuning, has_own_models, overlay_of, score_own
-from fedhpo.course.scores.scoring import losses_of, rows_of, score
+from fedhpo.course.scores.scoring import losses_of, rows_at_once, rows_of, score
+from fedhpo.course.scores.tokens import kept, kept_reading
 from fedhpo.course.state import CourseState
 from fedhpo.course.task import Task
 from fedhpo.engines.device import reproducible
@@ -18,6 +19,7 @@ from fedhpo.engines.threads import one_torch_thread
 from fedhpo.metrics.held_out import HeldOut, Outputs
 from fedhpo.metrics.names import GLOBAL, UNSEEN, WEIGHTED_AVG, MetricName
 from fedhpo.metrics.summaries import summarize
+from fedhpo.metrics.tokens import counted
 from fedhpo.models.criteria import Weighted, absolute_error
 from fedhpo.store.encoding import loosely_stored
 
@@ -55,7 +57,8 @@ class Trained:
         part, index = data.splits[split], slice(None) if rows.index is None else rows.index
         names = tuple(data.names[client] for client in clients.tolist())
         groups = None if part.groups is None else part.groups[index]
-        return HeldOut(names, part.y[index], rows.offsets, groups, self.task.reading, data.targets)
+        reading = kept_reading(self.task)
+        return HeldOut(names, part.y[index], rows.offsets, groups, reading, data.targets)
 
     def outputs(self, split: str, clients: np.ndarray) -> Outputs:
         """On those rows, with the models that the clients are scored with."""
@@ -74,7 +77,7 @@ class Trained:
         """One model's evaluation on `held`, under the names that a course gives it."""
         shared = self.plan.shared
         by_client = held.by_client(shared.metrics, scored)
-        names, values = summarize(split, by_client, np.diff(held.offsets))
+        names, values = summarize(split, by_client, held.sizes)
         results = dict(zip(names, values[0].tolist(), strict=True))
         if unseen:
             weighted = [name for name in results if name.startswith(WEIGHTED_AVG)]
@@ -89,7 +92,9 @@ class Trained:
         """The same for a model that knows only the labels of the training rows."""
         task = self.task
         index = rows_of(task, "train", self.segment.pool.trainable).index
-        y = task.data.splits["train"].y[slice(None) if index is None else index]
+        y = counted(task.data.splits["train"].y[slice(None) if index is None else index])
+        if task.data.targets.positions:
+            return _constant_for_tokens(task, y, held.y)
 
         def for_all_rows(row: np.ndarray) -> np.ndarray:
             return np.tile(row.astype(np.float32), (1, len(held.y), 1))
@@ -116,7 +121,24 @@ class Trained:
         }
         if owners and (others := sorted(set(task.data.names) - set(owners))):
             model["other_clients"] = others
-        return task.data.encoding() | {"model": model}
+        encoding = task.data.encoding()
+        if task.data.targets.positions:  # a vocabulary may have tokens that no label has
+            encoding["classes"] = [*map(str, range(max(task.outputs, task.data.outputs)))]
+        return encoding | {"model": model}
+
+
+def _constant_for_tokens(task: Task, known: np.ndarray, y: np.ndarray) -> Outputs:
+    plain, for_loss = (
+        torch.tensor(
+            _constant_row(task, known, best), dtype=torch.float32, device=task.device
+        ).repeat(y.shape[1])
+        for best in (False, True)
+    )
+    outputs, losses = [], []
+    for some in torch.from_numpy(y).to(task.device).split(rows_at_once(task, 1)):
+        outputs.append(kept(task, plain.expand(1, len(some), -1), some))
+        losses.append(losses_of(task, for_loss.expand(1, len(some), -1), some))
+    return torch.cat(outputs, 1).numpy(force=True), torch.cat(losses, 1).numpy(force=True)
 
 
 def _constant_row(task: Task, y: np.ndarray, for_loss: bool) -> np.ndarray:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,26 @@ def joined_place(places: Sequence[Place], sizes: Sequence[int]) -> Place:
         return places[part](row - int(starts[part]))
 
     return place
+
+
+def as_array(values: Any, where: str) -> np.ndarray:
+    """A tensor, a sparse matrix, a DataFrame or a list as an array."""
+    if hasattr(values, "detach"):
+        tensor = values.detach().cpu()
+        return (tensor.float() if tensor.is_floating_point() else tensor).numpy()
+    if hasattr(values, "toarray"):
+        return values.toarray()
+    try:
+        array = np.asarray(values)
+        if array.dtype == object:
+            # pandas holds text, and columns of mixed types, as objects.
+            cells = [np.nan if cell is None else cell for cell in array.ravel().tolist()]
+            array = np.array(cells).reshape(array.shape)
+    except ValueError:
+        raise DataError(
+            f"{where}: the rows differ in shape. Pad or cut them to one, or pass collate=."
+        ) from None
+    return array
 
 
 def finite_floats(values: np.ndarray, place: Place, what: str) -> np.ndarray:

@@ -73,7 +73,9 @@ def _mixed_order(
     rows: np.ndarray, owners: np.ndarray, labels: Labels, rng: np.random.Generator
 ) -> np.ndarray:
     """A random order within each client, with the same mix of classes all along it."""
-    strata = owners * len(labels.classes) + labels.y[rows] if labels.classes else owners
+    strata = owners
+    if labels.classes and not labels.targets.positions:
+        strata = owners * len(labels.classes) + labels.y[rows]
     order = rng.permutation(len(rows))
     order = order[np.argsort(strata[order], kind="stable")]
     starts = np.flatnonzero(np.diff(strata[order], prepend=-1))

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fedhpo.data import images
-from fedhpo.data.arrays import model_inputs, rows_of
-from fedhpo.data.parts import as_array, by_name
+from fedhpo.data.arrays import as_array, model_inputs, rows_of
+from fedhpo.data.parts import by_name
 from fedhpo.data.sets.npz import read_archive
 from fedhpo.data.tables.new_rows import NewRows
 from fedhpo.errors import DataError
@@ -23,6 +23,8 @@ def array_inputs(rows: Any, source: str, encoding: dict[str, Any]) -> np.ndarray
     )
     if images.are_pixels(x):
         x = images.from_pixels(x)
+    if encoding.get("labels", {}).get("positions") and x.ndim == 1 + len(shape):
+        shape = (x.shape[1], *shape[1:])  # new rows are padded on their own
     if x.ndim == 0 or (x.shape[1:] or (1,)) != shape or (tokens and x.dtype.kind not in "iu"):
         raise DataError(
             f"{source} is {x.dtype} of the shape {x.shape}, but the model takes "

@@ -11,6 +11,7 @@ from fedhpo.data.holdout import TRAIN, VAL, Ties, draw_splits
 from fedhpo.data.labels import Labels, scaled_labels
 from fedhpo.data.settings import DEFAULT_CLIENTS, DataSettings
 from fedhpo.errors import DataError, logger
+from fedhpo.metrics.tokens import IGNORED
 from fedhpo.register import SPLITTERS
 
 _UNTIED = Ties()
@@ -106,6 +107,12 @@ def partition(
             understood.append(f"val rows are {val / (train + val):.0%} of the data's train rows")
 
     by_client = np.argsort(owners, kind="stable")
+    if labels.targets.positions:
+        # So a client that has rows to be scored on has tokens too.
+        is_idle = (labels.y[rows] == IGNORED).all(1) & (splits != TRAIN)
+        by_client = by_client[~is_idle[by_client]]
+        if is_idle.any():
+            understood.append(f"{is_idle.sum():,} val and test rows without a label are left out")
     chosen = {name: by_client[splits[by_client] == code] for code, name in enumerate(SPLITS)}
     offsets = {
         name: np.searchsorted(owners[some], np.arange(len(names) + 1)).astype(np.int64)

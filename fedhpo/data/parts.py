@@ -8,16 +8,38 @@ from typing import Any
 import numpy as np
 
 from fedhpo.data import images
-from fedhpo.data.arrays import SPLIT_NAMES, is_number, joined_place, model_inputs, rows_of, tidy
+from fedhpo.data.arrays import (
+    SPLIT_NAMES,
+    Place,
+    as_array,
+    is_number,
+    joined_place,
+    model_inputs,
+    rows_of,
+    tidy,
+)
 from fedhpo.data.dataset import SPLITS, FederatedData, listing
 from fedhpo.data.labels import array_labels
+from fedhpo.data.mappings import (
+    LABEL_KEYS,
+    NamedArrays,
+    holds_mappings,
+    named_arrays,
+    require_keys,
+    typed,
+)
 from fedhpo.data.partition import partition
 from fedhpo.data.settings import DataSettings
+from fedhpo.data.source import handles_of
+from fedhpo.data.token_labels import Inputs, token_labels
 from fedhpo.errors import DataError, logger
 
 _Names = tuple[list[str], list[str]]
 _FORM = "{client: {'train': (x, y), 'val': (x, y), 'test': (x, y)}}"
-_PART = "A part is (x, y), {'x': x, 'y': y} or a torch Dataset of such rows."
+_PART = (
+    "A part is (x, y), {'x': x, 'y': y}, a mapping of the inputs and 'labels', or a torch Dataset "
+    "of such rows."
+)
 
 
 def is_frame(value: Any) -> bool:
@@ -53,7 +75,7 @@ def from_parts(data: Any, source: str, settings: DataSettings) -> FederatedData:
     """Join all parts; the clients keep their names and, unless those are numbers, their order."""
     settings = replace(settings, splitter="", splitter_args={}, subsample=1.0)
     clients = _clients(data, source)
-    xs: list[np.ndarray] = []
+    xs: list[Inputs] = []
     ys: list[np.ndarray] = []
     places: list[str] = []
     owners, splits = [], []
@@ -62,14 +84,11 @@ def from_parts(data: Any, source: str, settings: DataSettings) -> FederatedData:
         for split, part in parts.items():
             where = f"{source}, client '{name}', {split}"
             x, y = _read_part(part, where, columns)
-            if len(x) == 0:
+            if len(y) == 0:
                 continue
             y = y[:, 0] if y.shape[1:] == (1,) else y
-            if xs and (x.shape[1:], y.shape[1:]) != (xs[0].shape[1:], ys[0].shape[1:]):
-                raise DataError(
-                    f"{where}: a row's x and y have the shapes {x.shape[1:]} and {y.shape[1:]}, "
-                    f"but {xs[0].shape[1:]} and {ys[0].shape[1:]} in {places[0]}. Make them equal."
-                )
+            if xs:
+                _require_alike((x, y), (xs[0], ys[0]), where, places[0])
             xs.append(x)
             ys.append(y)
             places.append(where)
@@ -77,18 +96,52 @@ def from_parts(data: Any, source: str, settings: DataSettings) -> FederatedData:
             splits.append(SPLIT_NAMES[split])
     if not xs:
         raise DataError(f"{source} has no rows. Give {_FORM}.")
-    sizes = [len(x) for x in xs]
+    sizes = [len(y) for y in ys]
     place = joined_place([rows_of(where) for where in places], sizes)
+    x, understood = _joined(xs, source, place)
+    y = np.concatenate(ys)
+    labels = token_labels(y, x, source, place, settings) or array_labels(y, source, place, settings)
+    own_clients = (tuple(clients), np.repeat(owners, sizes))
+    dealt = partition(labels, own_clients, np.repeat(splits, sizes), settings)
+    if isinstance(x, Mapping):
+        arrays = NamedArrays(dict(x))
+        return replace(dealt.fill(handles_of, [arrays.describe()]), source=arrays)
+    named = {"input_names": columns[0]} if columns[0] else {}
+    return replace(dealt.fill(x.__getitem__, understood), preparation=named)
+
+
+def _require_alike(
+    part: tuple[Inputs, np.ndarray], first: tuple[Inputs, np.ndarray], where: str, other: str
+) -> None:
+    (x, y), (first_x, first_y) = part, first
+    keys = list(first_x) if isinstance(first_x, Mapping) else []
+    require_keys(x, keys, f"{where}: x", other)
+    if isinstance(x, Mapping):
+        pairs = {f"'{key}'": (x[key], first_x[key]) for key in keys} | {"y": (y, first_y)}
+        for name, (own, usual) in pairs.items():
+            if own.shape[1:] != usual.shape[1:]:
+                raise DataError(
+                    f"{where}: a row's {name} has the shape {own.shape[1:]}, but "
+                    f"{usual.shape[1:]} in {other}. Pad all parts to one length, as a tokenizer "
+                    "does with padding='max_length', or give Datasets of rows and pass collate=."
+                )
+    elif (np.shape(x)[1:], y.shape[1:]) != (shape := np.shape(first_x)[1:], first_y.shape[1:]):
+        raise DataError(
+            f"{where}: a row's x and y have the shapes {x.shape[1:]} and {y.shape[1:]}, "
+            f"but {shape} and {first_y.shape[1:]} in {other}. Make them equal."
+        )
+
+
+def _joined(xs: list[Any], source: str, place: Place) -> tuple[Inputs, list[str]]:
+    """All parts' inputs as a model takes them, and what was understood of them."""
+    if isinstance(xs[0], Mapping):
+        joined = {key: np.concatenate([x[key] for x in xs]) for key in xs[0]}
+        return {key: typed(values, key, source, place) for key, values in joined.items()}, []
     x, understood = np.concatenate(xs), []
     if images.are_pixels(x):
         x, understood = images.from_pixels(x), [images.SCALED]
         logger.info("%s: uint8 images become floats from 0 to 1, of shape %s.", source, x.shape[1:])
-    x = model_inputs(x, source, place, tokens=True)
-    labels = array_labels(np.concatenate(ys), source, place, settings)
-    own_clients = (tuple(clients), np.repeat(owners, sizes))
-    dealt = partition(labels, own_clients, np.repeat(splits, sizes), settings)
-    named = {"input_names": columns[0]} if columns[0] else {}
-    return replace(dealt.fill(x.__getitem__, understood), preparation=named)
+    return model_inputs(x, source, place, tokens=True), understood
 
 
 def _clients(data: Any, source: str) -> dict[str, Mapping[str, Any]]:
@@ -113,22 +166,45 @@ def _clients(data: Any, source: str) -> dict[str, Mapping[str, Any]]:
     return clients
 
 
-def _read_part(part: Any, where: str, columns: _Names) -> tuple[np.ndarray, np.ndarray]:
+def _read_part(part: Any, where: str, columns: _Names) -> tuple[Inputs, np.ndarray]:
     if hasattr(part, "dataset") and hasattr(part, "batch_sampler"):
         raise DataError(f"{where} is a DataLoader. Give its .dataset; fedhpo makes the batches.")
     # A subclass of TensorDataset may transform its rows, so only the class itself is read whole.
     if type(part).__name__ == "TensorDataset" and hasattr(part, "tensors"):
         part = part.tensors
-    if isinstance(part, Mapping | tuple | list | np.ndarray | str):
-        x, y = _pair(part, where, columns)
+    if isinstance(part, Mapping | tuple | list | np.ndarray | str) and not _lists_rows(part):
+        given_x, given_y = x_and_y(part, where)
+        given_x = by_name(given_x, columns[0], f"{where}: x")
+        given_y = by_name(given_y, columns[1], f"{where}: y")
     else:
-        rows = [_pair(row, f"{where}, row {index}") for index, row in enumerate(_rows(part, where))]
-        x, y = (as_array([row[side] for row in rows], where) for side in (0, 1))
-    if x.ndim == 0 or y.ndim == 0 or len(x) != len(y):
+        rows = [_row(row, f"{where}, row {index}") for index, row in enumerate(_rows(part, where))]
+        given_x, given_y = ([row[side] for row in rows] for side in (0, 1))
+    x: Inputs = (named_arrays if holds_mappings(given_x) else as_array)(given_x, where)
+    y = as_array(given_y, where)
+    shape = (next(iter(x.values())) if isinstance(x, Mapping) else x).shape
+    if not shape or shape[:1] != y.shape[:1]:
         raise DataError(
-            f"{where}: x has the shape {x.shape} and y has {y.shape}. Give one label for each row."
+            f"{where}: x has the shape {shape} and y has {y.shape}. Give one label for each row."
         )
     return x, y
+
+
+def _lists_rows(part: Any) -> bool:
+    """Whether it is a list of rows whose inputs are mappings, which no (x, y) looks like."""
+    if not isinstance(part, list | tuple):
+        return False
+    return all(
+        isinstance(row, Mapping) or (holds_mappings(row) and not isinstance(row[-1], Mapping))
+        for row in part
+    )
+
+
+def _row(row: Any, where: str) -> tuple[Any, np.ndarray]:
+    """Arrays, so that no graph of autograd and no device's memory is held."""
+    x, y = x_and_y(row, where)
+    if isinstance(x, Mapping):
+        x = {key: as_array(value, f"{where}, '{key}'") for key, value in x.items()}
+    return x if isinstance(x, Mapping) else as_array(x, where), as_array(y, where)
 
 
 def _rows(dataset: Any, where: str) -> Any:
@@ -144,7 +220,8 @@ def _rows(dataset: Any, where: str) -> Any:
     raise DataError(f"{where} is a {type(dataset).__name__}. {_PART}")
 
 
-def _pair(pair: Any, where: str, columns: _Names | None = None) -> tuple[np.ndarray, np.ndarray]:
+def x_and_y(pair: Any, where: str) -> tuple[Any, Any]:
+    """The inputs and the labels of a part, a batch or a row, as they were given."""
     if isinstance(pair, Mapping) and "x" in pair and "y" in pair:
         if others := [repr(key) for key in pair if key not in ("x", "y")]:
             raise DataError(
@@ -152,28 +229,14 @@ def _pair(pair: Any, where: str, columns: _Names | None = None) -> tuple[np.ndar
                 "Remove that, or make it part of x."
             )
         pair = pair["x"], pair["y"]
+    elif isinstance(pair, Mapping):
+        names = [key for key in LABEL_KEYS if key in pair]
+        if len(names) != 1:
+            raise DataError(
+                f"{where} has the keys {listing([repr(key) for key in pair])}, and just one of "
+                f"them must be 'labels', 'label' or 'y'. {_PART}"
+            )
+        pair = {key: value for key, value in pair.items() if key != names[0]}, pair[names[0]]
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise DataError(f"{where} is a {type(pair).__name__} without just an x and a y. {_PART}")
-    if columns:
-        pair = (
-            by_name(pair[0], columns[0], f"{where}: x"),
-            by_name(pair[1], columns[1], f"{where}: y"),
-        )
-    return as_array(pair[0], where), as_array(pair[1], where)
-
-
-def as_array(values: Any, where: str) -> np.ndarray:
-    if hasattr(values, "detach"):
-        tensor = values.detach().cpu()
-        return (tensor.float() if tensor.is_floating_point() else tensor).numpy()
-    if hasattr(values, "toarray"):
-        return values.toarray()
-    try:
-        array = np.asarray(values)
-        if array.dtype == object:
-            # pandas holds text, and columns of mixed types, as objects.
-            cells = [np.nan if cell is None else cell for cell in array.ravel().tolist()]
-            array = np.array(cells).reshape(array.shape)
-    except ValueError:
-        raise DataError(f"{where}: the rows differ in shape. Pad or cut them to one.") from None
-    return array
+    return pair[0], pair[1]

@@ -6,10 +6,13 @@ treat such rows as any others, and only the call of the model turns handles into
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from fedhpo.errors import ConfigError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -33,7 +36,9 @@ class Source:
     def outputs(self, forward: Callable[..., Any], handles: Tensor, training: bool) -> Any:
         """What a model's `forward` gives for those rows. A mapping goes to it as keywords."""
         inputs = self.inputs(handles, training)
-        return forward(**inputs) if isinstance(inputs, Mapping) else forward(inputs)
+        if isinstance(inputs, Mapping):
+            return call_with_keywords(forward, inputs)
+        return forward(inputs)
 
     def fingerprint(self) -> bytes:
         """Differs if the inputs do."""
@@ -45,6 +50,24 @@ class Source:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Source:
         return self
+
+
+def call_with_keywords(forward: Callable[..., Any], inputs: Mapping[str, Any]) -> Any:
+    """`forward(**inputs)`, with an error that names any key which does not fit."""
+    try:
+        return forward(**inputs)
+    except TypeError:
+        signature = inspect.signature(getattr(forward, "forward", forward))
+        try:
+            signature.bind_partial(**inputs)
+            signature.bind(**inputs)
+        except TypeError as error:
+            raise ConfigError(
+                f"The inputs go to the model as the keywords {', '.join(inputs)}, but its forward "
+                f"takes {', '.join(signature.parameters) or 'nothing'}: {error}. Change the keys "
+                "or the model."
+            ) from None
+        raise
 
 
 def handles_of(rows: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from fedhpo.engines.interface import Criterion
 from fedhpo.errors import ConfigError
+from fedhpo.metrics.tokens import IGNORED
 from fedhpo.models.feeding import logits_of
 from fedhpo.models.state import widened
 
@@ -39,7 +40,10 @@ def as_outputs(result: object, rows: int) -> torch.Tensor:
 
 
 def row_losses(criterion: Criterion, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """The criterion's losses, as [rows]."""
+    """The criterion's losses, as [rows]. Their mean is a batch's loss."""
+    if targets.ndim == 2 and not targets.is_floating_point():
+        tokens = (targets != IGNORED).sum().clamp(min=1)
+        return token_sums(criterion, outputs, targets) * (len(targets) / tokens)
     if outputs.dtype is torch.float64 and targets.is_floating_point():
         targets = targets.double()
     losses = criterion(outputs, targets)
@@ -49,6 +53,14 @@ def row_losses(criterion: Criterion, outputs: torch.Tensor, targets: torch.Tenso
             "It must return one loss for each row, as torch's losses do with reduction='none'."
         )
     return losses.reshape(-1)
+
+
+def token_sums(criterion: Criterion, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """Each row's loss, summed over the labelled tokens of `targets` [rows, positions]."""
+    labelled = targets != IGNORED
+    chosen = outputs.reshape(*targets.shape, -1)[labelled]
+    losses = row_losses(criterion, chosen, targets[labelled]) if len(chosen) else chosen.sum(1)
+    return losses.new_zeros(targets.shape).masked_scatter(labelled, losses).sum(1)
 
 
 def _describe(result: object) -> str:

@@ -58,6 +58,8 @@ def acc(p: Predictions) -> np.ndarray:
 
 def hits(p: Predictions, k: int) -> np.ndarray:
     """The share of rows whose class is among the top k; of equal classes the first is ahead."""
+    if p.ahead is not None:
+        return p.sum(p.ahead < k) / p.sizes
     own = p.outputs[:, np.arange(len(p.y)), p.y][..., None]  # [trials, rows, 1]
     earlier = np.arange(p.outputs.shape[2]) < p.y[:, None]  # [rows, classes]
     ahead = (p.outputs > own) | ((p.outputs == own) & earlier)
@@ -67,13 +69,16 @@ def hits(p: Predictions, k: int) -> np.ndarray:
 def _class_counts(p: Predictions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows that are right, predicted and there: each [trials, clients, classes]."""
     trials, clients = len(p.outputs), len(p.sizes)
-    classes = max(p.outputs.shape[2], int(p.labels.max()) + 1)
+    labels, y, classes = p.labels, p.y, max(p.outputs.shape[2], int(p.labels.max()) + 1)
+    if p.ahead is not None:  # of a vocabulary, only the classes that occur take room
+        seen, codes = np.unique(np.vstack([y, labels]).ravel(), return_inverse=True)
+        y, labels, classes = codes[: len(y)], codes[len(y) :].reshape(trials, -1), max(len(seen), 3)
     cells = clients * classes
-    cell = np.arange(trials)[:, None] * cells + p.owners * classes + p.labels  # [trials, rows]
+    cell = np.arange(trials)[:, None] * cells + p.owners * classes + labels  # [trials, rows]
     shape = (trials, clients, classes)
     predicted = np.bincount(cell.ravel(), minlength=trials * cells).reshape(shape)
-    right = np.bincount(cell[p.labels == p.y], minlength=trials * cells).reshape(shape)
-    there = np.bincount(p.owners * classes + p.y, minlength=cells).reshape(shape[1:])
+    right = np.bincount(cell[labels == y], minlength=trials * cells).reshape(shape)
+    there = np.bincount(p.owners * classes + y, minlength=cells).reshape(shape[1:])
     return right, predicted, np.broadcast_to(there, shape)
 
 

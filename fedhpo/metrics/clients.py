@@ -9,6 +9,7 @@ from fedhpo.metrics.built_in import BuiltIn
 from fedhpo.metrics.predictions import Predictions, Reading
 from fedhpo.metrics.registry import lookup_metric
 from fedhpo.metrics.targets import AS_GIVEN, Targets
+from fedhpo.metrics.tokens import by_token
 
 
 def client_metrics(
@@ -25,6 +26,7 @@ def client_metrics(
     A trial with any non-finite output has NaN for all clients, in every metric but `total`.
     """
     shape = (len(outputs), len(offsets) - 1)
+    outputs, losses, y, offsets = by_token(outputs, losses, y, offsets)
     if len(y) == 0:
         return {name: np.full(shape, 0.0 if name == "total" else np.nan) for name in names}
     finite = np.isfinite(outputs).all(axis=(1, 2))  # [trials]
@@ -48,12 +50,15 @@ def client_metrics(
 def _one_by_one(
     name: str, fn: Callable[..., float], p: Predictions, trials: np.ndarray
 ) -> np.ndarray:
+    prob: np.ndarray | None
     if p.by_label:
         y, predicted = (
             p.y.astype(np.int64),
             np.stack([own.labels for own in p.by_label], 2).astype(np.int64),
         )
         prob = np.exp(np.stack([own.log_probabilities[..., 1] for own in p.by_label], 2))
+    elif p.ahead is not None:
+        y, predicted, prob = p.y, p.labels, None
     elif p.classification:
         y, predicted, prob = p.y, p.labels.astype(np.int64), np.exp(p.log_probabilities)
     else:
@@ -64,7 +69,8 @@ def _one_by_one(
         rows = slice(p.offsets[client], p.offsets[client + 1])
         for trial in trials:
             # Copies, so that a function which works in place cannot change the data.
-            value = fn(y[rows].copy(), predicted[trial, rows].copy(), prob[trial, rows].copy())
+            chances = None if prob is None else prob[trial, rows].copy()
+            value = fn(y[rows].copy(), predicted[trial, rows].copy(), chances)
             try:
                 values[trial, client] = float(value)
             except (TypeError, ValueError):

@@ -16,6 +16,7 @@ from fedhpo.metrics.names import AVG, GLOBAL, MetricName
 from fedhpo.metrics.predictions import Predictions, Reading
 from fedhpo.metrics.registry import is_built_in, needs_classes
 from fedhpo.metrics.targets import Targets
+from fedhpo.metrics.tokens import by_token, counted, counted_offsets
 
 Outputs = tuple[np.ndarray, np.ndarray]  # [models, rows, outputs], and losses [models, rows]
 
@@ -34,6 +35,11 @@ class HeldOut:
     reading: Reading
     targets: Targets
 
+    @property
+    def sizes(self) -> np.ndarray:
+        """What each client's metrics count: its rows, or its labelled tokens."""
+        return np.diff(counted_offsets(self.y, self.offsets))
+
     def by_client(
         self, metrics: Sequence[str], scored: Outputs, pooled: bool = False
     ) -> dict[str, np.ndarray]:
@@ -47,14 +53,14 @@ class HeldOut:
 
     def telling_rows(self, metric: str) -> list[int]:
         """The rows that a score rests on, of all and of each client: often the rarest class's."""
-        parts = [self.y, *np.split(self.y, self.offsets[1:-1])]
+        parts = [counted(y) for y in (self.y, *np.split(self.y, self.offsets[1:-1]))]
         if not _is_share(metric) or metric == "acc" or metric.startswith("hits@"):
             return [len(y) for y in parts]
         return [min(np.unique(y, return_counts=True)[1].tolist(), default=0) for y in parts]
 
     def predicted(self, scored: Outputs) -> np.ndarray:
         """The classes that the first model predicts: [rows], or [rows, labels] of 0 and 1."""
-        arguments = scored[0][:1], scored[1][:1], self.y, self.offsets, self.reading
+        arguments = *by_token(scored[0][:1], scored[1][:1], self.y, self.offsets), self.reading
         if self.targets.pairs:
             return np.stack(
                 [p.labels[0] for p in Predictions.of_several_labels(*arguments).by_label], 1
@@ -92,7 +98,7 @@ class HeldOut:
         edges = ends[
             np.arange(resamples)[:, None] * width + self.offsets
         ]  # [resamples, clients + 1]
-        sizes = np.diff(edges)[:, None]
+        sizes = np.diff(counted_offsets(self.y[taken], edges))[:, None]
         # With the rows innermost, metrics run along them.
         outputs = np.take(scored[0].swapaxes(1, 2), taken, 2).swapaxes(1, 2)
         rows = outputs, np.take(scored[1], taken, 1), self.y[taken]

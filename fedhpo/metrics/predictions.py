@@ -5,8 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-# What a classifier's outputs are. Several log-probabilities are logits as well.
-Reading = Literal["logits", "negated logits", "probabilities", "log-probabilities"]
+# What a classifier's outputs are. Several log-probabilities are logits as well. With "ranks",
+# a row has two: the predicted class, and the number of classes that are ahead of its own.
+Reading = Literal["logits", "negated logits", "probabilities", "log-probabilities", "ranks"]
 
 
 def _as_logits(outputs: np.ndarray, reading: Reading) -> np.ndarray:
@@ -30,7 +31,10 @@ class Predictions:
         reading: Reading = "logits",
     ) -> None:
         self.classification = y.dtype.kind != "f"
-        if reading != "logits":
+        self.ahead = outputs[..., 1] if reading == "ranks" else None  # [trials, rows]
+        if reading == "ranks":
+            self.labels = np.nan_to_num(outputs[..., 0]).astype(np.int64)
+        elif reading != "logits":
             if outputs.shape[2] == 1 and reading != "negated logits":
                 self.scores = outputs.astype(np.float32)  # their order holds beyond 0 and 1 too
             outputs = _as_logits(outputs, reading)

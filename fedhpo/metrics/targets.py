@@ -15,6 +15,7 @@ class Targets:
     written: tuple[str, ...] = ()  # the classes with their leading zeros
     shift: tuple[float, ...] = ()  # a standardised label is (value - shift) / scale
     scale: tuple[float, ...] = ()
+    positions: int = 0  # of a row, where each token has a class
 
     def in_own_unit(self, values: np.ndarray) -> np.ndarray:
         """Labels or outputs [..., targets], as they were before `data.standardize_label`."""

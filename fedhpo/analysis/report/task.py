@@ -33,6 +33,8 @@ def task(experiment: Experiment, assessment: Assessment) -> list[Remark | Table]
     kind = "yes or no for each" if known["multi_label"] else "a number"
     if known["classes"]:
         kind = f"{known['classes']:,} classes: {_listed(known['class_names'], known['classes'])}"
+    if known.get("per_token"):
+        kind = f"for each token, one of {kind}"
     counts = known["rows"]
     inputs = (
         f"{known['columns']:,} columns"
@@ -87,7 +89,7 @@ def scores(
         blocks.append(Remark(_how_to_read(experiment, assessment, summary)))
     elif experiment.federated:
         blocks.append(Remark("The winner was not evaluated on test data."))
-    blocks += _by_site(experiment) if texts else []
+    blocks += _by_site(experiment, assessment) if texts else []
     blocks += final_repeats(experiment)
     if experiment.federated and experiment.status == "finished":
         text = "To predict new rows, to see who gains by joining, or to retrain, run these in the "
@@ -101,9 +103,9 @@ def _how_to_read(experiment: Experiment, assessment: Assessment, summary: dict[s
     best, notes = summary["best"], []
     if experiment.federated:
         is_pooled = are_pooled(best["test"])
-        notes.append(
-            "All sites' rows together." if is_pooled else "Means over clients, weighted by rows."
-        )
+        unit = assessment.unit
+        pooled, apart = f"All sites' {unit} together.", f"Means over clients, weighted by {unit}."
+        notes.append(pooled if is_pooled else apart)
     if assessment.constant:
         notes.append(
             "The interval says how much the score might differ on other rows of the same kind. A "
@@ -116,7 +118,7 @@ def _how_to_read(experiment: Experiment, assessment: Assessment, summary: dict[s
     return " ".join(notes)
 
 
-def _by_site(experiment: Experiment) -> list[Remark | Table]:
+def _by_site(experiment: Experiment, assessment: Assessment) -> list[Remark | Table]:
     """Each client's test scores, as the mean over the winner's repeats that scored it."""
     winner = experiment.winner
     tables = (
@@ -139,4 +141,4 @@ def _by_site(experiment: Experiment) -> list[Remark | Table]:
         rows.append([site, f"{count:,.0f}", *(shown(mean) for mean in means)])
     more = len(tables[0]["client"]) - len(rows)
     note = f"The other {more:,} sites are in the clients.json of each trial." if more else ""
-    return [Table(["site", "test rows", *names], rows), Remark(note)]
+    return [Table(["site", f"test {assessment.unit}", *names], rows), Remark(note)]

@@ -10,6 +10,7 @@ import torch
 from fedhpo.course.personalize.choice import Choices, Grid
 from fedhpo.course.personalize.judging import Judge
 from fedhpo.course.personalize.tuning import Tuner
+from fedhpo.course.scores.scoring import counts_of, rows_of
 from fedhpo.course.trained import Trained
 from fedhpo.engines.device import reproducible, upload
 from fedhpo.engines.interface import Weights
@@ -64,7 +65,8 @@ class _Stage:
 
     def _grid(self) -> Grid:
         """Only validation rows are scored here."""
-        rows = self._task.splits["val"].sizes
+        everyone = np.arange(len(self._task.data.names))
+        rows = counts_of(self._task, rows_of(self._task, "val", everyone))
         clients = np.flatnonzero(self._able & self._validated)
         shared = np.zeros(len(rows))
         for block in self._tuner.blocks(clients, 1):

@@ -10,6 +10,7 @@ from fedhpo.course.personalize.choice import EPOCHS, MIXES
 from fedhpo.course.plan.client_settings import SettingsTable
 from fedhpo.course.scores.own_models import client_weights, fine_tuning, overlay_of
 from fedhpo.course.scores.scoring import losses_of, of_trials, rows_of
+from fedhpo.course.scores.tokens import row_width
 from fedhpo.course.trained import Trained
 from fedhpo.engines.device import upload
 from fedhpo.engines.interface import LocalWork, Weights
@@ -34,7 +35,7 @@ class Tuner:
         """`clients` in parts whose models and outputs fit, with so many copies for each."""
         task = self._task
         rows = sum(split.sizes[clients] for split in task.splits.values())
-        share = np.maximum(rows * task.outputs / _OUTPUTS, 2 / task.copies_at_once) * copies
+        share = np.maximum(rows * row_width(task) / _OUTPUTS, 2 / task.copies_at_once) * copies
         cuts = np.flatnonzero(np.diff(np.floor(share.cumsum() - share))) + 1
         yield from np.split(clients, cuts) if len(clients) else ()
 
@@ -54,7 +55,7 @@ class Tuner:
         if part.sizes[clients].any():
             return self._task.engine.predict_own(weights, part, clients)
         copies = len(next(iter(weights.values()))) // len(clients)
-        return torch.zeros((copies, 0, self._task.outputs), device=self._task.device)
+        return torch.zeros((copies, 0, row_width(self._task)), device=self._task.device)
 
     def summed_losses(self, outputs: torch.Tensor, split: str, clients: np.ndarray) -> np.ndarray:
         """[copies, clients], from `outputs`; 0 without rows."""

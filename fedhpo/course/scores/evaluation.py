@@ -11,7 +11,8 @@ from fedhpo.course.plan.segments import Segment
 from fedhpo.course.plan.shared import Shared, draw
 from fedhpo.course.rounds import trials_alike
 from fedhpo.course.scores.own_models import fine_tuning, has_own_models, overlay_of, score_own
-from fedhpo.course.scores.scoring import Rows, Scored, blocks, of_trials, rows_of, score
+from fedhpo.course.scores.scoring import Rows, Scored, blocks, counts_of, of_trials, rows_of, score
+from fedhpo.course.scores.tokens import kept_reading
 from fedhpo.engines.interface import Weights
 from fedhpo.engines.streams import Purpose
 from fedhpo.metrics.clients import client_metrics
@@ -97,13 +98,13 @@ def _summaries(
     unseen: bool,
 ) -> list[Evaluation]:
     names: list[str] = []
-    columns, meaning = [], (shared.task.reading, shared.task.data.targets)
+    columns, meaning = [], (kept_reading(shared.task), shared.task.data.targets)
     by_client: dict[str, np.ndarray] = {}
     for rows, pair in zip(parts, scored, strict=True):
         outputs, losses = (tensor.numpy(force=True) for tensor in pair)
         y = shared.task.data.splits[rows.split].y
         y = y if rows.index is None else y[rows.index]
-        sizes = np.diff(rows.offsets)
+        sizes = counts_of(shared.task, rows)
         values = client_metrics(shared.metrics, outputs, losses, y, rows.offsets, *meaning)
         sound = np.isfinite(values["loss"][:, sizes > 0]).all(1)  # [trials]
         if rows.split == shared.target.split:

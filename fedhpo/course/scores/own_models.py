@@ -10,7 +10,16 @@ from fedhpo.course.plan.client_settings import SettingsTable
 from fedhpo.course.plan.segments import Segment
 from fedhpo.course.plan.shared import Shared
 from fedhpo.course.rounds import trials_alike
-from fedhpo.course.scores.scoring import Scored, blocks, losses_of, of_trials, rows_of, score
+from fedhpo.course.scores.scoring import (
+    Scored,
+    blocks,
+    counts_of,
+    losses_of,
+    of_trials,
+    rows_of,
+    score,
+)
+from fedhpo.course.scores.tokens import keeps_ranks
 from fedhpo.engines.device import upload
 from fedhpo.engines.interface import LocalWork, Weights
 from fedhpo.engines.streams import Purpose, key
@@ -59,6 +68,16 @@ def score_own(
 ) -> list[Scored]:
     """As `score` for each of `splits`, with every client's own model in each trial."""
     task = shared.task
+    if keeps_ranks(task) and len(clients):
+        by_client = []
+        for client in clients[:, None]:
+            own = client_weights(weights, overlays, client)
+            own = tuned(own, client) if tuned else own
+            by_client.append([score(task, own, rows_of(task, split, client)) for split in splits])
+        return [
+            (torch.cat([s[0] for s in each], 1), torch.cat([s[1] for s in each], 1))
+            for each in zip(*by_client, strict=True)
+        ]
     outputs: list[list[torch.Tensor]] = [[] for _ in splits]
     for span in slices(len(clients), max(task.copies_at_once // len(overlays), 1)):
         own = client_weights(weights, overlays, clients[span])
@@ -106,7 +125,7 @@ def start_losses(
     for trials in trials_alike(row.tobytes() for row in clients):
         row = clients[trials[0]]
         rows = rows_of(task, split, row[row >= 0])
-        sizes = np.diff(rows.offsets)
+        sizes = counts_of(task, rows)
         filled = np.flatnonzero(sizes)
         for block in blocks(task, trials, int(rows.offsets[-1])) if len(filled) else ():
             own = of_trials(weights, block)

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from fedhpo.course.scores.tokens import kept, kept_width, row_width
 from fedhpo.course.task import Task
-from fedhpo.engines.calling import row_losses
+from fedhpo.engines.calling import row_losses, token_sums
 from fedhpo.engines.device import upload
 from fedhpo.engines.interface import Weights
+from fedhpo.metrics.tokens import counted_offsets
 from fedhpo.models.criteria import cross_entropy
 
 Scored = tuple[torch.Tensor, torch.Tensor]  # outputs [trials, rows, outputs], losses [trials, rows]
@@ -37,9 +39,17 @@ def rows_of(task: Task, split: str, clients: np.ndarray) -> Rows:
     return Rows(split, index, offsets)
 
 
+def counts_of(task: Task, rows: Rows) -> np.ndarray:
+    """What each client's mean loss is taken over: its rows, or its labelled tokens."""
+    if not task.data.targets.positions:
+        return np.diff(rows.offsets)
+    y = task.data.splits[rows.split].y
+    return np.diff(counted_offsets(y if rows.index is None else y[rows.index], rows.offsets))
+
+
 def blocks(task: Task, trials: np.ndarray, rows: int) -> Iterator[np.ndarray]:
     """`trials` in blocks whose outputs for that many rows can be held at once."""
-    size = max(_ELEMENTS // max(rows * task.outputs, 1), 1)
+    size = max(_ELEMENTS // max(rows * kept_width(task), 1), 1)
     for start in range(0, len(trials), size):
         yield trials[start : start + size]
 
@@ -54,7 +64,9 @@ def of_trials(weights: Weights, trials: np.ndarray) -> Weights:
 
 
 def losses_of(task: Task, output: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-    """[trials, rows], from outputs [trials, rows, outputs]."""
+    """[trials, rows], from outputs [trials, rows, outputs]. A row's tokens are summed."""
+    if task.data.targets.positions:
+        return torch.stack([token_sums(task.criterion, own, y) for own in output])
     targets = y.expand(len(output), *y.shape)  # [trials, rows, ...]
     if task.criterion is cross_entropy:
         # With the rows innermost, the softmax over a few classes is several times as fast.
@@ -64,22 +76,28 @@ def losses_of(task: Task, output: torch.Tensor, y: torch.Tensor) -> torch.Tensor
     return losses.view(len(output), -1)
 
 
+def rows_at_once(task: Task, trials: int) -> int:
+    """The rows of one forward pass."""
+    fewest = 1 if row_width(task) > _ELEMENTS // 16 else 16
+    return max(_ELEMENTS // (trials * max(task.activations, row_width(task))), fewest)
+
+
 @torch.no_grad()
 def score(task: Task, weights: Weights, rows: Rows) -> Scored:
     """Each trial's outputs and losses on `rows`."""
     part, count = task.splits[rows.split], int(rows.offsets[-1])
     trials = len(next(iter(weights.values())))
     if not count:
-        outputs = torch.zeros((trials, 0, task.outputs), device=task.device)
+        outputs = torch.zeros((trials, 0, kept_width(task)), device=task.device)
         return outputs, outputs[..., 0]
-    step = max(_ELEMENTS // (trials * task.activations), 16)
+    step = rows_at_once(task, trials)
     chunks = []
     for start in range(0, count, step):
         chunk: slice | torch.Tensor = slice(start, start + step)
         if rows.index is not None:
             chunk = upload(rows.index[start : start + step], task.device)
         output, y = task.engine.predict(weights, part.x[chunk]), part.y[chunk]
-        chunks.append((output, losses_of(task, output, y)))
+        chunks.append((kept(task, output, y), losses_of(task, output, y)))
     if len(chunks) == 1:
         return chunks[0]
     return torch.cat([c[0] for c in chunks], 1), torch.cat([c[1] for c in chunks], 1)
