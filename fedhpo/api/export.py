@@ -4,18 +4,33 @@ import json
 import logging
 import warnings
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 
 from fedhpo.api.predict import InUse
 from fedhpo.errors import ConfigError, RunError
 from fedhpo.models.build import first_outputs
+from fedhpo.models.feeding import logits_of
 from fedhpo.models.files import METADATA_KEY
+
+_OF_ONE_ARRAY = (None, "imagefolder", "lazy", "words")  # readers
+
+
+class _Logits(torch.nn.Module):
+    """A model without what else it returns."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return logits_of(self.model(x))
 
 
 def onnx_bytes(model: InUse, client: str | None) -> bytes:
     """The network from encoded `inputs` to raw `outputs`, with the model file's metadata."""
-    if model.about.get("reader") not in (None, "imagefolder", "words"):
+    if "keys" in model.about or model.about.get("reader") not in _OF_ONE_ARRAY:
         raise ConfigError(
             f"Export needs a model that takes one array, but this one takes inputs of the kind "
             f"'{model.about['reader']}'. Give `module` and `encode(rows)` of fedhpo.load_model "
@@ -25,7 +40,9 @@ def onnx_bytes(model: InUse, client: str | None) -> bytes:
         raise ConfigError("Export needs onnx and onnxscript. pip install 'fedhpo[onnx]'")
     module, example = model.module_of(client), model.saved.example()
     with torch.no_grad():
-        example = example.to(first_outputs(module, example)[1])
+        result, dtype = first_outputs(module, example)
+    example = example.to(dtype)
+    module = module if torch.is_tensor(result) else _Logits(module).eval()
     exporter = logging.getLogger("torch.onnx")
     level = exporter.level
     exporter.setLevel(logging.ERROR)  # it tells of every library that is not installed

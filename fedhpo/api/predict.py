@@ -1,7 +1,7 @@
 """`load_model`: a trained model that takes rows as they were before training."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,14 @@ from torch.utils._pytree import tree_map_only
 
 from fedhpo.api.saved_model import Saved, open_model
 from fedhpo.config.paths import require_path
+from fedhpo.data.arrays import as_array
 from fedhpo.data.dataset import listing
 from fedhpo.data.new_arrays import array_inputs, read_arrays
-from fedhpo.data.parts import as_array, is_table
+from fedhpo.data.parts import is_table
 from fedhpo.data.readers import NewInputs, read_new
 from fedhpo.data.source import Source
 from fedhpo.data.tables.new_rows import NewRows, same_texts
-from fedhpo.engines.calling import as_outputs, outputs_of
+from fedhpo.engines.calling import outputs_of
 from fedhpo.engines.threads import one_torch_thread
 from fedhpo.errors import ConfigError, DataError, did_you_mean, logger
 from fedhpo.metrics.predictions import Predictions
@@ -32,7 +33,9 @@ from fedhpo.models.feeding import logits_of
 from fedhpo.models.state import widened
 
 _FLAT_CELLS, _DEEP_ROWS = 1 << 17, 256  # of the inputs in one forward pass
+_TOKEN_OUTPUTS = 1 << 22  # of one forward pass, with a label for each token
 _SMALL = 1 << 28  # parameters times rows, up to which torch's threads do not pay
+_Keep = Callable[[np.ndarray], np.ndarray]  # what is kept of some rows' outputs
 
 
 def load_model(path: str | os.PathLike[str], model: Any = None) -> "TrainedModel":
@@ -73,11 +76,12 @@ class TrainedModel:
     def predict(self, rows: Any, client: Any = None) -> np.ndarray:
         """Each row's label as it was written, or its value in the label's own unit.
 
-        With several label columns, the result is [rows, labels].
+        With several label columns, the result is [rows, labels], and with a label for each token
+        [rows, positions].
 
         Args:
-            rows: A table's path, a DataFrame, or an array for a model that was trained on arrays.
-                Columns go by name, and others are ignored.
+            rows: A table's path, a DataFrame, or an array or a mapping of arrays for a model that
+                was trained on such. Columns go by name, and others are ignored.
             client: Whose model to use, where clients have their own: a name, or one for each row.
                 By default the table's client column says.
         """
@@ -86,13 +90,14 @@ class TrainedModel:
     def predict_proba(self, rows: Any, client: Any = None) -> np.ndarray:
         """[rows, classes]: the probability of each of `classes_`.
 
-        `rows` and `client` are as for `predict`.
+        With a label for each token, it is [rows, positions, classes]. `rows` and `client` are as
+        for `predict`.
         """
         if self.classes_ is None:
             raise ConfigError(
                 "This model predicts numbers, which have no probability. Use predict."
             )
-        return self._use.apply(rows, client).probabilities()
+        return self._use.apply(rows, client, with_probabilities=True).probabilities()
 
     def encode(self, rows: Any) -> Any:
         """The inputs of `module` for `rows`, which are as for `predict`.
@@ -160,18 +165,33 @@ class InUse:
         table = NewRows(rows, self.about)
         return NewInputs(table.inputs(), table=table)
 
-    def apply(self, rows: Any, client: Any) -> "Applied":
+    def apply(self, rows: Any, client: Any, with_probabilities: bool = False) -> "Applied":
+        """Of each token, only the predicted class is kept, unless `with_probabilities`."""
         new = self.read(rows)
         x = new.x
         if client is not None and not self._has_own:
             logger.info("client has no effect: all clients have the same model.")
         outputs: np.ndarray | None = None
+        most = len(x)
+        keep: _Keep = np.asarray
+        if self.targets.positions:
+            most = max(_TOKEN_OUTPUTS // (self.targets.positions * len(self.class_texts)), 1)
+            keep = np.asarray if with_probabilities else self._classes_of_tokens
         for module, index in self._modules(len(x), new.clients, client):
-            own = _fed(module, x[index], new.source) if new.source else _forward(module, x[index])
+            own = _forward(module, x[index], new.source, most, keep)
             outputs = np.empty((len(x), own.shape[1]), own.dtype) if outputs is None else outputs
             outputs[index] = own
         assert outputs is not None
         return Applied(self, outputs, new.table, new.names)
+
+    def by_token(self, outputs: np.ndarray) -> Predictions:
+        """The outputs of some rows, with each of their tokens as a row."""
+        flat = outputs.reshape(1, -1, self.about["model"]["token_outputs"])
+        nothing, offsets = np.zeros(flat.shape[1], np.int64), np.array([0, flat.shape[1]])
+        return Predictions(flat, nothing, nothing, offsets, self.about["model"]["outputs"])
+
+    def _classes_of_tokens(self, outputs: np.ndarray) -> np.ndarray:
+        return self.by_token(outputs).labels[0].reshape(len(outputs), -1)
 
     def module_of(self, client: str | None) -> nn.Module:
         """The model of one client."""
@@ -253,21 +273,24 @@ class _Mixed(nn.Module):
 
 
 @torch.no_grad()
-def _forward(module: nn.Module, x: np.ndarray) -> np.ndarray:
+def _forward(
+    module: nn.Module, x: np.ndarray, source: Source | None, most: int, keep: _Keep
+) -> np.ndarray:
+    """What is kept of the outputs, from passes of at `most` so many rows."""
+    rows = torch.from_numpy(x)
+    if source:
+
+        def fed(handles: torch.Tensor) -> Any:
+            return source.outputs(module, handles[:, 0], False)
+
+        parts = rows.split(min(source.rows_at_once, most))
+        return np.concatenate([keep(outputs_of(fed, part).numpy()) for part in parts])
     is_flat = x.ndim == 2 and x.dtype.kind == "f"
     step = max(_FLAT_CELLS // x.shape[1], _DEEP_ROWS) if is_flat else _DEEP_ROWS
-    rows = torch.from_numpy(x)
     with one_torch_thread(sum(p.numel() for p in module.parameters()) * len(x) <= _SMALL):
         _, dtype = first_outputs(module, rows[[0, 0]])
-        chunks = (chunk.to(dtype, copy=True) for chunk in rows.split(step))
-        return torch.cat([outputs_of(module, chunk) for chunk in chunks]).numpy()
-
-
-@torch.no_grad()
-def _fed(module: nn.Module, x: np.ndarray, source: Source) -> np.ndarray:
-    chunks = torch.from_numpy(x)[:, 0].split(source.rows_at_once)
-    outputs = [as_outputs(source.outputs(module, rows, False), len(rows)) for rows in chunks]
-    return torch.cat(outputs).numpy()
+        chunks = (chunk.to(dtype, copy=True) for chunk in rows.split(min(step, most)))
+        return np.concatenate([keep(outputs_of(module, chunk).numpy()) for chunk in chunks])
 
 
 @dataclass(frozen=True, eq=False)
@@ -275,7 +298,7 @@ class Applied:
     """The outputs for some rows."""
 
     model: InUse
-    outputs: np.ndarray  # [rows, outputs]
+    outputs: np.ndarray  # [rows, outputs], or the class of each token
     table: NewRows | None
     names: dict[str, list[str]]  # columns that tell the rows apart
 
@@ -296,6 +319,8 @@ class Applied:
 
     def predictions(self) -> np.ndarray:
         targets = self.model.targets
+        if targets.positions:
+            return self.outputs
         if self.model.classes is None:
             count = self.model.about["model"].get("targets", self.outputs.shape[1])
             values = targets.in_own_unit(self.outputs[:, :count].astype(np.float64))
@@ -306,5 +331,8 @@ class Applied:
         return values[:, 0] if values.shape[1] == 1 else values
 
     def probabilities(self) -> np.ndarray:
+        if self.model.targets.positions:
+            logs = self.model.by_token(self.outputs).log_probabilities[0]
+            return np.exp(logs).reshape(len(self.outputs), -1, logs.shape[1])
         each = [np.exp(p.log_probabilities[0]) for p in self._read()]
         return np.stack([own[:, 1] for own in each], 1) if self.model.targets.pairs else each[0]

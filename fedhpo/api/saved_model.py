@@ -21,7 +21,7 @@ from fedhpo.config.plugins import load_plugins
 from fedhpo.config.yaml_text import read_mapping
 from fedhpo.course.state import load_course
 from fedhpo.errors import ConfigError, FolderError, logger
-from fedhpo.models.build import build_model, model_factory
+from fedhpo.models.build import build_model, lazy_names, model_factory
 from fedhpo.models.client_files import ClientModels, read_client_models
 from fedhpo.models.files import METADATA_KEY, load_weights
 from fedhpo.models.readings import reading_of
@@ -80,6 +80,8 @@ def open_model(where: str | os.PathLike[str], model: Any) -> Saved:
     if is_old:
         about = _as_of_today(about, config, shapes, model is not None, path)
     factory = _factory(about["model"], model, config.get("plugins", ()), path)
+    if "reader" in about:
+        factory = _with_shapes(factory, path)
     module = build_model(factory, _model_cfg(about["model"]["config"]), _zeros(about), 0).eval()
     load_weights(path, module, str(path), "Pass the model that it was trained with as model=.")
     if is_old:
@@ -140,6 +142,20 @@ def _factory(described: dict[str, Any], model: Any, plugins: Any, path: Path) ->
                 "import its plugin, or pass it to fedhpo.load_model as model=."
             )
     return model_factory(model, name)
+
+
+def _with_shapes(factory: Any, path: Path) -> Any:
+    """`factory`, whose lazy layers get their shapes from the file: zeros are no rows of theirs."""
+    import safetensors.torch
+
+    def build(model_cfg: CN, input_shape: tuple[int, ...]) -> Any:
+        model = factory(model_cfg, input_shape)
+        if isinstance(model, nn.Module) and lazy_names(model):
+            with suppress(RuntimeError):  # `load_weights` says what does not fit
+                model.load_state_dict(safetensors.torch.load_file(path), strict=False)
+        return model
+
+    return build
 
 
 def _model_cfg(stored: Mapping[str, Any]) -> CN:

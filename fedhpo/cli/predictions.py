@@ -53,7 +53,7 @@ def _lines(applied: Applied) -> list[str]:
 def _predicted(applied: Applied) -> tuple[list[str], list[list[str]]]:
     """The names of the new columns, and the texts of each row for one or several of them."""
     model = applied.model
-    if model.classes is None:
+    if model.classes is None or model.targets.positions:
         values = applied.predictions().reshape(len(applied.outputs), -1)
         count, columns, further = values.shape[1], [_numbers(values)], []
     else:

@@ -124,6 +124,7 @@ class Trained:
         encoding = task.data.encoding()
         if task.data.targets.positions:  # a vocabulary may have tokens that no label has
             encoding["classes"] = [*map(str, range(max(task.outputs, task.data.outputs)))]
+            model["token_outputs"] = task.outputs
         return encoding | {"model": model}
 
 

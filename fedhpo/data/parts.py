@@ -71,8 +71,13 @@ def by_name(values: Any, names: list[str], where: str, *, exactly: bool = True) 
     return values.iloc[:, [places[name.casefold()] for name in names]]
 
 
-def from_parts(data: Any, source: str, settings: DataSettings) -> FederatedData:
-    """Join all parts; the clients keep their names and, unless those are numbers, their order."""
+def from_parts(
+    data: Any, source: str, settings: DataSettings, like: Inputs | None = None
+) -> FederatedData:
+    """Join all parts; the clients keep their names and, unless those are numbers, their order.
+
+    Where the parts hold handles, `like` has the shapes and types of the inputs, without rows.
+    """
     settings = replace(settings, splitter="", splitter_args={}, subsample=1.0)
     clients = _clients(data, source)
     xs: list[Inputs] = []
@@ -100,7 +105,8 @@ def from_parts(data: Any, source: str, settings: DataSettings) -> FederatedData:
     place = joined_place([rows_of(where) for where in places], sizes)
     x, understood = _joined(xs, source, place)
     y = np.concatenate(ys)
-    labels = token_labels(y, x, source, place, settings) or array_labels(y, source, place, settings)
+    labels = token_labels(y, x if like is None else like, source, place, settings)
+    labels = labels or array_labels(y, source, place, settings)
     own_clients = (tuple(clients), np.repeat(owners, sizes))
     dealt = partition(labels, own_clients, np.repeat(splits, sizes), settings)
     if isinstance(x, Mapping):
