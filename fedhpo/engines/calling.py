@@ -15,6 +15,7 @@ from fedhpo.models.feeding import logits_of
 from fedhpo.models.state import widened
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+_TOKENS_AT_ONCE = 512
 
 
 def outputs_of(model: Callable[[torch.Tensor], object], x: torch.Tensor) -> torch.Tensor:
@@ -61,6 +62,19 @@ def token_sums(criterion: Criterion, outputs: torch.Tensor, targets: torch.Tenso
     chosen = outputs.reshape(*targets.shape, -1)[labelled]
     losses = row_losses(criterion, chosen, targets[labelled]) if len(chosen) else chosen.sum(1)
     return losses.new_zeros(targets.shape).masked_scatter(labelled, losses).sum(1)
+
+
+def token_mean(
+    criterion: Criterion,
+    model: Callable[[torch.Tensor], torch.Tensor],
+    x: torch.Tensor,
+    targets: torch.Tensor,
+) -> torch.Tensor:
+    """The mean loss of the labelled tokens, without holding all rows' outputs at once."""
+    step = max(_TOKENS_AT_ONCE // targets.shape[1], 1)
+    parts = zip(x.split(step), targets.split(step), strict=True)
+    sums = torch.cat([token_sums(criterion, model(rows), y) for rows, y in parts])
+    return sums.sum() / (targets != IGNORED).sum()
 
 
 def _describe(result: object) -> str:
