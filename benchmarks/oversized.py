@@ -43,6 +43,13 @@ def classes():
     yield from (f"{n % 7},c{n}" for n in range(limits.CLASSES.most + 1))
 
 
+def token_classes():
+    import numpy as np
+
+    np.savez("tokens.npz", x=[[0, 1]], y=[[-100, limits.VOCABULARY.most]])
+    config({"data.type": "npz", "data.file_path": "tokens.npz"})
+
+
 def sparse():
     yield from (f"@attribute a{n} numeric" for n in range(10_000))
     yield from ["@data", *["{}"] * (limits.SPARSE_CELLS.most // 10_000 + 1)]
@@ -164,6 +171,7 @@ CASES = {
         limits.GENERATED_NUMBERS,
         {"data.type": "toy", "hpo.ss": {"federate.client_num": span(55_556)}},
     ),
+    "classes for a token": (limits.VOCABULARY, token_classes),
     "classes": (limits.CLASSES, partial(table, classes)),
     "categories": (limits.CATEGORIES, partial(table, partial(texts, 1, 1001, 3000))),
     "one-hot inputs": (limits.ONE_HOT_INPUTS, partial(table, partial(texts, 11, 910, 3000))),

@@ -127,7 +127,7 @@ def _warn_of_f1(cfg: CN, runner: Any) -> None:
     is_shown = (
         "f1" in cfg.eval.metrics and name.summary != GLOBAL and not cfg.federate.make_global_eval
     )
-    if (is_tuned or is_shown) and runner.data.classes:
+    if (is_tuned or is_shown) and runner.data.classes and not runner.data.targets.positions:
         split = runner.data.splits[name.split]
         owners = np.repeat(np.arange(len(runner.clients)), np.diff(split.offsets))
         pairs = len(np.unique(owners * len(runner.data.classes) + split.y))

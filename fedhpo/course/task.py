@@ -15,12 +15,12 @@ from fedhpo.config import CN, global_cfg
 from fedhpo.config.sections.text import pretrained_name
 from fedhpo.course.cache import Cache, Notices
 from fedhpo.course.dropout_key import DropoutKey, read_dropout_key
-from fedhpo.course.objective import criterion_name, reading_for, weighted
+from fedhpo.course.objective import by_label, criterion_name, reading_for, weighted
 from fedhpo.course.stock import Stock
 from fedhpo.data.dataset import FederatedData, listing
 from fedhpo.engines import Maker, candidates, cohort_limit, is_small
 from fedhpo.engines.average import frozen_names, unbounded_names
-from fedhpo.engines.calling import as_outputs, row_losses
+from fedhpo.engines.calling import row_losses
 from fedhpo.engines.checked import checked_maker, raised_by_torch
 from fedhpo.engines.device import reproducible, to_device
 from fedhpo.engines.fused.engine import budget_of
@@ -228,7 +228,8 @@ class Task:
                 f"{place} does not fit the data, whose rows have the shape "
                 f"{list(data.input_shape)}: {error}. Change the model or the data."
             ) from error
-        output = as_outputs(output, len(x))
+        is_own = not self.criterion.__module__.startswith("fedhpo.")
+        output, y = by_label(output, y, data, is_own, place)
         self._check_outputs(output.shape[1], place)
         reading = reading_for(self._plain, data, output, place)
         row_losses(self._plain, output, y)

@@ -52,6 +52,8 @@ def candidates(
     reason, cause = "the model is too heavy for batching to pay on a CPU", habits.needs_loop()
     if is_fed(model):
         cause = "its inputs are no single array"
+    if train.y.ndim == 2 and not train.y.is_floating_point():
+        cause = "each token has a label"
     if choice == "native" or (choice == "auto" and _suits_kernel(model, train)):
         fault = cause or (yield from _native(model, criterion, train, choice))
         if choice == "native":

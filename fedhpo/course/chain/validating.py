@@ -7,7 +7,7 @@ from fedhpo.course.chain.memory import Memory
 from fedhpo.course.plan.segments import Segment
 from fedhpo.course.plan.shared import Shared, draw
 from fedhpo.course.scores.own_models import score_own
-from fedhpo.course.scores.scoring import blocks, of_trials, rows_of, score
+from fedhpo.course.scores.scoring import blocks, counts_of, of_trials, rows_of, score
 from fedhpo.engines.interface import Weights
 from fedhpo.engines.streams import Purpose
 
@@ -33,6 +33,7 @@ def mean_losses(
     """Each model's mean loss over the validation rows of `clients`, with what those keep."""
     task, means = shared.task, []
     rows = rows_of(task, "val", clients)
+    rows_per_count = float(rows.offsets[-1] / max(counts_of(task, rows).sum(), 1))
     models = np.arange(len(next(iter(weights.values()))))
     for block in blocks(task, models, int(rows.offsets[-1])):
         own = of_trials(weights, block)
@@ -41,5 +42,5 @@ def mean_losses(
             ((_, losses),) = score_own(shared, own, overlays, clients, ["val"])
         else:
             _, losses = score(task, own, rows)
-        means.append(losses.mean(1))
+        means.append(losses.mean(1) * rows_per_count)
     return torch.cat(means)

@@ -12,6 +12,7 @@ from fedhpo.course.chain.links import Chain, implied_flags, read_chain
 from fedhpo.course.chain.vector import Vector
 from fedhpo.course.plan.clients import KnownCourse, client_index, unseen_clients
 from fedhpo.course.scores.early_stop import EarlyStop
+from fedhpo.course.scores.tokens import require_scorable
 from fedhpo.course.task import Task
 from fedhpo.engines.device import DeviceSplit, upload
 from fedhpo.engines.interface import Engine
@@ -148,6 +149,7 @@ def read_shared(cfg: CN, task: Task, notices: Notices) -> Shared:
     asked = [*cfg.eval.metrics, *(name.metric for name in deciding)]
     metrics = tuple(dict.fromkeys(["loss", "avg_loss", "total", *asked]))
     check_metrics(metrics, task.data.classifies, bool(task.data.targets.pairs))
+    require_scorable(task, metrics, cfg.hpo.personalize)
     splits = []
     for split in dict.fromkeys([*cfg.eval.split, *(name.split for name in deciding)]):
         if len(task.splits[split].y):

@@ -13,6 +13,7 @@ from fedhpo.data.dataset import FederatedData, listing
 from fedhpo.data.labels import array_labels
 from fedhpo.data.partition import partition
 from fedhpo.data.settings import PARTITION_KEYS, DataSettings
+from fedhpo.data.token_labels import token_labels
 from fedhpo.errors import DataError, logger
 
 _ARRAYS = ("x", "y", "client", "split")
@@ -30,9 +31,10 @@ def npz(cfg: Any) -> FederatedData:
     if images.are_pixels(x):
         x = images.from_pixels(x)
         understood.append(images.SCALED)
-    x = model_inputs(x, str(path), place, tokens=settings.model == "lstm")
+    per_token = token_labels(arrays["y"], x, str(path), place, settings)
+    x = model_inputs(x, str(path), place, tokens=settings.model == "lstm" or bool(per_token))
     images.transform(x, settings)
-    labels = array_labels(arrays["y"], str(path), place, settings)
+    labels = per_token or array_labels(arrays["y"], str(path), place, settings)
     clients = sorted_codes(arrays["client"], place, "client") if "client" in arrays else None
     splits = split_codes(arrays["split"], place) if "split" in arrays else None
     return partition(labels, clients, splits, settings).fill(x.__getitem__, understood)

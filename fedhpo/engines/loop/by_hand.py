@@ -17,6 +17,7 @@ from fedhpo.engines.dropout import step_seeds
 from fedhpo.engines.interface import ClientSettings, LocalWork, Weights
 from fedhpo.engines.loop.reference import LoopEngine, Stepper, make_optimizer
 from fedhpo.engines.loop.tuned import PlainSGD
+from fedhpo.models.feeding import logits_of
 from fedhpo.models.state import ModelState
 
 Steps = Callable[..., None]  # fn(pair's trial, model, batches, loss)
@@ -55,7 +56,7 @@ class ByHandEngine(LoopEngine):
         anchors = [parameter.detach().clone() for parameter in self._parameters] if mu else []
 
         def loss(outputs: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-            outputs = outputs.reshape(1, -1) if len(y) == 1 else outputs
+            outputs = logits_of(outputs).reshape(1, -1) if len(y) == 1 else outputs
             value = row_losses(self._criterion, as_outputs(outputs, len(y)), y).mean()
             for parameter, anchor in zip(self._parameters, anchors, strict=False):
                 value = value + mu / 2 * (parameter - anchor).square().sum()

@@ -10,7 +10,7 @@ from torch import nn
 
 from fedhpo.engines.average import Average, frozen_names, unbounded_names
 from fedhpo.engines.batches import BatchPlan, Pairs, list_pairs, steps_taken
-from fedhpo.engines.calling import allow_single_rows, outputs_of, row_losses
+from fedhpo.engines.calling import allow_single_rows, outputs_of, row_losses, token_mean
 from fedhpo.engines.device import DeviceSplit, upload
 from fedhpo.engines.dropout import KeyedDropout, TorchDropout, step_seeds
 from fedhpo.engines.habits import Habits
@@ -143,6 +143,8 @@ class LoopEngine:
         if val.sizes[client] == 0:
             return torch.full((1,), torch.nan, device=self._device)
         rows = slice(val.offsets[client], val.offsets[client + 1])
+        if val.y.ndim == 2 and not val.y.is_floating_point():
+            return token_mean(self._criterion, self._outputs, val.x[rows], val.y[rows])[None]
         return row_losses(self._criterion, self._outputs(val.x[rows]), val.y[rows]).mean()[None]
 
     def predict(self, weights: Weights, x: torch.Tensor) -> torch.Tensor:
