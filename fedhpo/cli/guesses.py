@@ -174,10 +174,11 @@ class _Table:
         return [Guess("group_column", group.name, why)]
 
     def _drops(self) -> list[Guess]:
+        others = [column for column in self.free if not column.is_text]
         reasons = {
             "as given": self._dropped,
-            "they look like identifiers": [c for c in self.free if c.id_like or c.groups_rows],
-            "too many different texts to learn from": list(filter(_is_too_varied, self.free)),
+            "they look like identifiers": [c for c in others if c.id_like or c.groups_rows],
+            "too many different texts to learn from": list(filter(_is_too_varied, others)),
             "they are constant": [
                 c for c in self.free if c.distinct + bool(c.missing) < 2 and not c.fault
             ],
@@ -196,10 +197,12 @@ class _Table:
         guesses = []
         types = {c.name: "date" for c in self.free if c.is_date}
         types |= {c.name: "log" for c in self.free if c.has_long_tail}
+        types |= {c.name: "text" for c in self.free if c.is_text}
         if types:
             why = {
                 "date": "date: it holds dates",
                 "log": "log: a few values are far above the rest",
+                "text": "text: it holds sentences, whose words are counted",
             }
             guesses.append(
                 Guess("column_types", types, "; ".join(why[k] for k in why if k in types.values()))
@@ -215,7 +218,7 @@ class _Table:
             cells = " ".join(column.fault.partition(" Correct it")[0] for column in stray)
             doubt = f"{cells} data.recode takes such cells as missing, or gives them a number."
             guesses.append(Guess("recode", recode, "words among numbers, taken as missing", doubt))
-        if any(column.missing for column in self.free):
+        if any(column.missing and not column.is_text for column in self.free):
             guesses.append(Guess("missing", "mark", "that a cell is blank may tell something"))
         return guesses
 

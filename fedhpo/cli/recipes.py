@@ -51,6 +51,24 @@ hpo:
     model.dropout: {{type: float, lower: 0.0, upper: 0.95}}
     fedopt.optimizer.momentum: {{type: float, lower: 0.0, upper: 0.98}}
 """
+_TEXT = """\
+  total_round_num: 54
+
+# For a pretrained model: {{type: <hub name or folder>@transformers, lora: {{rank: 4}}}}
+model: {{type: lr}}  # a linear model of word counts
+{criterion}dataloader: {{batch_size: 16}}
+train: {{local_update_steps: 20, lr_decay: 0.98}}
+eval: {{freq: 6, metrics: [{metrics}]}}
+
+hpo:
+  scheduler: auto  # tries many candidates briefly, and the better ones further
+  budget: 500  # rounds of all trials together
+  metric: val_avg_loss
+  working_folder: hpo
+  ss:  # the search space
+    train.optimizer.lr: {{type: float, lower: 1e-3, upper: 3.0, log: true}}
+    train.optimizer.weight_decay: {{type: float, lower: 1e-5, upper: 1e-2, log: true}}
+"""
 _BALANCED = "criterion: {class_weight: balanced}  # or the model could ignore the rare rows\n"
 
 
@@ -68,7 +86,8 @@ def recipe(data: FederatedData | None, sampled: int) -> str:
     # Weights would cost accuracy where the other classes must still be told apart.
     is_weighted = shares.max(initial=0) > 1 - _RARE
     is_rare = is_weighted or bool((shares * len(shares) < 2 * _RARE).any())
-    return _TABLE.format(
+    has_text = data and any("text" in column for column in data.columns)
+    return (_TEXT if has_text else _TABLE).format(
         criterion=_BALANCED * bool(is_weighted),
         metrics=_metrics(data, is_rare) if data else "",
         metric="server_global_eval.val_avg_loss" if is_rare else "val_avg_loss",
