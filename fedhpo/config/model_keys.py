@@ -7,21 +7,30 @@ from fedhpo.config.defaults import frozen_defaults
 from fedhpo.config.kinds import Arms
 from fedhpo.config.loading import searched_space
 from fedhpo.config.node import CN
+from fedhpo.config.sections.text import pretrained_name
 from fedhpo.config.spaces import landmarks
 from fedhpo.config.tree import keys_of_kind, say
 from fedhpo.register import MODELS
 
+_OF_TRANSFORMERS = ("model.lora.rank", "model.lora.alpha", "model.lora.targets")
 _MODELS_WITHOUT = {
     "model.hidden": ("lr",),
     "model.layer": ("lr", "convnet2"),
     "model.dropout": ("lr",),
     "model.embed_size": ("lr", "mlp", "convnet2"),
+    "model.use_bias": (),
+    **dict.fromkeys(_OF_TRANSFORMERS, ()),
 }
 
 
 def _why_unused(key: str, model: str, layers: int) -> str | None:
     if MODELS[model] is not MODELS.original(model):
         return None
+    if pretrained_name(model):
+        is_used = key in (*_OF_TRANSFORMERS, "model.dropout")
+        return None if is_used else "a pretrained model has its own layers"
+    if key in _OF_TRANSFORMERS:
+        return "it is for a model of the type <name>@transformers"
     if model in _MODELS_WITHOUT[key]:
         return f"the model '{model}' does not use it"
     if key in ("model.hidden", "model.dropout") and (model, layers) == ("mlp", 1):

@@ -10,6 +10,7 @@ from torch import nn
 
 from fedhpo.config.sections.text import pretrained_name
 from fedhpo.errors import ConfigError
+from fedhpo.models.size import uncounted
 from fedhpo.store import hub
 
 _USUAL_DEVIATION = 0.02  # of a new layer's weights, where the model's configuration names none
@@ -117,7 +118,7 @@ def _load(name: str, outputs: int) -> _Loaded:
         output_loading_info=True,
     )
     # What a build draws must not depend on whether it is the one that reads the files.
-    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+    with uncounted(), torch.random.fork_rng(devices=[]), torch.device("cpu"):
         torch.default_generator.manual_seed(0)
         model, report = hub.fetch(name, "weights", load)
     resized = (key if isinstance(key, str) else key[0] for key in report["mismatched_keys"])
