@@ -30,6 +30,7 @@ from fedhpo.config.compared import (
     report_shared_keys,
 )
 from fedhpo.config.entries import OVERRIDE
+from fedhpo.data.lazy import Collate, with_collate
 from fedhpo.errors import (
     ConfigError,
     FolderError,
@@ -59,13 +60,13 @@ def compare(
     *,
     retry_failed: bool = False,
     extend: bool = False,
+    collate: Collate | None = None,
 ) -> "DataFrame":
     """Tune each of `compare.methods` alike, and retrain the winners on the same fresh repeats.
 
     This resumes the comparison in `hpo.working_folder`, and writes its table and report there.
     It returns the columns of `comparison.csv`, with a row for each label. A method that fails
-    has its cause under `error`. `cfg`, `data`, `model`, `retry_failed` and `extend` are as for
-    `tune`.
+    has its cause under `error`. The arguments are as for `tune`.
 
     Example:
         >>> methods = {"FedAvg": {}, "SCAFFOLD": {"federate.method": "SCAFFOLD"}}
@@ -79,7 +80,8 @@ def compare(
 
     start = start_of(retry=retry_failed, extend=extend)
     with _each_notice_once():
-        comparison = plan_comparison(load_config(cfg), data, model).run(start)
+        plan = plan_comparison(load_config(cfg), with_collate(data, collate), model)
+        comparison = plan.run(start)
     return pandas.DataFrame(records(comparison)).set_index("method")
 
 

@@ -44,7 +44,9 @@ def make_runner(cfg: CN, data: Any, model: Any) -> Runner:
         if key.startswith(_OF_COURSES) and key not in _OF_BOTH and value != defaults.get(key)
     ]
     if idle:
-        logger.warning("These keys have no effect with hpo.trainable: %s.", ", ".join(idle))
+        of_data = any(key.startswith(("data.", "federate.client_num")) for key in idle)
+        unless = " It can read those of the data through fedhpo.load_data." * of_data
+        logger.warning("These keys have no effect with hpo.trainable: %s.%s", ", ".join(idle), unless)
     trainable, name = find_trainable(cfg)
     template = Template(indexed=has_repeats(cfg))
     checkpointing = Checkpointing(cfg.federate.total_round_num, at_end=True)

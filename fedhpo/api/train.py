@@ -11,6 +11,7 @@ from fedhpo.api.runners import make_runner
 from fedhpo.api.tune import Config
 from fedhpo.api.tuned_on import for_retraining
 from fedhpo.config import CN, load_config
+from fedhpo.data.lazy import Collate, with_collate
 from fedhpo.errors import ConfigError, FolderError, RunError, logger
 from fedhpo.output import losable_output
 from fedhpo.search.space import Space
@@ -24,11 +25,11 @@ from fedhpo.trials.work import Job, Outcome, Stage
 _NOT_METRICS = ("training_iteration", "trial_id")
 
 
-def train(cfg: Config, data: Any = None, model: Any = None) -> dict[str, float]:
+def train(cfg: Config, data: Any = None, model: Any = None, *, collate: Collate | None = None) -> dict[str, float]:
     """Train one course, and return its last evaluation by full metric name.
 
-    Its config, history and model go to a new folder under `outdir`. `cfg`, `data` and `model` are
-    as for `tune`. The scores of a course that diverged are not finite. With
+    Its config, history and model go to a new folder under `outdir`. `cfg`, `data`, `model` and
+    `collate` are as for `tune`. The scores of a course that diverged are not finite. With
     `early_stop.keep_best`, the evaluation and the model are the course's best. With
     `hpo.score_rounds`, 'performance' is added: the mean that a search would score the course by.
 
@@ -37,7 +38,7 @@ def train(cfg: Config, data: Any = None, model: Any = None) -> dict[str, float]:
         >>> fedhpo.train(cfg)["client_summarized_weighted_avg.val_acc"] > 0.7
         True
     """
-    return run_course(load_config(cfg), data, model, Progress()).evaluation
+    return run_course(load_config(cfg), with_collate(data, collate), model, Progress()).evaluation
 
 
 @dataclass(frozen=True)

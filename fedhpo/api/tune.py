@@ -14,6 +14,7 @@ from fedhpo.config import CN, load_config
 from fedhpo.config.loading import searched_space
 from fedhpo.config.roles import switched_on
 from fedhpo.config.sections.objectives import named_metrics, named_scores
+from fedhpo.data.lazy import Collate, with_collate
 from fedhpo.errors import ConfigError, logger
 from fedhpo.metrics.costs import EPSILON, SECONDS
 from fedhpo.metrics.names import GLOBAL, UNSEEN, WEIGHTED_AVG, parse_metric
@@ -33,6 +34,7 @@ def tune(
     *,
     retry_failed: bool = False,
     extend: bool = False,
+    collate: Collate | None = None,
 ) -> ExperimentAnalysis:
     """Run the search that `cfg` describes, or resume it, in `hpo.working_folder`.
 
@@ -45,6 +47,8 @@ def tune(
         retry_failed: Train the folder's failed trials again, and decide anew with their results.
         extend: If `hpo` or `federate.total_round_num` has changed, start a new run in the folder,
             which reuses what the earlier ones trained.
+        collate: Joins a list of the parts' rows to a batch `(x, y)`, as a DataLoader's
+            `collate_fn` does. `x` may be a mapping, which the model gets as keywords.
 
     Example:
         >>> hpo = {"scheduler": "grid", "ss": {"train.optimizer.lr": [0.0001, 0.1]}}
@@ -53,7 +57,8 @@ def tune(
         {'train.optimizer.lr': 0.1}
     """
     start = start_of(retry=retry_failed, extend=extend)
-    return ExperimentAnalysis(prepare(load_config(cfg), data, model).run(start))
+    search = prepare(load_config(cfg), with_collate(data, collate), model)
+    return ExperimentAnalysis(search.run(start))
 
 
 def start_of(overwrite: bool = False, retry: bool = False, extend: bool = False) -> Start:
