@@ -30,7 +30,8 @@ from fedhpo.config.compared import (
     report_shared_keys,
 )
 from fedhpo.config.entries import OVERRIDE
-from fedhpo.data.lazy import Collate, with_collate
+from fedhpo.data.lazy import with_collate
+from fedhpo.data.row_source import Collate
 from fedhpo.errors import (
     ConfigError,
     FolderError,

@@ -7,7 +7,9 @@ from typing import Any
 from fedhpo.config import CN, load_config
 from fedhpo.data import load
 from fedhpo.data.handout import Parts
-from fedhpo.data.lazy import Collate, with_collate
+from fedhpo.data.lazy import with_collate
+from fedhpo.data.row_source import Collate
+from fedhpo.data.settings import DataSettings
 
 
 def load_data(
@@ -32,4 +34,5 @@ def load_data(
         (['client_1', 'client_2'], (71, 13))
     """
     cfg = load_config(cfg)
-    return Parts(load.load_data(cfg, with_collate(data, collate)), cfg.data.lazy)
+    loaded = load.load_data(cfg, with_collate(data, collate))
+    return Parts(loaded, DataSettings.read(cfg), cfg.data.lazy)

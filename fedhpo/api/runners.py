@@ -46,7 +46,9 @@ def make_runner(cfg: CN, data: Any, model: Any) -> Runner:
     if idle:
         of_data = any(key.startswith(("data.", "federate.client_num")) for key in idle)
         unless = " It can read those of the data through fedhpo.load_data." * of_data
-        logger.warning("These keys have no effect with hpo.trainable: %s.%s", ", ".join(idle), unless)
+        logger.warning(
+            "These keys have no effect with hpo.trainable: %s.%s", ", ".join(idle), unless
+        )
     trainable, name = find_trainable(cfg)
     template = Template(indexed=has_repeats(cfg))
     checkpointing = Checkpointing(cfg.federate.total_round_num, at_end=True)

@@ -11,7 +11,8 @@ from fedhpo.api.runners import make_runner
 from fedhpo.api.tune import Config
 from fedhpo.api.tuned_on import for_retraining
 from fedhpo.config import CN, load_config
-from fedhpo.data.lazy import Collate, with_collate
+from fedhpo.data.lazy import with_collate
+from fedhpo.data.row_source import Collate
 from fedhpo.errors import ConfigError, FolderError, RunError, logger
 from fedhpo.output import losable_output
 from fedhpo.search.space import Space
@@ -25,7 +26,9 @@ from fedhpo.trials.work import Job, Outcome, Stage
 _NOT_METRICS = ("training_iteration", "trial_id")
 
 
-def train(cfg: Config, data: Any = None, model: Any = None, *, collate: Collate | None = None) -> dict[str, float]:
+def train(
+    cfg: Config, data: Any = None, model: Any = None, *, collate: Collate | None = None
+) -> dict[str, float]:
     """Train one course, and return its last evaluation by full metric name.
 
     Its config, history and model go to a new folder under `outdir`. `cfg`, `data`, `model` and

@@ -14,7 +14,8 @@ from fedhpo.config import CN, load_config
 from fedhpo.config.loading import searched_space
 from fedhpo.config.roles import switched_on
 from fedhpo.config.sections.objectives import named_metrics, named_scores
-from fedhpo.data.lazy import Collate, with_collate
+from fedhpo.data.lazy import with_collate
+from fedhpo.data.row_source import Collate
 from fedhpo.errors import ConfigError, logger
 from fedhpo.metrics.costs import EPSILON, SECONDS
 from fedhpo.metrics.names import GLOBAL, UNSEEN, WEIGHTED_AVG, parse_metric

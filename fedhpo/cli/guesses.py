@@ -14,7 +14,7 @@ from fedhpo.data.settings import DEFAULT_CLIENTS
 from fedhpo.data.tables.cells import find_column
 from fedhpo.data.tables.outline import ColumnOutline, outline
 from fedhpo.data.tables.sheets import EACH, has_several_sheets, sheets_as_csv
-from fedhpo.errors import ConfigError, DataError, did_you_mean
+from fedhpo.errors import ConfigError, DataError, did_you_mean, logging_only
 
 # Words in a column's name, the surest first.
 _LABELS = ("label", "target", "class", "y", "outcome", "diagnosis", "response")
@@ -25,6 +25,7 @@ _CLIENTS = (
 _SIMULATED = "no column names the clients, so rows are dealt out; else set client_column instead"
 _MOST_STRAY_WORDS, _MOST_STRAY_SHARE = 10, 0.5
 _LEAST_ROWS = 5  # of a simulated client
+_SIDE = 32  # of an image that is resized
 _FEW_CATEGORIES, _ROWS_A_CATEGORY = 50, 10
 
 
@@ -72,6 +73,9 @@ def guess_data(name: str, flags: Flags) -> list[Guess]:
     if any(path.glob("train/*.json")):
         flags.require_none(f"{path} holds LEAF's files")
         return [Guess("type", "leaf", "it has JSON files in train/"), where, SHARES]
+    if path.is_dir() and _holds_images(path):
+        flags.require_none(f"{path} holds images")
+        return [Guess("type", "imagefolder", "it has folders of images"), where, *_images(path)]
     guesses, columns = [Guess("type", "csv", "a table"), where], None
     if has_several_sheets(path) and len(sheets_as_csv(path, EACH)) > 1:
         with suppress(DataError):  # else they differ, and loading says that the first is read
@@ -82,6 +86,35 @@ def guess_data(name: str, flags: Flags) -> list[Guess]:
     if [column.name.lower() for column in columns] == ["client", "text"] and not flags.names:
         return [Guess("type", "shakespeare", "a table of client and text"), where, SHARES]
     return guesses + _Table(path, columns, flags).guesses(has_clients)
+
+
+def _holds_images(folder: Path) -> bool:
+    """Whether most of its files are images in subfolders."""
+    from fedhpo.data.sets.image_folder import files_in
+
+    images, others = files_in(folder)
+    return sum(file.parent != folder for file in images) > len(others)
+
+
+def _images(folder: Path) -> list[Guess]:
+    from fedhpo.data.sets import image_folder, pictures
+
+    with logging_only(lambda record: False):  # loading gives the notices
+        layout = image_folder.layout_of(folder)
+    channels, sizes = pictures.survey(layout.files)
+    size, guesses = sizes[len(sizes) // 2], []
+    if len(set(sizes)) > 1 or max(size) > 2 * _SIDE:
+        why = "the images differ in size" if len(set(sizes)) > 1 else "small images train quickly"
+        size = (_SIDE, _SIDE)
+        guesses.append(Guess("transform", [["Resize", {"size": list(size)}]], why))
+    if 4 * len(sizes) * channels * size[0] * size[1] > image_folder.MOST_EAGER_BYTES:
+        guesses.append(Guess("lazy", True, "there are too many images to hold in memory"))
+    if layout.clients is None:
+        count = min(max(len(sizes) // _LEAST_ROWS, 1), DEFAULT_CLIENTS)
+        guesses.append(Guess("splitter", "iid", "no folders name clients, so images are dealt out"))
+        guesses.append(Guess("client_num", count, "simulated clients", section="federate"))
+    splits = () if layout.splits is None else {name.strip().lower() for name in layout.splits}
+    return guesses + [SHARES] * (SPLIT_NAMES["val"] not in map(SPLIT_NAMES.get, splits))
 
 
 class _Table:

@@ -25,6 +25,24 @@ hpo:
     train.optimizer.lr: {{type: float, lower: 1e-3, upper: 1.0, log: true}}
     train.optimizer.weight_decay: {{type: float, lower: 1e-5, upper: 1e-1, log: true}}
 """
+_IMAGES = """\
+  total_round_num: 27
+
+model: {{type: convnet2, hidden: 64, dropout: 0.0}}
+dataloader: {{batch_size: 16}}
+train: {{local_update_steps: 3}}
+grad: {{grad_clip: 5.0}}  # keeps a rate that is too high from diverging at once
+eval: {{freq: 9, metrics: [{metrics}]}}
+
+hpo:
+  scheduler: auto  # tries many candidates briefly and the better ones further, then refines
+  budget: 160  # rounds of all trials together; raise it if you can wait, or have a GPU (use_gpu)
+  metric: val_avg_loss
+  working_folder: hpo
+  ss:  # the search space
+    train.optimizer.lr: {{type: float, lower: 3e-3, upper: 0.3, log: true}}
+    train.optimizer.weight_decay: {{type: float, lower: 1e-5, upper: 1e-2, log: true}}
+"""
 _TABLE = """\
   make_global_eval: true  # also score all clients' rows together
   total_round_num: 36
@@ -77,8 +95,10 @@ def recipe(data: FederatedData | None, sampled: int) -> str:
 
     None is a table that is yet to be corrected.
     """
+    if data and data.preparation.get("reader") == "imagefolder" and min(data.input_shape[1:]) >= 4:
+        return _IMAGES.format(metrics=_metrics(data, False))
     if data and not data.columns:
-        is_text = data.splits["train"].x.dtype == np.int64
+        is_text = data.splits["train"].x.dtype == np.int64 and not data.source
         mlp = "{type: mlp, hidden: 32, dropout: 0.0}  # or {type: lr}, a linear model"
         model = "{type: lstm, hidden: 64, layer: 1}" if is_text else mlp
         return _ARRAYS.format(model=model, metrics=_metrics(data, False))

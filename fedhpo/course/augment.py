@@ -62,7 +62,8 @@ def _uniforms(x: torch.Tensor) -> torch.Tensor:
 
 def augmentation_of(cfg: CN, data: FederatedData, notices: Notices) -> Augmentation | None:
     """What `data.augment` and the random steps of `data.transform` ask for, if anything."""
-    transform, shape = data.preparation.get("transform", ()), data.input_shape
+    transform = data.preparation.get("transform") or data.preparation.get("transformed", ())
+    shape = data.input_shape
     listed = {
         "transform": [step for step in images.steps_of(transform) if step[0] in (FLIP, CROP)],
         "augment": images.steps_of(cfg.data.augment),

@@ -2,22 +2,23 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
 
 from fedhpo.data.dataset import FederatedData
-from fedhpo.data.lazy import Lazy, Rows
+from fedhpo.data.row_source import Lazy, Rows
+from fedhpo.data.settings import DataSettings
 from fedhpo.data.source import Source
 from fedhpo.errors import ConfigError
 
 
 class Parts(dict[str, dict[str, Any]]):
-    """`{client: {split: part}}`. It remembers what arrays cannot say, such as a table's columns."""
+    """`{client: {split: part}}`. It remembers what arrays cannot say, as that a class has no row."""
 
-    def __init__(self, data: FederatedData, lazy: bool) -> None:
+    def __init__(self, data: FederatedData, settings: DataSettings, lazy: bool) -> None:
         super().__init__({name: {} for name in data.names})
         for name, split in data.splits.items():
             y = split.y
@@ -27,11 +28,22 @@ class Parts(dict[str, dict[str, Any]]):
                 rows = slice(*split.offsets[client : client + 2])
                 if rows.stop > rows.start or data.source is None:
                     own[name] = _part(data.source, split.x[rows], y[rows], lazy)
-        self._data, self._digest = data, _digest(self)
+        self._data, self._made = _as_given(data), (settings, _digest(self))
 
-    def unchanged(self) -> FederatedData | None:
-        """The data that these were made of, unless the user has altered them since."""
-        return self._data if _digest(self) == self._digest else None
+    def loaded_under(self, settings: DataSettings) -> FederatedData | None:
+        """The data that these were made of, unless they or the settings have changed since."""
+        return self._data if (settings, _digest(self)) == self._made else None
+
+
+def _as_given(data: FederatedData) -> FederatedData:
+    """A model that is trained on encoded arrays predicts on such, and gives classes as indices."""
+    if data.source:
+        return data
+    classes = data.classes and tuple(map(str, range(len(data.classes))))
+    targets = replace(data.targets, written=())
+    steps = data.preparation.get("transform")
+    preparation = {"transformed": steps} if steps else {}
+    return FederatedData(data.names, data.splits, classes, targets=targets, preparation=preparation)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +75,9 @@ def _part(source: Source | None, x: np.ndarray, y: np.ndarray, lazy: bool) -> An
 
     inputs = source.inputs(torch.from_numpy(x[:, 0]), False)
     named = inputs if isinstance(inputs, Mapping) else {"": inputs}
-    if "edge_index" in named or any(getattr(v, "shape", ())[:1] != (len(y),) for v in named.values()):
+    if "edge_index" in named or any(
+        getattr(v, "shape", ())[:1] != (len(y),) for v in named.values()
+    ):
         raise ConfigError(
             f"load_data gives each row's inputs by themselves, which {source.kind} does not have: "
             "edges join its rows or their parts. To train a network of your own on it, pass model=."

@@ -5,8 +5,9 @@ from typing import Any
 
 from fedhpo.data.dataset import FederatedData
 from fedhpo.data.handout import Parts
-from fedhpo.data.lazy import Collate, Collated, Lazy, from_rows, has_datasets
+from fedhpo.data.lazy import Collated, from_rows, has_datasets
 from fedhpo.data.parts import from_parts, is_table
+from fedhpo.data.row_source import Collate, Lazy
 from fedhpo.data.settings import DataSettings
 from fedhpo.errors import ConfigError, logger
 from fedhpo.register import DATA
@@ -16,7 +17,7 @@ from fedhpo.seeding import seeded_globals
 def load_data(cfg: Any, data: Any = None) -> FederatedData:
     """The data of `cfg.data.type`, or `data` in its place: a table, or clients' parts."""
     data, collate = (data.data, data.collate) if isinstance(data, Collated) else (data, None)
-    if isinstance(data, Parts) and (same := data.unchanged()):
+    if isinstance(data, Parts) and (same := data.loaded_under(DataSettings.read(cfg))):
         return same
     # A plugin, or a Dataset's rows, may draw from the global generators.
     with seeded_globals((cfg.data.seed if cfg.data.seed >= 0 else cfg.seed) % 2**64):

@@ -16,10 +16,10 @@ import numpy as np
 from fedhpo.data.arrays import SPLIT_NAMES, sorted_codes, split_codes
 from fedhpo.data.dataset import FederatedData, listing
 from fedhpo.data.labels import Labels
-from fedhpo.data.lazy import Lazy
 from fedhpo.data.new_arrays import array_inputs, read_arrays
 from fedhpo.data.partition import partition
 from fedhpo.data.readers import NewInputs
+from fedhpo.data.row_source import Lazy
 from fedhpo.data.sets.pictures import SUFFIXES, Decoder, is_picture
 from fedhpo.data.settings import PARTITION_KEYS, DataSettings, no_such_file
 from fedhpo.data.source import handles_of
@@ -75,7 +75,9 @@ def image_folder(cfg: Any) -> FederatedData:
                 "data.transform.",
                 size / 1e9,
             )
-        data = dealt.fill(lambda rows: decoder.read([files[r] for r in rows]), [f"inputs: {pixels}"])
+        data = dealt.fill(
+            lambda rows: decoder.read([files[r] for r in rows]), [f"inputs: {pixels}"]
+        )
     return replace(data, preparation={"reader": "imagefolder"})
 
 
