@@ -5,21 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from fedhpo.data import mappings
+from fedhpo.data.arrays import as_array
 from fedhpo.data.dataset import FederatedData, listing
 from fedhpo.data.new_arrays import array_inputs, read_arrays
-from fedhpo.data.parts import as_array, from_parts, is_frame
+from fedhpo.data.parts import from_parts, is_frame, x_and_y
 from fedhpo.data.readers import NewInputs
-from fedhpo.data.row_source import LABELS, Collate, Inputs, Rows, blaming, halves, mapped, typed
+from fedhpo.data.row_source import Collate, Rows, mapped, typed
 from fedhpo.data.settings import DataSettings
-from fedhpo.data.source import Source, handles_of
+from fedhpo.data.source import handles_of
 from fedhpo.errors import ConfigError, DataError
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ def _indexable(part: Any, place: str, lazy: bool) -> Any:
     if isinstance(part, list) and not _is_pair(part):
         return part
     if not _is_dataset(part):
-        x, y = (mapped(side, _by_position) for side in halves(part, place))
+        x, y = (mapped(side, _by_position) for side in x_and_y(part, place))
         if any(len(column) != len(y) for column in (x.values() if isinstance(x, dict) else [x])):
             raise DataError(f"{place}: x and y differ in length. Give one label for each row.")
         return _Columns(x, y)
@@ -114,21 +113,9 @@ def from_rows(
     for (client, split), y in zip(places, rows.scan(), strict=True):
         handles[client][split] = handles_of(np.arange(start, start + len(y))), y
         start += len(y)
-    made = from_parts(handles, source, settings)
+    made = from_parts(handles, source, settings, rows.like())
     how = ["read batch by batch"] * lazy + ["joined by collate"] * bool(collate)
     return replace(made, source=rows, understood=(*made.understood, f"inputs: {', '.join(how)}"))
-
-
-class _Given(Source):
-    """New rows whose inputs are at hand."""
-
-    def __init__(self, x: Inputs) -> None:
-        self._x = x
-
-    def inputs(self, handles: Tensor, training: bool) -> Any:
-        import torch
-
-        return mapped(self._x, lambda array: torch.from_numpy(array[handles.numpy()]))
 
 
 def read_new(rows: Any, about: dict[str, Any]) -> NewInputs:
@@ -146,11 +133,11 @@ def read_new(rows: Any, about: dict[str, Any]) -> NewInputs:
         if (source.stored().get("keys"), [*source.input_shape]) != (keys, about["input_shape"]):
             raise DataError(
                 f"rows has inputs of the shape {source.input_shape}, which are not like the "
-                f"model's: {listing(keys or ['x'])}, of the shape {tuple(about['input_shape'])}."
+                f"model's: {listing(list(keys or 'x'))}, of the shape {tuple(about['input_shape'])}."
             )
         return NewInputs(handles_of(np.arange(len(rows))), source)
     if keys:
-        return _new_mapping(rows, keys)
+        return mappings.read_new(rows, about)
     if isinstance(rows, Path):
         x, _, clients = read_arrays(rows, about)
         return NewInputs(x, clients=clients)
@@ -158,16 +145,3 @@ def read_new(rows: Any, about: dict[str, Any]) -> NewInputs:
         x = typed(np.atleast_1d(as_array(rows, "rows")), "rows")
         about = about | {"input_shape": list(np.shape(x)[1:])}
     return NewInputs(array_inputs(rows, "rows", about))
-
-
-def _new_mapping(rows: Any, keys: list[str]) -> NewInputs:
-    if isinstance(rows, Path):
-        with blaming(f"{rows} cannot be read as an npz file"), np.load(rows) as archive:
-            rows = dict(archive)
-    if not isinstance(rows, Mapping) or rows.keys() - {*LABELS, "client"} != set(keys):
-        raise DataError(f"rows: the model takes a mapping of just {listing(keys)}. Give that.")
-    x = {name: np.atleast_1d(as_array(rows[name], "rows")) for name in keys}
-    if len(counts := {len(array) for array in x.values()}) > 1 or 0 in counts:
-        raise DataError(f"rows: {listing(keys)} must have the same number of rows, at least one.")
-    handles = handles_of(np.arange(counts.pop()))
-    return NewInputs(handles, _Given(typed(x, "rows")), clients=rows.get("client"))

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedhpo.data import images
-from fedhpo.data.arrays import model_inputs
+from fedhpo.data import images, mappings
+from fedhpo.data.arrays import as_array, model_inputs
 from fedhpo.data.dataset import listing
-from fedhpo.data.parts import as_array
-from fedhpo.data.source import Source
+from fedhpo.data.parts import x_and_y
+from fedhpo.data.source import Source, call_with_keywords
 from fedhpo.errors import DataError, InputError, logger
+from fedhpo.metrics.tokens import IGNORED
 from fedhpo.seeding import seeded_globals
 
 if TYPE_CHECKING:
@@ -25,11 +26,8 @@ if TYPE_CHECKING:
 Collate = Callable[[list[Any]], Any]
 Inputs = np.ndarray | dict[str, np.ndarray]
 
-_UNLABELLED = -100
 _CHUNK_BYTES, _FEWEST_ROWS, _MOST_ROWS = 1 << 21, 8, 64  # of one pass in evaluation
 _PROBED = 4  # rows of each part, which are read again to see what is random
-LABELS = ("labels", "label")
-_ROW = "(x, y), {'x': x, 'y': y} or a mapping with 'labels'"
 
 
 class Lazy(Source):
@@ -69,7 +67,8 @@ class Rows(Lazy):
         self._places, self._parts = list(parts), list(parts.values())
         self._starts = np.cumsum([0, *map(len, self._parts)])
         self._collate, self._seed = collate, seed % 2**32
-        self._digest, self._form = b"", {}  # type: ignore[var-annotated]
+        self._digest = b""
+        self._form: dict[str, tuple[tuple[int, ...], np.dtype]] = {}  # of the key "", if x has none
         self._labelled: np.ndarray | None = None  # [rows, positions], for labels of collated tokens
         self.token_range = (0, 0)
 
@@ -90,9 +89,9 @@ class Rows(Lazy):
                         digest.update(np.ascontiguousarray(array).data)
         self._digest = digest.digest()
         self.fit_rows_of(size)
-        shape, kind = next(iter(self._form.values()))
-        self.input_shape, is_array = shape, "" in self._form
-        self.tokens, self.floats = is_array and kind in "iu", is_array and kind == "f"
+        shape, dtype = self._form.get("input_ids") or next(iter(self._form.values()))
+        self.input_shape, is_array = shape or (1,), "" in self._form
+        self.tokens, self.floats = (is_array and dtype.kind == kind for kind in "if")
         return np.split(self._joined_labels(labels), self._starts[1:-1])
 
     def _alone(self, row: int, draw: int = 0) -> tuple[Inputs, np.ndarray]:
@@ -120,21 +119,21 @@ class Rows(Lazy):
 
     def _note_form(self, x: Inputs, row: int) -> None:
         """Keep each input's largest shape and its type. Only `collate` can join unlike shapes."""
-        form = {name: (array.shape, array.dtype.kind) for name, array in _named(x).items()}
+        form = {name: (array.shape, array.dtype) for name, array in _named(x).items()}
         first = self._form or form
         if form.keys() != first.keys():
             raise DataError(
                 f"{self._place(row)} has the inputs {_names(form)}, but the first row has "
                 f"{_names(first)}. Give all rows the same."
             )
-        for name, (shape, kind) in form.items():
-            before, first_kind = first[name]
+        for name, (shape, dtype) in form.items():
+            before, usual = first[name]
             if len(shape) != len(before) or (shape != before and not self._collate):
                 raise DataError(
                     f"{self._place(row)}: {name or 'x'} has the shape {shape}, but {before} in the "
                     "first row. Make them equal, or pass collate= to join such rows."
                 )
-            self._form[name] = tuple(map(max, shape, before)), "f" if kind == "f" else first_kind
+            self._form[name] = tuple(map(max, shape, before)), dtype if dtype.kind == "f" else usual
         if isinstance(x, np.ndarray) and x.dtype.kind == "i" and x.size:
             low, high = self.token_range
             self.token_range = min(low, int(x.min())), max(high, int(x.max()))
@@ -148,10 +147,10 @@ class Rows(Lazy):
                 f"{self._place(odd)}: y has the shape {labels[odd].shape}, but {labels[0].shape} "
                 "in the first row. Make them equal, or pass collate= to pad tokens' labels."
             )
-        padded = np.full((len(labels), max(map(len, labels))), _UNLABELLED)
+        padded = np.full((len(labels), max(map(len, labels))), IGNORED)
         for row, y in enumerate(labels):
             padded[row, : len(y)] = y
-        self._labelled = padded != _UNLABELLED
+        self._labelled = padded != IGNORED
         return padded
 
     def _locate(self, row: int) -> tuple[int, int]:
@@ -178,7 +177,7 @@ class Rows(Lazy):
             xs, ys = zip(*map(_sides, given, map(self._place, rows)), strict=True)
             x, y = _stacked(xs, place), _stacked(ys, place)
         else:
-            with blaming(f"collate raised on a batch of {len(rows)} from {place}"):
+            with _blaming(f"collate raised on a batch of {len(rows)} from {place}"):
                 batch = self._collate(given)
             place = f"what collate gave for {place}"
             x, y = _sides(batch, place)
@@ -207,13 +206,13 @@ class Rows(Lazy):
         import torch
 
         x, y = self._batch(handles, training)
-        outputs = _logits(forward(**x) if isinstance(x, Mapping) else forward(x))
+        outputs = _logits(call_with_keywords(forward, x) if isinstance(x, Mapping) else forward(x))
         if self._labelled is None or getattr(outputs, "shape", ())[:2] != y.shape:
             return outputs
         # The labels that are held have the longest row's length, and are padded on the right.
-        held, now = self._labelled[handles.numpy(force=True)], y != _UNLABELLED
+        held, now = self._labelled[handles.numpy(force=True)], y != IGNORED
         if (held.sum(1) != now.sum(1)).any():
-            raise DataError(f"collate must pad the labels of tokens with {_UNLABELLED}.")
+            raise DataError(f"collate must pad the labels of tokens with {IGNORED}.")
         aligned = outputs.new_zeros((*held.shape, *outputs.shape[2:]))
         aligned[torch.from_numpy(held)] = outputs[torch.from_numpy(now)]
         return aligned
@@ -221,9 +220,14 @@ class Rows(Lazy):
     def fingerprint(self) -> bytes:
         return self._digest
 
+    def like(self) -> Inputs:
+        """No rows, in the inputs' types and largest shapes."""
+        empty = {name: np.empty((0, *shape), dtype) for name, (shape, dtype) in self._form.items()}
+        return empty.get("", empty)
+
     def stored(self) -> dict[str, Any]:
-        inputs = {} if "" in self._form else {"keys": list(self._form)}
-        return {"reader": "lazy", "collated": bool(self._collate)} | inputs
+        keys = mappings.stored_keys(like) if isinstance(like := self.like(), dict) else {}
+        return keys | {"reader": "lazy", "collated": bool(self._collate)}
 
 
 def _seed_globals(seed: int) -> None:
@@ -234,7 +238,7 @@ def _seed_globals(seed: int) -> None:
 
 
 @contextmanager
-def blaming(what: str) -> Iterator[None]:
+def _blaming(what: str) -> Iterator[None]:
     try:
         yield
     except (InputError, MemoryError):
@@ -262,20 +266,8 @@ def _equal(first: Inputs, second: Inputs) -> bool:
     return one == other
 
 
-def halves(row: Any, place: str) -> tuple[Any, Any]:
-    """The inputs and the labels of a row, a batch or a part."""
-    if isinstance(row, Mapping) and row.keys() == {"x", "y"}:
-        return row["x"], row["y"]
-    if isinstance(row, Mapping) and (label := next((k for k in row if k in LABELS), None)):
-        return {name: value for name, value in row.items() if name != label}, row[label]
-    if not isinstance(row, tuple | list) or len(row) != 2:
-        what = f"has {listing([*map(repr, row)])}" if isinstance(row, Mapping) else "is no pair"
-        raise DataError(f"{place} {what}. Give {_ROW}; x may be a mapping of several inputs.")
-    return row[0], row[1]
-
-
 def _sides(row: Any, place: str) -> tuple[Inputs, Any]:
-    x, y = halves(row, place)
+    x, y = x_and_y(row, place)
     # Copied, as a Dataset may fill one buffer again and again, or hand out what it holds.
     return mapped(x, lambda value: np.array(as_array(value, place))), np.array(as_array(y, place))
 
@@ -294,9 +286,6 @@ def _stacked(values: Sequence[Any], place: str) -> Any:
 def typed(x: Inputs, place: str) -> Inputs:
     """In the types that the same rows get when they are all held."""
     if isinstance(x, dict):
-        for name, array in x.items():
-            if array.dtype.kind not in "iubf":
-                raise DataError(f"{place}: '{name}' holds no numbers. Encode or remove it.")
-        return {n: a.astype(np.float32) if a.dtype == np.float64 else a for n, a in x.items()}
+        return {key: mappings.typed(v, key, place, lambda row: place) for key, v in x.items()}
     x = images.from_pixels(x) if images.are_pixels(x) else x
     return model_inputs(x, place, lambda row: place, tokens=True)
