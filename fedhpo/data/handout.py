@@ -16,7 +16,7 @@ from fedhpo.errors import ConfigError
 
 
 class Parts(dict[str, dict[str, Any]]):
-    """`{client: {split: part}}`. It remembers what arrays cannot say, as that a class has no row."""
+    """`{client: {split: part}}`. It remembers what arrays cannot say, such as absent classes."""
 
     def __init__(self, data: FederatedData, settings: DataSettings, lazy: bool) -> None:
         super().__init__({name: {} for name in data.names})

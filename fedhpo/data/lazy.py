@@ -132,8 +132,8 @@ def read_new(rows: Any, about: dict[str, Any]) -> NewInputs:
         source.scan()
         if (source.stored().get("keys"), [*source.input_shape]) != (keys, about["input_shape"]):
             raise DataError(
-                f"rows has inputs of the shape {source.input_shape}, which are not like the "
-                f"model's: {listing(list(keys or 'x'))}, of the shape {tuple(about['input_shape'])}."
+                f"rows has inputs of the shape {source.input_shape}, but the model takes "
+                f"{listing(list(keys or 'x'))} of the shape {tuple(about['input_shape'])}."
             )
         return NewInputs(handles_of(np.arange(len(rows))), source)
     if keys:

@@ -254,7 +254,7 @@ def test_a_faulty_collate_is_named(collate, message):
 
 
 def test_collate_is_refused_where_there_are_no_rows_to_join():
-    with pytest.raises(ConfigError, match="collate joins .* 'wine'"):
+    with pytest.raises(ConfigError, match=r"collate joins .* 'wine'"):
         fedhpo.train({"data.type": "wine"}, collate=padded)
 
 
