@@ -69,7 +69,7 @@ class Bag(nn.Module):
 ROWS = {
     "vectors": (vector, {"model": {"type": "mlp", "hidden": 8, "dropout": 0.3}}),
     "targets": (lambda rng, k: (rng.normal(size=3), k / 7), {"eval.metrics": ["rmse"]}),
-    "pixels": (lambda rng, k: (rng.integers(0, 256, (6, 6, 3), np.uint8), "xy"[k % 2]), {}),
+    "pixels": (lambda rng, k: (rng.integers(0, 256, (6, 6, 3), np.uint8), k % 2), {}),
     "tokens": (
         lambda rng, k: (rng.integers(0, 50, 4), k % 3),
         {"model": {"type": "lstm", "hidden": 4, "layer": 1}},

@@ -32,7 +32,8 @@ def is_picture(file: Path) -> bool:
 @contextmanager
 def _opened(file: str | Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(file, formats=_FORMATS) as image:
+        # Given a name, Pillow maps the file, and then turns a TIFF wrongly.
+        with open(file, "rb") as content, Image.open(content, formats=_FORMATS) as image:
             yield image
     except (ConfigError, DataError):
         raise
