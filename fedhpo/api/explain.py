@@ -20,6 +20,8 @@ from fedhpo.api.explaining.sensitivity import sensitivity
 from fedhpo.config import CN, load_config
 from fedhpo.config.loading import searched_space
 from fedhpo.course.runner import FederatedRunner
+from fedhpo.data.lazy import with_collate
+from fedhpo.data.row_source import Collate
 from fedhpo.errors import FolderError, InputError, RunError, logging_only
 from fedhpo.metrics.held_out import HeldOut, Outputs, interval, joined, lead_margins, margins
 from fedhpo.metrics.names import AVG, GLOBAL, WEIGHTED_AVG, MetricName, parse_metric
@@ -34,7 +36,13 @@ _MOST_OUTPUTS = 1 << 26  # in all resamples together
 _UNTELLING = ("loss", "avg_loss", "total", "correct")
 
 
-def explain(folder: str | os.PathLike[str], data: Any = None, model: Any = None) -> dict[str, Any]:
+def explain(
+    folder: str | os.PathLike[str],
+    data: Any = None,
+    model: Any = None,
+    *,
+    collate: Collate | None = None,
+) -> dict[str, Any]:
     """Train what shows the worth of a finished search, store it, and add it to the report.
 
     A folder that has been explained gives what is stored.
@@ -43,6 +51,7 @@ def explain(folder: str | os.PathLike[str], data: Any = None, model: Any = None)
         folder: The experiment folder.
         data: As it was passed to `tune`, if it was.
         model: As it was passed to `tune`, if it was.
+        collate: As it was passed to `tune`, if it was.
 
     Returns:
         What `fedhpo explain --json` prints: `metric`, its value under each way of training in
@@ -55,7 +64,7 @@ def explain(folder: str | os.PathLike[str], data: Any = None, model: Any = None)
         >>> [value for value, _ in fedhpo.explain("hpo")["sensitivity"]["train.optimizer.lr"]]
         [0.001, 0.1]
     """
-    return explain_telling(folder, data, model, lambda step: None)
+    return explain_telling(folder, with_collate(data, collate), model, lambda step: None)
 
 
 def explain_telling(

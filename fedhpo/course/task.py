@@ -8,16 +8,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from fedhpo.config import CN, global_cfg
 from fedhpo.config.sections.text import pretrained_name
+from fedhpo.course.augment import augmentation_of, augmenting
 from fedhpo.course.cache import Cache, Notices
 from fedhpo.course.dropout_key import DropoutKey, read_dropout_key
 from fedhpo.course.objective import by_label, criterion_name, reading_for, weighted
 from fedhpo.course.stock import Stock
 from fedhpo.data.dataset import FederatedData, listing
+from fedhpo.data.row_source import Rows
 from fedhpo.engines import Maker, candidates, cohort_limit, is_small
 from fedhpo.engines.average import frozen_names, unbounded_names
 from fedhpo.engines.calling import row_losses
@@ -83,10 +86,9 @@ class Task:
         self.splits = to_device(data, self.device)
         self._factory = model_factory(model, cfg.model.type)
         self._is_built_in = self._factory is MODELS.original(cfg.model.type)
-        self._is_lstm, self._factory = (
-            self._factory is lstm,
-            fed_factory(freezing(self._factory, cfg.model.freeze), data.source),
-        )
+        self._is_lstm, self.augment = self._factory is lstm, augmentation_of(cfg, data, notices)
+        augmented = augmenting(freezing(self._factory, cfg.model.freeze), self.augment)
+        self._factory = fed_factory(augmented, data.source)
         self.takes_any_width = self._is_built_in and not cfg.federate.restore_from
         self.criterion_name = criterion_name(cfg.criterion.type, data, self._is_built_in, notices)
         self._plain = CRITERIA[self.criterion_name]
@@ -109,7 +111,7 @@ class Task:
             self._template, self.inputs = self.model.to(self.device), self.splits
             names = unchanging_names(self.model, sample_of(self.splits["train"]).x)
             self.held = stock.tensors.hold(self.model, names)
-            given = None if cfg.model.freeze else model
+            given = None if cfg.model.freeze or self.augment else model
             self.make_engine, self._habits = self._choose_engine(cfg.federate.engine, given)
             if restored is not None and (names or len(restored.state_dict()) > len(self.tied)):
                 # Frozen weights, sparse buffers and extra state reach an engine in its template.
@@ -144,6 +146,8 @@ class Task:
         data = self.data
         if self._is_lstm:
             inputs = [split.x for split in data.splits.values() if split.x.size]
+            if isinstance(data.source, Rows) and data.source.tokens:
+                inputs = [np.array([data.source.token_range])]
             return vocabulary_size(inputs, len(data.classes or ()), cfg.model.out_channels)
         is_binary = self.criterion_name == "BCEWithLogitsLoss" or self._plain is of_probabilities
         one_logit = is_binary and len(data.classes or ()) == 2
