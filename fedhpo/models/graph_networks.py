@@ -1,12 +1,14 @@
 """Graph neural networks, with the parameters' names of PyTorch Geometric and FederatedScope."""
 
 import itertools
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.weak import WeakIdKeyDictionary
 
 from fedhpo.limits import LAYERS
 from fedhpo.models.size import TooLarge
@@ -45,6 +47,19 @@ class Adjacency:
         """`sum`, scaled by degree^(-1/2) on both sides."""
         (rows, columns), scale = self._with_loops(), (self._degrees + 1).rsqrt()
         return Sparse(rows, columns, scale[rows] * scale[columns], self._shape)
+
+
+_PREPARED = WeakIdKeyDictionary()
+
+
+def _prepared(given: Tensor, nodes: int, prepare: Callable[[Tensor], Any]) -> Any:
+    """`prepare(given)`, which is kept while the tensor lives and stays the same."""
+    if given.is_inference():
+        return prepare(given)
+    state = given._version, nodes  # noqa: SLF001
+    if _PREPARED.get(given, [None])[0] != state:
+        _PREPARED[given] = state, prepare(given)
+    return _PREPARED[given][1]
 
 
 def _product(x: Tensor | Sparse, layer: Any) -> Tensor:
@@ -101,7 +116,7 @@ class GINLayer(nn.Module):
 class GraphNetwork(nn.Module):
     """`model_cfg.layer` layers of a `kind` (gcn, sage or gin), with dropout and ReLU between."""
 
-    takes_prepared = True  # a `Sparse` for `x` and an `Adjacency`, which a source makes only once
+    takes_sparse = True  # `x` may be a sparse tensor, and no input is written into
 
     def __init__(self, kind: str, model_cfg: Any, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -118,8 +133,11 @@ class GraphNetwork(nn.Module):
 
     def forward(self, x: Tensor | Sparse, edge_index: Tensor | Adjacency) -> Tensor:
         """[nodes, inputs] and [2, edges] to [nodes, outputs]."""
+        nodes = x.shape[0]
         if isinstance(edge_index, Tensor):
-            edge_index = Adjacency(edge_index, x.shape[0])
+            edge_index = _prepared(edge_index, nodes, lambda edges: Adjacency(edges, nodes))
+        if isinstance(x, Tensor) and x.is_sparse:
+            x = _prepared(x, nodes, Sparse.of)
         first, *others = self.convs
         hidden: Tensor = first(x, edge_index)
         for layer in others:

@@ -17,10 +17,11 @@ class Sparse:
         self._starts = torch.searchsorted(self.rows, torch.arange(shape[0], device=rows.device))
 
     @classmethod
-    def of(cls, dense: Tensor) -> "Sparse":
-        """The entries of `dense` that are not 0."""
-        rows, columns = dense.nonzero().unbind(1)
-        return cls(rows, columns, dense[rows, columns], (dense.shape[0], dense.shape[1]))
+    def of(cls, matrix: Tensor) -> "Sparse":
+        """The entries of `matrix` that are not 0."""
+        entries = matrix.detach().to_sparse().coalesce()
+        rows, columns = entries.indices()
+        return cls(rows, columns, entries.values(), (matrix.shape[0], matrix.shape[1]))
 
     @cached_property
     def T(self) -> "Sparse":
