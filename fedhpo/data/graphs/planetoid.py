@@ -15,7 +15,7 @@ from fedhpo.data.graphs.nodes import Subgraph, undirected
 from fedhpo.data.holdout import TEST, TRAIN, VAL
 from fedhpo.data.labels import Labels
 from fedhpo.data.settings import DataSettings
-from fedhpo.errors import DataError
+from fedhpo.errors import DataError, logger
 
 # FederatedScope's split: the training nodes of each class, and the validation nodes.
 _SPLITS = {"cora": (232, 542), "citeseer": (332, 665), "pubmed": (3943, 3943)}
@@ -32,7 +32,10 @@ def planetoid(cfg: Any) -> FederatedData:
     features, y, graph = read_planetoid(Path(settings.root), name)
     classes = tuple(map(str, range(max(y.max() + 1, 2))))
     labels, splits = Labels(y, classes, "labels: the topics of papers"), None
-    if "splits" not in settings.changed() and not cfg.place_of("data.splits"):
+    if "splits" not in settings.changed():
+        # A written config spells out every default, so that cannot count as a choice.
+        if cfg.place_of("data.splits") and not cfg.tuned_on.data:
+            logger.info("data.splits is at its default, so %s has FederatedScope's split.", name)
         splits = _federatedscope_splits(y, *_SPLITS[name], settings.rng("splits"))
         settings = replace(settings, splits=_SHARES) if splits is None else settings
     data = cut(graph, labels, graph.nodes, None, splits, settings).fill(features)

@@ -1,0 +1,1 @@
+"""The fused engine of `gcn` on one graph."""
