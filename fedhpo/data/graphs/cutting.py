@@ -30,15 +30,17 @@ def require_node_task(cfg: Any) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Cut:
-    """`dealt` has each labelled node once, by its index in `whole`."""
+    """`dealt` has each labelled node once, by its place in `labelled`."""
 
     whole: Subgraph
     parts: list[Subgraph]
+    labelled: np.ndarray
     dealt: Partition
 
     def fill(self, features: Any, data: FederatedData | None = None) -> FederatedData:
         """The data, given all nodes' features. `data` is what else `dealt` was filled with."""
-        source, rows = Nodes(features, self.whole, self.parts), self.dealt.fill(handles_of)
+        source = Nodes(features, self.whole, self.parts)
+        rows = self.dealt.fill(lambda places: handles_of(self.labelled[places]))
         source.uncut, splits = rows.splits, {}
         clients = np.arange(len(self.parts))
         owners = clients.repeat(np.diff(source.starts[1:]))
@@ -95,21 +97,7 @@ def cut(
     if not lines:
         index = {name: client for client, name in enumerate(names)}
         parts = [whole.part(np.flatnonzero(owners == index[name])) for name in dealt.names]
-
-    def of_all_nodes(values: np.ndarray) -> np.ndarray:
-        spread = np.zeros((len(whole.nodes), *values.shape[1:]), values.dtype)
-        spread[labelled] = values
-        return spread
-
-    dealt = replace(
-        dealt,
-        labels=replace(dealt.labels, y=of_all_nodes(dealt.labels.y), exact=None),
-        rows={split: labelled[rows] for split, rows in dealt.rows.items()},
-        groups=None if dealt.groups is None else of_all_nodes(dealt.groups),
-        understood=lines + dealt.understood,
-        encode_alone="",
-    )
-    return Cut(whole, parts, dealt)
+    return Cut(whole, parts, labelled, replace(dealt, understood=lines + dealt.understood))
 
 
 def _for_splitter(labels: Labels, labelled: np.ndarray, whole: Subgraph) -> NodeLabels:

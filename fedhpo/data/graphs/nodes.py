@@ -14,7 +14,6 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from fedhpo.data.dataset import Split
 from fedhpo.data.source import Source
 from fedhpo.errors import ConfigError
 
@@ -65,7 +64,7 @@ class Nodes(Source):
         self.starts = np.cumsum([0, *(len(graph.nodes) for graph in self.graphs)])
         self.node_of = np.concatenate([graph.nodes for graph in self.graphs])  # by handle
         # Each labelled node once, by its handle in the uncut graph, under one of its clients.
-        self.uncut: dict[str, Split] = {}
+        self.uncut = {}
         self._joined: dict[tuple[int, ...], Subgraph] = {}
         self._prepared: dict[tuple[Subgraph, torch.device], tuple[Tensor, Tensor]] = {}
 

@@ -152,11 +152,11 @@ class Descent:
                 for layer in range(self._depth * drops)
             ]
             errors, changes = self._gradients(kept, gains, factors)
-            bias = changes[self._depth] if self._has_biases else None
             changes = [torch.zeros_like(self.scale), errors, *changes]
             if scored or step + 1 < steps:
                 changes.append(self._layout.first.both(errors))
-                changes[-1] += 0 if bias is None else bias
+                if self._has_biases:
+                    changes[-1] += changes[2 + self._depth]
             done = column(pairs.steps <= step).bool() if step >= pairs.steps.min() else None
             values = list(values)
             for place, change in enumerate(changes):
