@@ -132,7 +132,9 @@ def _run_splitter(
     for client, dropped in enumerate(getattr(given, "dropped", ())):
         part = parts[client]
         pairs = _numbered(np.sort(part.nodes[part.edges], 0), nodes)
-        parts[client] = replace(part, edges=part.edges[:, ~np.isin(pairs, _numbered(dropped, nodes))])
+        parts[client] = replace(
+            part, edges=part.edges[:, ~np.isin(pairs, _numbered(dropped, nodes))]
+        )
     return parts
 
 

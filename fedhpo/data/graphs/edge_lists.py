@@ -142,7 +142,11 @@ def _end_columns(source: str, first: list[str]) -> list[int]:
     ends = next((pair for pair in _ENDS if set(pair) <= set(names)), None)
     places = [names.index(name) for name in ends] if ends else [start, start + 1]
     if others := [str(k + 1) for k in range(start, len(names)) if k not in places and names[k]]:
-        logger.info("%s: edges have no weights or types here. Columns left out: %s.", source, listing(others))
+        logger.info(
+            "%s: edges have no weights or types here. Columns left out: %s.",
+            source,
+            listing(others),
+        )
     return places
 
 
@@ -208,4 +212,6 @@ def _rows(lines: list[str]) -> list[list[str]]:
     found = (mark for mark in "\t,;|" if lines and len(cells(tidy(lines[0]), mark)) > 1)
     separator = next(found, " ")
     rows = (cells(line, separator) for line in lines)
-    return [row if len(row) > 1 else cells(line, " ") for row, line in zip(rows, lines, strict=True)]
+    return [
+        row if len(row) > 1 else cells(line, " ") for row, line in zip(rows, lines, strict=True)
+    ]

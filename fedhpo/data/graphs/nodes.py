@@ -142,7 +142,9 @@ class Nodes(Source):
         arrays += [array for split in self.uncut.values() for array in (split.x, split.y)]
         for array in arrays:
             digest.update(repr(array.shape).encode())
-            digest.update(array.astype(np.int64 if array.dtype.kind == "i" else np.float32).tobytes())
+            digest.update(
+                array.astype(np.int64 if array.dtype.kind == "i" else np.float32).tobytes()
+            )
         return digest.digest()
 
     def stored(self) -> dict[str, Any]:

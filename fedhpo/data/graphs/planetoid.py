@@ -98,7 +98,7 @@ def _numbers(path: Path) -> np.ndarray:
 
 
 class _Matrix:
-    """Takes a pickled csr_matrix's attributes, which are checked before SciPy's C code sees them."""
+    """A pickled csr_matrix's attributes, which are checked before SciPy's C code sees them."""
 
     def checked(self) -> Any:
         state = vars(self)
@@ -158,7 +158,9 @@ def _assembled(
         raise ValueError("test.index must name the nodes that follow those of allx, each once")
     if not np.isfinite(rows.data).all():
         raise ValueError("a feature is not a finite number")
-    edges = np.array([(a, b) for a, own in neighbours.items() for b in own], np.int64).reshape(-1, 2)
+    edges = np.array([(a, b) for a, own in neighbours.items() for b in own], np.int64).reshape(
+        -1, 2
+    )
     if ((edges < 0) | (edges >= count)).any():
         raise ValueError(f"the graph has a node outside 0 to {count - 1}")
     entries = rows.data.astype(np.float32), (known[rows.row], rows.col)

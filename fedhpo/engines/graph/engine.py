@@ -88,7 +88,9 @@ class GraphEngine(TunedLoopEngine):
     ) -> None:
         """Write the average of the first weight to `out`, and add the others to `average`."""
         start, biases = self._of_trial(weights, trial)
-        may_drop = work.report_losses and work.drop_diverged is not None and work.drop_diverged[trial]
+        may_drop = (
+            work.report_losses and work.drop_diverged is not None and work.drop_diverged[trial]
+        )
         moved, scales, kept = None, 0.0, 0.0
         for some in self._by_chunk(pairs):
             chunk = self._chunk(some.client, work.report_losses)
@@ -96,7 +98,9 @@ class GraphEngine(TunedLoopEngine):
             descent.take_steps(some, work.settings, self._own_rate, masks, work.report_losses)
             losses, moves, scale = None, descent.moves, descent.scale
             if work.report_losses:
-                losses = descent.losses().masked_fill(~descent.first.sum((1, 2)).isfinite(), torch.inf)
+                losses = descent.losses().masked_fill(
+                    ~descent.first.sum((1, 2)).isfinite(), torch.inf
+                )
             names = [*self._weights[1:], *self._biases]
             average.add(some, dict(zip(names, descent.others, strict=True)), losses)
             shares = upload(some.of(work.shares)[:, None, None], self._device, np.float32)

@@ -21,7 +21,9 @@ _SAMPLE = 255  # rows in which a column's commonest value is sought
 def on_device(matrix: Any, device: torch.device) -> Sparse:
     """A sparse matrix of SciPy's."""
     entries = sparse.csr_array(matrix).tocoo()
-    rows, columns = (torch.tensor(each, dtype=torch.int64, device=device) for each in entries.coords)
+    rows, columns = (
+        torch.tensor(each, dtype=torch.int64, device=device) for each in entries.coords
+    )
     values = torch.tensor(entries.data, dtype=torch.float32, device=device)
     return Sparse(rows, columns, values, matrix.shape)
 
@@ -82,7 +84,9 @@ class _SparseLayer:
         self._shape, self._device = (len(mixes), mixes[0].shape[0], -1), device
         self._used = [np.unique(mix.indices) for mix in mixes]
         # Evaluation has one matrix, in which a node that several graphs hold is one column.
-        mix = sparse.block_diag([m[:, own] for m, own in zip(mixes, self._used, strict=True)], "csr")
+        mix = sparse.block_diag(
+            [m[:, own] for m, own in zip(mixes, self._used, strict=True)], "csr"
+        )
         self._rest = features.rest
         rest = features.rest[np.concatenate(self._used)]
         self._mix, self._shared = on_device(mix, device), on_device(rest, device)

@@ -17,7 +17,9 @@ from fedhpo.models.graph_networks import Adjacency
 def normalised(graph: Subgraph) -> Any:
     """A GCN's matrix of `graph`, as SciPy's."""
     own = Adjacency(torch.from_numpy(graph.edges), len(graph.nodes)).normalised
-    return sparse.csr_array((own.values.numpy(), (own.rows.numpy(), own.columns.numpy())), own.shape)
+    return sparse.csr_array(
+        (own.values.numpy(), (own.rows.numpy(), own.columns.numpy())), own.shape
+    )
 
 
 class Reach(NamedTuple):

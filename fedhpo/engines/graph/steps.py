@@ -36,7 +36,13 @@ class Masks:
         self._floats = 0
 
     def get(
-        self, layout: Layout, layer: int, units: int, streams: np.ndarray, step: int, rates: np.ndarray
+        self,
+        layout: Layout,
+        layer: int,
+        units: int,
+        streams: np.ndarray,
+        step: int,
+        rates: np.ndarray,
     ) -> Tensor:
         """1 for a unit that is kept, else 0: [clients, rows, units]."""
         key = layout, layer, step, streams.tobytes(), rates.tobytes()
@@ -148,7 +154,9 @@ class Descent:
         speeds = [self.first.new_zeros(())] * len(values)
         for step in range(steps):
             kept = [
-                masks.get(self._layout, layer, self.others[layer].shape[2], pairs.stream, step, rates)
+                masks.get(
+                    self._layout, layer, self.others[layer].shape[2], pairs.stream, step, rates
+                )
                 for layer in range(self._depth * drops)
             ]
             errors, changes = self._gradients(kept, gains, factors)
