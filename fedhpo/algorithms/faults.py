@@ -117,6 +117,10 @@ def _relabelled(y: Tensor, outputs: int, share: float, generator: Generator) -> 
     """A `share` of `y` is drawn anew: among the classes, or else among the batch's targets."""
     import torch
 
+    if y.ndim == 2 and not y.is_floating_point():  # of tokens, where a negative one is no label
+        tokens = _relabelled(y.flatten(), outputs // y.shape[1], share, generator)
+        return tokens.view_as(y).where(y >= 0, y)
+
     def draw(bound: int) -> Tensor:
         return torch.randint(bound, (len(y),), generator=generator, device=y.device)
 

@@ -1,14 +1,20 @@
 """A model that takes its rows' handles, and gets their inputs from a `Source`."""
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 import torch
 from torch import nn
 
+from fedhpo.errors import logger
+
 if TYPE_CHECKING:
     from fedhpo.data.source import Source
+
+_NOTED: WeakSet["Source"] = WeakSet()
 
 
 def fed_factory(factory: Callable[..., Any], source: "Source | None") -> Callable[..., Any]:
@@ -19,10 +25,26 @@ def fed_factory(factory: Callable[..., Any], source: "Source | None") -> Callabl
     def build(model_cfg: Any, shape_of_handles: tuple[int, ...]) -> Any:
         model = factory(model_cfg, source.input_shape)
         if isinstance(model, nn.Module):
+            _note_unnamed_keys(model, source)
             model.forward = functools.partial(_forward, model, model.forward, source)  # type: ignore[method-assign]
         return model
 
     return build
+
+
+def _note_unnamed_keys(model: nn.Module, source: "Source") -> None:
+    """`**kwargs` beside named arguments takes a misspelt key without a word."""
+    if source in _NOTED or not inspect.ismethod(model.forward):
+        return
+    _NOTED.add(source)
+    taken, keys = inspect.signature(model.forward).parameters, source.stored().get("keys", ())
+    unnamed = [repr(key) for key in keys if key not in taken]
+    if 0 < len(unnamed) < len(keys) and any(p.kind is p.VAR_KEYWORD for p in taken.values()):
+        logger.warning(
+            "The model's forward does not name %s, which only its **kwargs take, and may ignore. "
+            "It has %s.",
+            *(", ".join(unnamed), ", ".join(taken)),
+        )
 
 
 def is_fed(model: nn.Module) -> bool:

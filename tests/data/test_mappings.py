@@ -83,6 +83,30 @@ def test_a_key_that_does_not_fit_is_named(form, error, words):
         fedhpo.train(COURSE, clients(form), Masked)
 
 
+def test_a_key_that_only_kwargs_take_gets_a_warning(caplog):
+    class Lenient(Masked):
+        def forward(self, input_ids, attention_mask, **kwargs):
+            return super().forward(input_ids, attention_mask)
+
+    fedhpo.train(COURSE, clients(lambda x, y: (x | {"age": y}, y)), Lenient)
+    assert caplog.text.count("does not name 'age'") == 1
+
+
+def test_floats_get_the_models_type_and_a_lazy_layer_loads():
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.head = nn.LazyLinear(1, dtype=torch.float64)
+
+        def forward(self, values, factor):
+            return self.head(values * factor[:, None])
+
+    data = clients(lambda x, y: ({"values": x["input_ids"] / 9, "factor": y / 2}, y / 2))
+    reported = fedhpo.tune(SEARCH | {"eval.metrics": []}, data, Scaled).best_result[LOSS]
+    model, parts = fedhpo.load_model("hpo", Scaled), [own["test"] for own in data.values()]
+    assert np.square([model.predict(x) - y for x, y in parts]).mean() == pytest.approx(reported)
+
+
 def test_parts_that_differ_are_named_with_a_way_out():
     data = clients()
     del data["b"]["val"][0]["attention_mask"]
