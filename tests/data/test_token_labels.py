@@ -181,3 +181,23 @@ def test_labels_and_outputs_that_do_not_fit_are_named():
     data["b"]["val"][1][4, 2] = -1
     with pytest.raises(DataError, match="client 'b', val, row 4: the label at position 2 is -1"):
         fedhpo.train(COURSE, data, Tagger)
+
+
+def test_faulty_labels_are_drawn_among_the_classes_for_labelled_tokens_only():
+    seen = []
+
+    @fedhpo.register_criterion("noting")
+    def noting(output, target):
+        seen.append(target.tolist())
+        return functional.cross_entropy(output, target, reduction="none")
+
+    def labels(share):
+        seen.clear()
+        faults = {"faults.kind": "labels", "faults.clients": ["b"], "faults.strength": share}
+        fedhpo.train(COURSE | faults | {"criterion.type": "noting"}, clients(), Tagger)
+        return [label for batch in seen for label in batch]
+
+    true, drawn = labels(0.0), labels(1.0)
+    assert len(drawn) == len(true)
+    assert drawn != true
+    assert set(drawn) == {0, 1, 2}

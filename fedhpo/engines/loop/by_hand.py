@@ -83,9 +83,13 @@ class ByHandEngine(LoopEngine):
                 seed = upload(step_seeds(pair.stream, np.array([next(calls)]))[0], self._device)
                 stack.enter_context(self._dropout.step(seed[0], rate))
 
+        def after(model: nn.Module, inputs: Any, result: Any) -> Any:
+            stack.close()
+            return logits_of(result)
+
         with (
             self._model.register_forward_pre_hook(before),
-            self._model.register_forward_hook(lambda *_: stack.close(), always_call=True),
+            self._model.register_forward_hook(after, always_call=True),
         ):
             yield
 
