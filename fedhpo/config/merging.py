@@ -17,7 +17,7 @@ from fedhpo.config.yaml_text import read_mapping
 from fedhpo.errors import ConfigError
 from fedhpo.register import CONFIGS
 
-INPUT_KEYS = ("data.file_path", "data.root", "federate.restore_from")
+INPUT_KEYS = ("data.file_path", "data.edges_path", "data.root", "federate.restore_from")
 # Arguments of torch's optimisers that look like a misspelling of a declared key, and are not.
 _LOOK_ALIKES = ("betas", "momentum_decay", "decoupled_weight_decay")
 

@@ -81,6 +81,7 @@ class Task:
         repeat: int = 0,
     ) -> None:
         self.data, self.seed, self._stock, self._repeat = data, cfg.seed, stock, repeat
+        self.is_graph = bool(data.source and data.source.uncut)  # its rows are a graph's nodes
         self.client_index = {name: index for index, name in enumerate(data.names)}
         self.device = pick_device(cfg.use_gpu, cfg.device, notices)
         self.splits = to_device(data, self.device)

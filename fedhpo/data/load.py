@@ -28,6 +28,10 @@ def load_data(cfg: Any, data: Any = None) -> FederatedData:
 
 
 def _load(cfg: Any, data: Any, collate: Collate | None) -> FederatedData:
+    if cfg.data.edges_path and not collate:
+        from fedhpo.data.graphs.node_table import node_table
+
+        return node_table(cfg, data)
     made = DATA[cfg.data.type](cfg) if data is None else data
     if collate and (isinstance(made, FederatedData) or is_table(made)):
         what = f"data.type '{cfg.data.type}'" if data is None else "a table"

@@ -17,6 +17,8 @@ from fedhpo.errors import ConfigError
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from fedhpo.data.dataset import Split
+
 
 class Source:
     """Hands out the inputs of rows. It never changes, so all copies of a model share one."""
@@ -25,6 +27,8 @@ class Source:
     input_shape: tuple[int, ...] = ()  # what a model's factory is told
     tokens = False  # whether the inputs are an array of whole numbers
     rows_at_once = 256  # in one forward pass of `predict`
+    # Where the rows are a graph's nodes: the splits as the server scores them, with all edges.
+    uncut: Mapping[str, Split] | None = None
 
     def inputs(self, handles: Tensor, training: bool) -> Any:
         """What a model takes for the rows `handles`, int64 [rows], on their device.

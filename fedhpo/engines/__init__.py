@@ -18,7 +18,7 @@ from fedhpo.engines.native.engine import NativeEngine, compiled
 from fedhpo.engines.native.library import libraries
 from fedhpo.engines.native.recording import NotRecordable
 from fedhpo.errors import ConfigError, logger
-from fedhpo.models.feeding import is_fed
+from fedhpo.models.feeding import is_fed, source_of
 
 Maker = Callable[[dict[str, DeviceSplit]], Engine]  # gives an engine for some data
 
@@ -52,6 +52,12 @@ def candidates(
     reason, cause = "the model is too heavy for batching to pay on a CPU", habits.needs_loop()
     if is_fed(model):
         cause = "its inputs are no single array"
+    if choice != "native" and (source := source_of(model)) and source.uncut:
+        from fedhpo.engines.graph.engine import GraphEngine, suits
+
+        cause = "on a graph, it is no gcn that trains all its weights"
+        if suits(model):
+            cause = yield functools.partial(GraphEngine, model, criterion)
     if train.y.ndim == 2 and not train.y.is_floating_point():
         cause = "each token has a label"
     if choice == "native" or (choice == "auto" and _suits_kernel(model, train)):

@@ -11,6 +11,7 @@ import torch
 
 from fedhpo.data.dataset import FederatedData
 
+UNCUT = "uncut "  # before a split's name: its nodes on the whole graph
 Flag = tuple[Any, str, Any]  # what holds it, its name, a value
 
 
@@ -39,6 +40,8 @@ def to_device(data: FederatedData, device: torch.device) -> dict[str, DeviceSpli
 
 
 def _copy(data: FederatedData, device: torch.device) -> dict[str, DeviceSplit]:
+    uncut = (data.source and data.source.uncut) or {}
+    splits = data.splits | {UNCUT + name: split for name, split in uncut.items()}
     return {
         name: DeviceSplit(
             torch.from_numpy(split.x).to(device),
@@ -46,7 +49,7 @@ def _copy(data: FederatedData, device: torch.device) -> dict[str, DeviceSplit]:
             split.offsets,
             np.diff(split.offsets),
         )
-        for name, split in data.splits.items()
+        for name, split in splits.items()
     }
 
 

@@ -52,6 +52,11 @@ def is_fed(model: nn.Module) -> bool:
     return getattr(model.forward, "func", None) is _forward
 
 
+def source_of(model: nn.Module) -> "Source | None":
+    """What feeds `model`."""
+    return model.forward.args[2] if is_fed(model) else None  # type: ignore[attr-defined]
+
+
 def _forward(
     model: nn.Module, forward: Callable[..., Any], source: "Source", handles: torch.Tensor
 ) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fedhpo.config import CN
+from fedhpo.config import CN, global_cfg
 from fedhpo.config.kinds import Arms
 from fedhpo.config.roles import policy_name
 from fedhpo.config.sections.changes import client_params
@@ -164,6 +164,7 @@ def _segment(
             own[client] = _read_own(values, decay, [own_changes[client]], shared)
         except ConfigError as error:
             raise ConfigError(f"clients, '{name}': {error}") from None
+    tuning = _batched(values, shared)
     pool = shared.pool(tuple(values["federate.only_clients"]))
     finetunes, in_force = values["finetune.before_eval"], _in_force(cfg, changes)
     chain = read_chain(in_force, shared.course, [*own_changes.values()], bool(policy))
@@ -179,7 +180,7 @@ def _segment(
         client=_read_own(values, decay, [], shared),
         own_changes=own_changes,
         own=own,
-        finetune=read_client(values, Decay(), shared.notices, {}, "finetune")
+        finetune=read_client(tuning, Decay(), shared.notices, {}, "finetune")
         if finetunes
         else None,
         chain=chain,
@@ -203,7 +204,17 @@ def _read_own(values: Values, decay: Decay, layers: list[Values], shared: Shared
         decay = Decay() if "train.lr_decay" in changes else decay
     if warning := shared.task.dropout.warning(values["model.dropout"], shared.task.model_name):
         shared.notices.warn(warning)
-    return read_client(values, decay, shared.notices, own)
+    return read_client(_batched(values, shared), decay, shared.notices, own)
+
+
+def _batched(values: Values, shared: Shared) -> Values:
+    """On a graph, every batch has all of a client's training nodes."""
+    if not shared.task.is_graph:
+        return values
+    if values["dataloader.batch_size"] not in (1, global_cfg.dataloader.batch_size):
+        shared.notices.warn("dataloader.batch_size has no effect: a batch is a client's subgraph.")
+    nodes = len(shared.task.splits["train"].y)
+    return {**values, "dataloader.batch_size": nodes, "dataloader.shuffle": False}
 
 
 def _sampled(values: Values, pool: Pool, clients: int) -> int:

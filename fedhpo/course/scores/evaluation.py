@@ -10,9 +10,12 @@ from fedhpo.course.chain.memory import Memory
 from fedhpo.course.plan.segments import Segment
 from fedhpo.course.plan.shared import Shared, draw
 from fedhpo.course.rounds import trials_alike
+from fedhpo.course.scores.graph import score_together
 from fedhpo.course.scores.own_models import fine_tuning, has_own_models, overlay_of, score_own
-from fedhpo.course.scores.scoring import Rows, Scored, blocks, counts_of, of_trials, rows_of, score
+from fedhpo.course.scores.scoring import Rows, Scored, blocks, counts_of, of_trials, rows_of
 from fedhpo.course.scores.tokens import kept_reading
+from fedhpo.data.dataset import SPLITS
+from fedhpo.engines.device import UNCUT
 from fedhpo.engines.interface import Weights
 from fedhpo.engines.streams import Purpose
 from fedhpo.metrics.clients import client_metrics
@@ -48,7 +51,9 @@ def evaluate(
     own_models = [has_own_models(shared, *pair) for pair in zip(segments, memories, strict=True)]
 
     def of(trials: np.ndarray, clients: np.ndarray, unseen: bool) -> Iterator[Evaluation]:
-        parts = [rows_of(task, split, clients) for split in shared.splits]
+        is_uncut = task.is_graph and shared.pooled and not unseen
+        splits = [*shared.splits, *(UNCUT + split for split in shared.splits if is_uncut)]
+        parts = [rows_of(task, split, clients) for split in splits]
         for block in blocks(task, trials, sum(int(rows.offsets[-1]) for rows in parts)):
             own = of_trials(weights, block)
             if own_models[block[0]]:
@@ -56,9 +61,9 @@ def evaluate(
                 tuned = fine_tuning(
                     shared, round, [segments[i] for i in block], [repeats[i] for i in block]
                 )
-                scored = score_own(shared, own, overlays, clients, shared.splits, tuned)
+                scored = score_own(shared, own, overlays, clients, splits, tuned)
             else:
-                scored = [score(task, own, rows) for rows in parts]
+                scored = score_together(task, own, parts)
             yield from _summaries(shared, round, clients, parts, scored, unseen)
 
     evaluations: dict[int, Evaluation] = {}
@@ -100,10 +105,9 @@ def _summaries(
     names: list[str] = []
     columns, meaning = [], (kept_reading(shared.task), shared.task.data.targets)
     by_client: dict[str, np.ndarray] = {}
-    for rows, pair in zip(parts, scored, strict=True):
-        outputs, losses = (tensor.numpy(force=True) for tensor in pair)
-        y = shared.task.data.splits[rows.split].y
-        y = y if rows.index is None else y[rows.index]
+    pairs = {rows.split: (rows, pair) for rows, pair in zip(parts, scored, strict=True)}
+    for rows, pair in map(pairs.__getitem__, shared.splits):
+        outputs, losses, y = _arrays(shared, rows, pair)
         sizes = counts_of(shared.task, rows)
         values = client_metrics(shared.metrics, outputs, losses, y, rows.offsets, *meaning)
         sound = np.isfinite(values["loss"][:, sizes > 0]).all(1)  # [trials]
@@ -115,9 +119,10 @@ def _summaries(
         names += full_names
         columns.append(summary)
         if shared.pooled and not unseen:
-            pooled = client_metrics(
-                shared.metrics, outputs, losses, y, rows.offsets[[0, -1]], *meaning
-            )
+            if UNCUT + rows.split in pairs:
+                outputs, losses, y = _arrays(shared, *pairs[UNCUT + rows.split])
+            whole = np.array([0, len(y)])
+            pooled = client_metrics(shared.metrics, outputs, losses, y, whole, *meaning)
             names += [MetricName(GLOBAL, rows.split, metric).full for metric in pooled]
             columns += pooled.values()
         by_client |= {f"{rows.split}_{metric}": value for metric, value in values.items()}
@@ -128,6 +133,14 @@ def _summaries(
             zip(np.hstack(columns).tolist(), finite.tolist(), strict=True)
         )
     ]
+
+
+def _arrays(shared: Shared, rows: Rows, scored: Scored) -> tuple[np.ndarray, ...]:
+    """The outputs, losses and labels of `rows`."""
+    task, split = shared.task, rows.split
+    y = task.data.splits[split].y if split in SPLITS else task.splits[split].y.numpy(force=True)
+    y = y if rows.index is None else y[rows.index]
+    return *(tensor.numpy(force=True) for tensor in scored), y
 
 
 def _note_undefined(shared: Shared, split: str, values: dict[str, np.ndarray], trial: int) -> None:

@@ -90,7 +90,7 @@ def score(task: Task, weights: Weights, rows: Rows) -> Scored:
     if not count:
         outputs = torch.zeros((trials, 0, kept_width(task)), device=task.device)
         return outputs, outputs[..., 0]
-    step = rows_at_once(task, trials)
+    step = count if task.is_graph else rows_at_once(task, trials)
     chunks = []
     for start in range(0, count, step):
         chunk: slice | torch.Tensor = slice(start, start + step)

@@ -1,6 +1,6 @@
 """From a table's cells to the clients' inputs and labels."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,7 +13,7 @@ from fedhpo.data.arrays import Place, sorted_codes, split_codes
 from fedhpo.data.dataset import FederatedData, listing
 from fedhpo.data.holdout import Ties
 from fedhpo.data.labels import Labels, column_labels, several_labels
-from fedhpo.data.partition import Clients, partition
+from fedhpo.data.partition import Clients, Partition, partition
 from fedhpo.data.settings import PARTITION_KEYS, TABLE_KEYS, DataSettings
 from fedhpo.data.tables.aligning import Alignment
 from fedhpo.data.tables.cells import MISSING, Cells, cell_text, is_index, is_unnamed
@@ -47,7 +47,9 @@ def table(cfg: Any) -> FederatedData:
     return table_of(settings.path(), settings)
 
 
-def table_of(source: Any, settings: DataSettings) -> FederatedData:
+def table_of(
+    source: Any, settings: DataSettings, kind: "Callable[..., Table] | None" = None
+) -> FederatedData:
     """The data in a path, a DataFrame or a mapping of sites to DataFrames."""
     alignment = Alignment(settings.sheet, settings.rename, settings.recode, settings.missing_values)
     worded = ("category", "date", "text")
@@ -55,10 +57,13 @@ def table_of(source: Any, settings: DataSettings) -> FederatedData:
     verbatim = [settings.client_column or "client", settings.split_column or "split", *as_text]
     verbatim += filter(None, [settings.group_column])
     named = [*label_keys(settings), *settings.drop_columns, *settings.column_types]
-    return _Table(read_cells(source, verbatim, named, alignment), alignment, settings).data()
+    cells = read_cells(source, verbatim, named, alignment)
+    return (kind or Table)(cells, alignment, settings).data()
 
 
-class _Table:
+class Table:
+    """Finds the roles and types of the columns, and deals out the rows."""
+
     def __init__(self, cells: Cells, alignment: Alignment, settings: DataSettings) -> None:
         self.cells, self.alignment, self.settings = cells, alignment, settings
         self.dropped = [require_column(cells, key, "drop_columns") for key in settings.drop_columns]
@@ -86,7 +91,7 @@ class _Table:
         if "group" in roles:
             groups = _groups(self.alignment.cells_of(self.cells, roles["group"][0]))
         inputs = self._inputs(labels)
-        dealt = partition(labels, clients, splits, settings, Ties(groups, self._times()))
+        dealt = self._dealt(labels, clients, splits, Ties(groups, self._times()))
         sites = Sites(self.cells.source, dealt, are_real=clients is not None)
         sites.warn(label_columns, inputs, self._ids())
         if groups is not None:
@@ -103,6 +108,11 @@ class _Table:
             preparation=data.preparation | self.alignment.stored() | client | notation,
             missing_shares=sites.missing_shares(inputs) + np.zeros(len(data.names)),
         )
+
+    def _dealt(
+        self, labels: Labels, clients: Clients | None, splits: np.ndarray | None, ties: Ties
+    ) -> Partition:
+        return partition(labels, clients, splits, self.settings, ties)
 
     def _understood(self, inputs: list[Column]) -> list[str]:
         lines = [f"{role} column: {listing(names)}" for role, names in self.roles.items()]
@@ -150,10 +160,13 @@ class _Table:
             others = f" ({count:,} rows have none)" if count > 1 else ""
             way_out = "Check data.label_column." if missing.all() else _NO_LABEL
             raise DataError(f"{self._place(name)(row)}: the row has no label{others}. {way_out}")
-        self.notes.append(f"rows without a label, passed over: {count:,}")
-        logger.info("%s: %s.", self.cells.source, self.notes[-1])
-        self.cells = self.cells.only(np.flatnonzero(~missing))
+        self._pass_over(missing)
         return [replace(column, values=column.values[~missing]) for column in columns]
+
+    def _pass_over(self, unlabelled: np.ndarray) -> None:
+        self.notes.append(f"rows without a label, passed over: {unlabelled.sum():,}")
+        logger.info("%s: %s.", self.cells.source, self.notes[-1])
+        self.cells = self.cells.only(np.flatnonzero(~unlabelled))
 
     def _labels(self, columns: list[Column]) -> Labels:
         values = {

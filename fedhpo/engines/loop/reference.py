@@ -18,6 +18,7 @@ from fedhpo.engines.interface import Criterion, LocalWork, Optimizer, Trained, W
 from fedhpo.engines.optimizers import optimizer_defaults
 from fedhpo.errors import ConfigError
 from fedhpo.models.copies import copy_model
+from fedhpo.models.feeding import source_of
 from fedhpo.models.generators import all_seeded, seeded
 from fedhpo.models.state import ModelState
 
@@ -177,7 +178,8 @@ class LoopEngine:
     def _outputs(self, x: torch.Tensor) -> torch.Tensor:
         self._model.eval()
         # The clone shields the data from a model that works in place.
-        parts = x.split(ROWS_AT_ONCE)
+        source = source_of(self._model)  # a pass over a graph costs the same for any nodes
+        parts = [x] if source and source.uncut else x.split(ROWS_AT_ONCE)
         return torch.cat([outputs_of(self._model, part.clone()) for part in parts])
 
 
