@@ -2,14 +2,16 @@
 
 from typing import Any
 
+from fedhpo.course.cache import Cache
+from fedhpo.course.features import Computed
 from fedhpo.models.frozen import TensorPool
 
 
 class Stock:
-    """One copy of each frozen tensor. A worker builds its own."""
+    """One copy of each frozen tensor and of the rows' features. A worker is sent the features."""
 
-    def __init__(self) -> None:
-        self.tensors = TensorPool()
+    def __init__(self, features: Computed | None = None) -> None:
+        self.tensors, self.features = TensorPool(), features or Cache(8)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stock, ()
+        return Stock, (self.features,)

@@ -17,6 +17,7 @@ from fedhpo.config.sections.text import pretrained_name
 from fedhpo.course.augment import augmentation_of, augmenting
 from fedhpo.course.cache import Cache, Notices
 from fedhpo.course.dropout_key import DropoutKey, read_dropout_key
+from fedhpo.course.features import short_cut
 from fedhpo.course.objective import by_label, criterion_name, reading_for, weighted
 from fedhpo.course.stock import Stock
 from fedhpo.data.dataset import FederatedData, listing
@@ -113,12 +114,15 @@ class Task:
             names = unchanging_names(self.model, sample_of(self.splits["train"]).x)
             self.held = stock.tensors.hold(self.model, names)
             given = None if cfg.model.freeze or self.augment else model
-            self.make_engine, self._habits = self._choose_engine(cfg.federate.engine, given)
             if restored is not None and (names or len(restored.state_dict()) > len(self.tied)):
                 # Frozen weights, sparse buffers and extra state reach an engine in its template.
-                self._template = restored.to(self.device)
+                self._choose_engine("loop", given)
+                self._template, given = restored.to(self.device), None
                 self.held = stock.tensors.hold(restored, names)
-                self.make_engine, self._habits = self._choose_engine(cfg.federate.engine, None)
+            self._head: nn.Module | None = None
+            self.make_engine, self._habits = self._take_short_cut(
+                cfg.federate.engine, given
+            ) or self._choose_engine(cfg.federate.engine, given)
             self.engine, self._unsaved = self.make_engine(self.splits), self._habits.unsaved
         self._restored = None if restored is None else carried_state(restored)
         entries = carried_state(self.model) | self._unsaved
@@ -138,8 +142,11 @@ class Task:
             cfg.federate.restore_from, entries | self.held.tensors, notices
         )
         self._starts: Cache[tuple[Weights, str]] = Cache(8)
-        self.is_small = self.engine.name == "native" or is_small(self.model, data.input_shape)
-        self.cohort_limit = cohort_limit(self.model, data.input_shape)
+        stepped, shape = self.model, data.input_shape
+        if self._head is not None:
+            stepped, shape = self._head, tuple(self.splits["train"].x.shape[1:])
+        self.is_small = self.engine.name == "native" or is_small(stepped, shape)
+        self.cohort_limit = cohort_limit(stepped, shape)
         notices.warn(self.describe()[-1], level=logging.INFO)
 
     def _width(self, cfg: CN) -> int:
@@ -181,8 +188,21 @@ class Task:
         """The engine for an algorithm's `train_client`."""
         return ByHandEngine(self._template, self.criterion, self.inputs, habits=self._habits)
 
+    def _take_short_cut(self, choice: str, given: Any) -> tuple[Maker, Habits] | None:
+        """An engine for the head alone, if that will do. `splits` then holds the rows' features."""
+        if choice == "loop" or self.augment or not self.held.tensors:
+            return None
+        name = self.data.fingerprint(), self.held.digest
+        cut = short_cut(self._template, self.inputs, self.data.source, self._stock.features, name)
+        if cut is None or (habits := self._choose_engine("loop", given)[1]).needs_loop():
+            return None
+        self._head, self.splits, train = cut.head, cut.splits, cut.splits["train"]
+        widths = (side for weight in cut.head.parameters() for side in weight.shape)
+        self.activations = max(train.x[0].numel(), self.outputs, *widths)
+        return checked_maker(choice, cut.head, cut.head, self.criterion, train)[0], habits
+
     def _choose_engine(self, choice: str, given: Any) -> tuple[Maker, Habits]:
-        model, train = self._template.to(self.device), self.splits["train"]
+        model, train = self._template, self.inputs["train"]
         if self._is_built_in and self._plain is CRITERIA.original(self.criterion_name):
             return next(candidates(choice, model, self.criterion, train, Habits())), Habits()
         # A copy may lack something of the module that was given, so that is the measure.
@@ -316,5 +336,7 @@ class Task:
             f"Model: {self.model_name}, {size:,} parameters{frozen}, {self.outputs} outputs",
             f"Criterion: {self.criterion_name}"
             + (f", with class weights {shown}" if shown else ""),
-            f"Engine: {self.engine.name} on {self.device} ({self.engine.reason})",
+            f"Engine: {self.engine.name} on {self.device} ({self.engine.reason})"
+            + "; only the head trains, on features that are computed once"
+            * (self._head is not None),
         ]

@@ -1,0 +1,399 @@
+"""Frozen weights are held once, and a head trains on features that are computed once."""
+
+import json
+import logging
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import fedhpo
+from fedhpo.errors import FolderError, InputChangedError
+from fedhpo.store.checkpoints import load_state, save_state
+
+LOSS = "client_summarized_weighted_avg.val_avg_loss"
+CONFIG = {
+    "federate.total_round_num": 2,
+    "dataloader": {"batch_size": 6, "shuffle": False},
+    "train.local_update_steps": 2,
+    "train.optimizer.lr": 0.3,
+}
+ONCE = "features that are computed once"
+
+
+def part(rows, seed):
+    y = np.arange(rows) % 2
+    x = np.random.default_rng(seed).normal(size=(rows, 3)) + 2 * np.eye(3)[y]
+    return x.astype("float32"), y
+
+
+DATA = {
+    name: {"train": part(rows, rows), "val": part(10, rows + 1), "test": part(4, 0)}
+    for name, rows in [("a", 12), ("b", 21)]
+}
+
+
+class Net(nn.Module):
+    def __init__(self, backbone=None, head=None, width=16, frozen=True):
+        super().__init__()
+        self.backbone = backbone or nn.Sequential(nn.Linear(3, width), nn.Tanh())
+        self.head = head or nn.Linear(width, 2)
+        self.backbone.requires_grad_(not frozen)
+
+    def forward(self, x):
+        return self.head(self.backbone(x).float())
+
+
+def made(build=Net, seed=0):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        return build()
+
+
+def train(model, keys=None, data=DATA):
+    keys = CONFIG | {"federate.save_to": "model.safetensors"} | (keys or {})
+    loss = fedhpo.train(keys, data=data, model=model)[LOSS]
+    return loss, safetensors.torch.load(Path("model.safetensors").read_bytes())
+
+
+def tune(model, keys=None, space=None):
+    space = space or {"train.optimizer.lr": [0.1, 0.3]}
+    hpo = {"scheduler": "grid", "metric": LOSS, "ss": space, "working_folder": "hpo"}
+    return fedhpo.tune(CONFIG | {"hpo": hpo} | (keys or {}), data=DATA, model=model)
+
+
+def fedavg(model):
+    """The validation loss after two rounds in plain torch. A client starts from all entries."""
+    for _ in range(2):
+        start, ends = {n: v.clone() for n, v in model.state_dict().items()}, []
+        trained = {n: p for n, p in model.named_parameters() if p.requires_grad}
+        for parts in DATA.values():
+            model.load_state_dict(start)
+            x, y = map(torch.from_numpy, parts["train"])
+            for rows in (slice(0, 6), slice(6, 12)):
+                model.train().zero_grad()
+                F.cross_entropy(model(x[rows]), y[rows]).backward()
+                for parameter in trained.values():
+                    parameter.data -= 0.3 * parameter.grad
+            ends.append({n: p.detach().clone() for n, p in trained.items()})
+        model.load_state_dict(
+            start | {n: (12 * ends[0][n] + 21 * ends[1][n]) / 33 for n in trained}
+        )
+    x, y = (torch.from_numpy(np.concatenate([p["val"][k] for p in DATA.values()])) for k in (0, 1))
+    return F.cross_entropy(model.eval()(x), y).item()
+
+
+def checkpoints():
+    return sorted(path.parent for path in Path("hpo").rglob("state.*"))
+
+
+class Half(Net):
+    def __init__(self):
+        super().__init__()
+        self.backbone.bfloat16()
+
+    def forward(self, x):
+        return super().forward(x.bfloat16())
+
+
+class Functions(Net):
+    def __init__(self):
+        super().__init__(head=nn.Linear(8, 2))
+        self.drop, self.hidden = nn.Dropout(0.3), nn.Linear(16, 8)
+        self.register_buffer("mean", torch.tensor([1.0, 1.0, 0.0]))
+
+    def forward(self, x):
+        x = F.relu(self.hidden(self.drop(self.backbone(x - self.mean))))
+        return self.head(F.dropout(x, 0.2, self.training)) / 2
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.last = nn.Linear(16, 16), nn.Linear(16, 2)
+
+    def forward(self, x):
+        return self.last(x + self.inner(x).tanh())
+
+
+class PoolsLater(Net):
+    def forward(self, x):
+        scores = self.head(self.backbone(torch.stack([x, 2 * x], 1)))
+        return scores[torch.arange(len(x)), (x[:, 0] > 0).long()]
+
+
+class Noisy(Net):
+    def forward(self, x):
+        rarely = (torch.rand(len(x), 1) > 0.001).float() if self.training else 1
+        return self.head(self.backbone(x) * rarely)
+
+
+class Centred(Net):
+    def forward(self, x):
+        return self.head(self.backbone(x - x.mean(0)))
+
+
+class Prompted(Net):
+    def __init__(self):
+        super().__init__()
+        self.prompt = nn.Parameter(torch.zeros(3))
+
+    def forward(self, x):
+        return super().forward(x + self.prompt)
+
+
+class Branches(Net):
+    def forward(self, x):
+        outputs = super().forward(x)
+        return outputs / 2 if outputs.abs().max() > 1.5 else outputs
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient / 2
+
+
+class OwnGradient(Net):
+    def forward(self, x):
+        return Reversed.apply(super().forward(x))
+
+
+def with_norm(**keys):
+    return Net(nn.Sequential(nn.Linear(3, 16), nn.BatchNorm1d(16)), **keys)
+
+
+def with_dropout(**keys):
+    return Net(nn.Sequential(nn.Linear(3, 16), nn.Dropout(0.4), nn.Linear(16, 16)), **keys)
+
+
+def convolutional():
+    layers = nn.Unflatten(1, (1, 1, 3)), nn.Conv2d(1, 8, (1, 2)), nn.ReLU(), nn.Flatten()
+    return Net(nn.Sequential(*layers))
+
+
+MODELS = {  # and whether the short cut holds
+    "linear head": (Net, True),
+    "convolutional": (convolutional, True),
+    "bfloat16": (Half, True),
+    "functions and dropout in the head": (Functions, True),
+    "residual head": (lambda: Net(head=Residual()), True),
+    "pooled after the head": (PoolsLater, True),
+    "dropout in the backbone": (with_dropout, False),
+    "batch norm in the backbone": (with_norm, False),
+    "rare noise": (Noisy, False),
+    "rows that see each other": (Centred, False),
+    "a trained prompt": (Prompted, False),
+    "a branch on values": (Branches, False),
+    "a gradient of its own": (OwnGradient, False),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_short_cut_is_taken_only_where_it_changes_nothing(name, caplog):
+    build, is_cut = MODELS[name]
+    expected, whole = train(made(build), {"federate.engine": "loop"})
+    with caplog.at_level(logging.INFO, "fedhpo"):
+        found, saved = train(made(build))
+    assert (ONCE in caplog.text) == is_cut
+    tolerance = 0.01 if build is Half else 1e-5
+    assert found == pytest.approx(expected, abs=tolerance)
+    assert saved.keys() == made(build).state_dict().keys()
+    torch.testing.assert_close(saved, whole, atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("build", [Net, Prompted])
+@pytest.mark.parametrize("engine", ["auto", "loop"])
+def test_a_course_equals_plain_torch_and_saves_the_backbone_bit_for_bit(build, engine):
+    loss, saved = train(made(build), {"federate.engine": engine})
+    assert loss == pytest.approx(fedavg(made(build)), abs=1e-5)
+    assert torch.equal(saved["backbone.0.weight"], made(build).backbone[0].weight)
+
+
+def test_the_backbone_sees_each_row_once_however_many_heads_are_searched():
+    seen, backbone = [], made().backbone
+    backbone.register_forward_hook(lambda layer, inputs, output: seen.append(len(output)))
+
+    def factory(model_cfg, input_shape):
+        hidden = nn.Linear(16, model_cfg.hidden)
+        return Net(backbone, nn.Sequential(hidden, nn.ReLU(), nn.Linear(model_cfg.hidden, 2)))
+
+    tune(factory, space={"model.hidden": [4, 8, 12], "train.optimizer.lr": [0.1, 0.3]})
+    # The checks of a model take at most 8 rows at a time.
+    assert sorted(rows for rows in seen if rows > 8) == [20, 32]
+
+
+def test_checkpoints_hold_only_what_trains_and_the_winner_predicts_with_its_own_backbone():
+    tune(made(Half))
+    for checkpoint in checkpoints():
+        assert load_state(checkpoint)[1]["weights"] == ["head.weight", "head.bias"]
+    assert checkpoints()
+    saved = safetensors.torch.load_file("hpo/best_model.safetensors")
+    assert saved["backbone.0.weight"].dtype is torch.bfloat16
+    expected, x = made(Half), DATA["a"]["test"][0]
+    expected.load_state_dict(saved)
+    found = fedhpo.load_model("hpo", model=made(Half, seed=1)).predict_proba(x)
+    assert found == pytest.approx(expected(torch.from_numpy(x)).softmax(1).detach(), abs=1e-6)
+
+
+def test_all_copies_in_a_search_read_the_backbone_from_one_place():
+    places, backbone = set(), made().backbone
+
+    class Watched(Prompted):
+        def forward(self, x):
+            places.add(torch._C._data_address(self.backbone[0].weight))
+            return super().forward(x)
+
+    def factory(model_cfg, input_shape):
+        model = Watched()
+        model.backbone = backbone
+        return model
+
+    tune(factory, {"federate.engine": "loop"}, {"model.hidden": [4, 8]})
+    assert len(places) == 1
+
+
+def test_a_swapped_backbone_is_refused_and_the_same_one_resumes():
+    best = tune(made()).best_config
+    other = made()
+    other.backbone[0].weight.data[0, 0] += 1e-3
+    with pytest.raises(FolderError, match="frozen weights"):
+        tune(other)
+    assert tune(made()).best_config == best
+
+
+def test_a_folder_with_the_backbone_in_its_checkpoints_goes_on():
+    """That is how 0.1.0 wrote them."""
+    expected = train(made(), {"federate.total_round_num": 4})[0]
+    tune(made(), space={"train.optimizer.lr": [0.3]})
+    (path,) = Path("hpo").glob("experiment.json")
+    header = json.loads(path.read_text())
+    del header["frozen_fingerprint"]
+    path.write_text(json.dumps(header))
+    for checkpoint in checkpoints():
+        arrays, notes = load_state(checkpoint)
+        del notes["frozen"]
+        for name, value in made().backbone.state_dict(prefix="backbone.").items():
+            arrays[f"model/{name}"] = value.numpy()
+            notes["weights"].append(name)
+        save_state(checkpoint, arrays, notes)
+    with pytest.raises(InputChangedError, match="other frozen weights"):
+        tune(made(seed=1), space={"train.optimizer.lr": [0.3]})
+    hpo = {"scheduler": "grid", "metric": LOSS, "working_folder": "hpo"}
+    keys = {"hpo": hpo | {"ss": {"train.optimizer.lr": [0.3]}}, "federate.total_round_num": 4}
+    longer = fedhpo.tune(CONFIG | keys, data=DATA, model=made(), extend=True)
+    assert longer.best_result[LOSS] == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("build", [Net, Prompted])
+def test_each_repeat_has_its_own_random_backbone(build):
+    found = tune(build, {"hpo.repeat": 2}, {"train.optimizer.lr": [0.3]})
+    starts = []
+    for repeat, trial in enumerate(found.trials):
+        # At a rate of 0, the saved model is the one that the repeat starts from.
+        start = train(build, {"hpo.trial_index": repeat, "train.optimizer.lr": 0.0})[1]
+        model = build()
+        model.load_state_dict(start)
+        starts.append(start["backbone.0.weight"])
+        assert trial.last_result[LOSS] == pytest.approx(fedavg(model), abs=1e-5)
+    assert not torch.equal(*starts)
+
+
+class WritesRarely(Prompted):
+    """Only the second batch of client b sets it off, which the checks do not see."""
+
+    def forward(self, x):
+        if self.training and len(x) == 6 and torch.equal(x, MARKED):
+            self.backbone[0].bias.data += 1
+        return super().forward(x)
+
+
+MARKED = torch.from_numpy(DATA["b"]["train"][0][6:12])
+
+
+def test_what_a_client_writes_into_a_frozen_tensor_reaches_no_one_else():
+    given = made(WritesRarely)
+    loss, saved = train(given, {"federate.engine": "loop"})
+    assert loss == pytest.approx(fedavg(made(WritesRarely)), abs=1e-5)
+    for bias in (saved["backbone.0.bias"], given.backbone[0].bias):
+        assert torch.equal(bias, made().backbone[0].bias)
+
+
+def test_a_buffer_that_changes_only_later_is_named():
+    class Late(Prompted):
+        def __init__(self):
+            super().__init__()
+            self.backbone.register_buffer("count", torch.zeros(1))
+
+        def forward(self, x):
+            if self.training and len(x) == 6 and torch.equal(x, MARKED):
+                self.backbone.count += 1
+            return super().forward(x)
+
+    with pytest.raises(fedhpo.ConfigError, match=r"'backbone.count'.*count.add_\(0\)"):
+        train(made(Late), {"federate.engine": "loop"})
+
+
+def test_restore_from_brings_its_backbone():
+    safetensors.torch.save_file(made(seed=1).state_dict(), "start.safetensors")
+    loss, saved = train(made(), {"federate.restore_from": "start.safetensors"})
+    assert loss == pytest.approx(fedavg(made(seed=1)), abs=1e-5)
+    assert torch.equal(saved["backbone.0.bias"], made(seed=1).backbone[0].bias)
+
+
+@pytest.mark.parametrize("build", [with_dropout, with_norm])
+def test_model_freeze_keeps_its_layers_in_evaluation_mode(build, caplog):
+    given, expected = (made(lambda: build(frozen=False)) for _ in range(2))
+    with caplog.at_level(logging.INFO, "fedhpo"):
+        loss, _ = train(given, {"model.freeze": ["backbone"]})
+    expected.backbone.requires_grad_(False).eval().train = lambda mode: None
+    assert loss == pytest.approx(fedavg(expected), abs=1e-5)
+    assert ONCE in caplog.text
+    assert all(parameter.requires_grad for parameter in given.parameters())
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        (["encoder"], "no parameter has 'encoder' in its name.*backbone.0, head"),
+        (["backbone", "head"], "leaves no parameter to train"),
+    ],
+)
+def test_model_freeze_is_refused_by_name(parts, message):
+    with pytest.raises(fedhpo.ConfigError, match=f"model.freeze: .*{message}"):
+        train(made(), {"model.freeze": parts})
+
+
+def test_model_freeze_is_read_as_a_key_and_still_makes_its_section_immutable(caplog):
+    cfg = fedhpo.load_config({"model.freeze": ["fc"]}).clone()
+    cfg.defrost()
+    assert cfg.model.freeze == ["fc"]
+    cfg.model.freeze()
+    assert cfg.model.is_frozen()
+    assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"fedprox.use": True, "fedprox.mu": 0.5, "fedopt.use": True},
+        {"federate.method": "SCAFFOLD"},
+        {"federate.method": "Ditto"},
+        {"federate.method": "pFedMe"},
+        {"federate.method": "global"},
+        {"personalization.local_param": ["bias"], "finetune.before_eval": True},
+        {"privacy": {"use": True, "noise_multiplier": 0.1, "clip": 1.0}},
+    ],
+    ids=str,
+)
+def test_algorithms_score_the_same_on_features(keys):
+    expected = train(made(Functions), keys | {"federate.engine": "loop"})[0]
+    assert train(made(Functions), keys)[0] == pytest.approx(expected, abs=1e-5)
