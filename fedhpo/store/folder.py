@@ -211,6 +211,8 @@ def _go_on(path: Path, experiment: dict[str, Any], start: Start) -> Folder | Non
     resumed = header | experiment | {"config": header["config"] | experiment["config"]}
     if "warm_start" in header:  # those folders may have changed since
         resumed["warm_start"] = header["warm_start"]
+    if "frozen_fingerprint" not in header:  # only the checkpoints know what it began with
+        resumed.pop("frozen_fingerprint", None)
     if resumed != header:
         _write_header(path, resumed)
     return Folder(path, resumed, journal)
