@@ -99,6 +99,11 @@ def augmenting(factory: Callable[..., Any], augment: Augmentation | None) -> Cal
 
     def build(model_cfg: Any, input_shape: tuple[int, ...]) -> Any:
         model = factory(model_cfg, input_shape)
+        if isinstance(model, torch.jit.ScriptModule):
+            raise ConfigError(
+                "data.augment cannot reach into a model in TorchScript. Pass the plain module, or "
+                "one that holds it: torch.nn.Sequential(model)."
+            )
         if isinstance(model, nn.Module):
             model.forward = functools.partial(_forward, model, model.forward, augment)  # type: ignore[method-assign]
         return model

@@ -12,7 +12,6 @@ import numpy as np
 from fedhpo.data import mappings
 from fedhpo.data.arrays import as_array
 from fedhpo.data.dataset import FederatedData, listing
-from fedhpo.data.new_arrays import array_inputs, read_arrays
 from fedhpo.data.parts import from_parts, is_frame, x_and_y
 from fedhpo.data.readers import NewInputs
 from fedhpo.data.row_source import Collate, Rows, mapped, typed
@@ -120,6 +119,8 @@ def from_rows(
 
 def read_new(rows: Any, about: dict[str, Any]) -> NewInputs:
     """Inputs as the model takes them, which `collate` may have joined; or a Dataset of rows."""
+    from fedhpo.data.new_arrays import array_inputs, read_arrays  # which imports pandas
+
     keys = about.get("keys")
     if not isinstance(rows, Path) and _is_dataset(rows) and not hasattr(rows, "__array__"):
         if about["collated"]:

@@ -7,6 +7,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -45,11 +46,21 @@ class Lazy(Source):
         if training or len(handles) <= self.rows_at_once:
             return self._outputs(forward, handles, training)
         chunks = handles.tensor_split(-(-len(handles) // self.rows_at_once))
-        outputs = [_logits(self._outputs(forward, chunk, False)) for chunk in chunks]
+        outputs = [self._outputs(forward, chunk, False) for chunk in chunks]
         return torch.cat(outputs) if torch.is_tensor(outputs[0]) else outputs[0]
 
     def _outputs(self, forward: Callable[..., Any], handles: Tensor, training: bool) -> Any:
-        return super().outputs(forward, handles, training)
+        return _called(forward, self.inputs(handles, training))
+
+
+def _called(forward: Callable[..., Any], x: Any) -> Any:
+    """The logits for `x`, whose floats get the type of the model's parameters if those have one."""
+    model = forward.args[0] if isinstance(forward, partial) else forward  # as augmentation binds it
+    parameters = getattr(getattr(model, "__self__", model), "parameters", list)()
+    types = {parameter.dtype for parameter in parameters if parameter.is_floating_point()}
+    if len(types) == 1:
+        x = mapped(x, lambda values: values.to(*types) if values.is_floating_point() else values)
+    return _logits(call_with_keywords(forward, x) if isinstance(x, Mapping) else forward(x))
 
 
 def _logits(result: Any) -> Any:
@@ -206,7 +217,7 @@ class Rows(Lazy):
         import torch
 
         x, y = self._batch(handles, training)
-        outputs = _logits(call_with_keywords(forward, x) if isinstance(x, Mapping) else forward(x))
+        outputs = _called(forward, x)
         if self._labelled is None or getattr(outputs, "shape", ())[:2] != y.shape:
             return outputs
         # The labels that are held have the longest row's length, and are padded on the right.

@@ -75,6 +75,8 @@ class DataSettings:
     @classmethod
     def read(cls, cfg: Any) -> "DataSettings":
         data, deciding = cfg.data, [cfg.hpo.metric, *named_scores(cfg.hpo)]
+        if cfg.hpo.trainable:  # whose metrics have names of its own
+            deciding = []
         return cls(
             type=data.type,
             seed=data.seed if data.seed >= 0 else cfg.seed,

@@ -90,6 +90,11 @@ def test_without_randomness_lazy_equals_eager_and_predicts_alike(kind):
         assert model.predict(rows).tolist() == pytest.approx(expected.tolist(), rel=1e-4)
 
 
+def test_a_model_in_double_precision_gets_such_rows():
+    data, model = federation(vector), nn.Linear(4, 2).double()
+    assert fedhpo.train(LAZY, data, model) == pytest.approx(fedhpo.train(COURSE, data, model))
+
+
 def test_only_a_few_rows_are_alive_at_once():
     alive = {"now": 0, "most": 0}
 
@@ -281,6 +286,11 @@ def test_a_model_of_loaded_parts_takes_them_as_they_are():
     result, (x, y) = fedhpo.train(cfg, parts), parts["client_1"]["val"]
     chances = fedhpo.load_model("train_1").predict_proba(x)[np.arange(len(y)), y]
     assert -np.log(chances).mean() == pytest.approx(result[LOSS], rel=1e-4)
+
+
+def test_a_config_of_a_trainable_with_its_own_metric_is_loaded():
+    cfg = {"data.type": "wine", "hpo": {"trainable": "mine.py:train", "metric": "score"}}
+    assert len(fedhpo.load_data(cfg | {"federate.client_num": 3})) == 3
 
 
 @pytest.mark.parametrize("cfg", [COURSE, LAZY])
