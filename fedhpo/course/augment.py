@@ -105,7 +105,7 @@ def augmenting(factory: Callable[..., Any], augment: Augmentation | None) -> Cal
                 "one that holds it: torch.nn.Sequential(model)."
             )
         if isinstance(model, nn.Module):
-            model.forward = functools.partial(_forward, model, model.forward, augment)  # type: ignore[method-assign]
+            model.forward = functools.partial(_forward, model, model.forward, augment)
         return model
 
     return build

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fedhpo.config.sections.lazy import CROP, FLIP
+from fedhpo.config.places import at
+from fedhpo.config.sections.lazy import CROP, FLIP, random_step
 from fedhpo.data.settings import DataSettings
 from fedhpo.errors import ConfigError
 
@@ -41,6 +42,10 @@ def transform(x: np.ndarray, settings: DataSettings) -> None:
     if x.ndim != 4 or x.dtype != np.float32:
         settings.without_effect(["transform"], f"inputs of shape {x.shape[1:]} are not images")
         return
+    for name, arguments in steps_of(settings.transform):
+        if name in (FLIP, CROP):
+            with at("", "data.transform"):
+                random_step(name, arguments[0] if arguments else {})
     apply_steps(x, settings.transform, passed_over=())
 
 

@@ -143,6 +143,6 @@ def read_new(rows: Any, about: dict[str, Any]) -> NewInputs:
         x, _, clients = read_arrays(rows, about)
         return NewInputs(x, clients=clients)
     if about["collated"]:  # a batch has the length of its own longest row
-        x = typed(np.atleast_1d(as_array(rows, "rows")), "rows")
-        about = about | {"input_shape": list(np.shape(x)[1:])}
+        joined: Any = typed(np.atleast_1d(as_array(rows, "rows")), "rows")
+        about = about | {"input_shape": list(joined.shape[1:])}
     return NewInputs(array_inputs(rows, "rows", about))

@@ -56,7 +56,7 @@ class Lazy(Source):
 def _called(forward: Callable[..., Any], x: Any) -> Any:
     """The logits for `x`, whose floats get the type of the model's parameters if those have one."""
     model = forward.args[0] if isinstance(forward, partial) else forward  # as augmentation binds it
-    parameters = getattr(getattr(model, "__self__", model), "parameters", list)()
+    parameters: Any = getattr(getattr(model, "__self__", model), "parameters", list)()
     types = {parameter.dtype for parameter in parameters if parameter.is_floating_point()}
     if len(types) == 1:
         x = mapped(x, lambda values: values.to(*types) if values.is_floating_point() else values)

@@ -115,7 +115,7 @@ class Decoder:
                     image = _sized(image, name, given)
                 if (image.height, image.width) != self.shape[1:]:
                     raise _unlike(file, (image.height, image.width), self.shape[1:])
-                x[row] = np.atleast_3d(image).transpose(2, 0, 1)
+                x[row] = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
             x[row] /= white
         images.apply_steps(x, self.transform)
         return x
