@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.weak import WeakIdKeyDictionary
 
+from fedhpo.errors import ConfigError
 from fedhpo.limits import LAYERS
 from fedhpo.models.size import TooLarge
 from fedhpo.models.sparse import Sparse
@@ -131,8 +132,13 @@ class GraphNetwork(nn.Module):
         if len(self.convs) > 1:
             self.dropout = nn.Dropout(model_cfg.dropout)
 
-    def forward(self, x: Tensor | Sparse, edge_index: Tensor | Adjacency) -> Tensor:
+    def forward(self, x: Tensor | Sparse, edge_index: Tensor | Adjacency | None = None) -> Tensor:
         """[nodes, inputs] and [2, edges] to [nodes, outputs]."""
+        if edge_index is None:
+            raise ConfigError(
+                f"model.type: '{self.kind}' needs a graph, and this data has no edges. Name a "
+                "table's edges in data.edges_path, or use mlp."
+            )
         nodes = x.shape[0]
         if isinstance(edge_index, Tensor):
             edge_index = _prepared(edge_index, nodes, lambda edges: Adjacency(edges, nodes))

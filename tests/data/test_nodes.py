@@ -98,8 +98,10 @@ def test_clients_score_their_subgraphs_and_the_server_the_uncut_graph(table, kin
     scores, model = trained(course(model__type=kind))
     state = model.module.state_dict()
     uncut = by_the_paper(kind, state, EDGES)
-    assert scores[GLOBAL] == pytest.approx(loss_of(uncut), rel=1e-5)
-    assert scores[CLIENTS] == pytest.approx(loss_of(by_the_paper(kind, state, WITHIN)), rel=1e-5)
+    assert scores[GLOBAL] == pytest.approx(loss_of(uncut).item(), rel=1e-5)
+    assert scores[CLIENTS] == pytest.approx(
+        loss_of(by_the_paper(kind, state, WITHIN)).item(), rel=1e-5
+    )
     assert model.predict_proba("nodes.csv") == pytest.approx(uncut.softmax(1).numpy(), abs=1e-5)
 
 
@@ -119,7 +121,7 @@ def test_a_step_takes_the_whole_subgraph_whatever_the_batch_size(table, method, 
 def test_clients_own_models_are_scored_on_the_uncut_graph_as_they_predict(table):
     scores, model = trained(course(personalization__local_param=["convs.1"]))
     outputs = torch.tensor(model.predict_proba(table)).log()
-    assert scores[GLOBAL] == pytest.approx(loss_of(outputs), rel=1e-5)
+    assert scores[GLOBAL] == pytest.approx(loss_of(outputs).item(), rel=1e-5)
 
 
 class Own(nn.Module):
@@ -147,7 +149,7 @@ def test_a_users_network_gets_features_and_edges(table, kind):
     scores, model = trained(course(), model=kind)
     with torch.no_grad():
         outputs = (matrix() + torch.eye(COUNT)) @ model.module.linear(2 * torch.tensor(X))
-    assert scores[GLOBAL] == pytest.approx(loss_of(outputs), rel=1e-5)
+    assert scores[GLOBAL] == pytest.approx(loss_of(outputs).item(), rel=1e-5)
     assert model.predict((table, EDGES)).tolist() == outputs.argmax(1).tolist()
 
 
@@ -165,7 +167,7 @@ def test_nodes_without_a_label_pass_messages_and_ids_name_the_rows(table):
     Path("edges.csv").write_text("".join(f"p {a}\tp {b}\n" for a, b in EDGES))
     scores, model = trained(course())
     uncut = by_the_paper("gcn", model.module.state_dict(), EDGES)
-    assert scores[GLOBAL] == pytest.approx(loss_of(uncut), rel=1e-5)
+    assert scores[GLOBAL] == pytest.approx(loss_of(uncut).item(), rel=1e-5)
     table.to_csv("new.csv", index=False)
     written = cli("predict", "m.safetensors", "new.csv", "--edges", "edges.csv").stdout
     assert pd.read_csv(io.StringIO(written)).prediction.tolist() == uncut.argmax(1).tolist()
@@ -238,7 +240,7 @@ def test_faults_are_named(table, edges, changes, words):
 
 def test_an_id_may_not_recur(table):
     table.assign(id=[*range(COUNT - 1), 5]).to_csv("nodes.csv", index=False)
-    with pytest.raises(DataError, match=r"line 61.*'5' is also that of.*line 7"):
+    with pytest.raises(DataError, match=r"row 61.*'5' is also that of.*row 7"):
         load_data(course())
 
 

@@ -1,5 +1,7 @@
 """The nodes of a graph that a trained model predicts for."""
 
+import hashlib
+import math
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -65,9 +67,12 @@ def features_of(rows: Any, about: dict[str, Any]) -> tuple[Any, NewRows]:
     return new.source.matrix, new.table
 
 
-def identity_of(features: Any, graph: Subgraph) -> str:
-    """By which the graph of training is known again."""
-    return Nodes(features, graph).fingerprint().hex()[:32]
+def identity_of(features: Any, graph: Subgraph) -> dict[str, Any]:
+    """By which the graph of training is known again, even if its features were rounded."""
+    sizes = abs(features).sum(1, dtype=np.float64)
+    weights = np.random.default_rng(0).random(features.shape[0])
+    digest = hashlib.sha256(graph.edges.tobytes()).hexdigest()[:32]
+    return {"edges": digest, "features": float(weights @ np.asarray(sizes).reshape(-1))}
 
 
 def _graph_of(edges: Any, features: Any, table: NewRows | None, about: dict[str, Any]) -> Subgraph:
@@ -86,7 +91,9 @@ def _without_edges(features: Any, table: NewRows | None, about: dict[str, Any]) 
     path = about["nodes"]["edges_path"]
     with suppress(DataError):
         graph = _graph_of(path, features, table, about)
-        if identity_of(features, graph) == about["nodes"]["identity"]:
+        now, then = identity_of(features, graph), about["nodes"]["identity"]
+        is_alike = math.isclose(now["features"], then["features"], rel_tol=1e-6)
+        if is_alike and now["edges"] == then["edges"]:
             logger.info("These are the nodes of training, so their edges are those in %s.", path)
             return graph
     raise DataError(
