@@ -220,6 +220,9 @@ def predict(
         str | None, typer.Option("-o", "--output", help="A CSV file. Default: standard output.")
     ] = None,
     client: Client = None,
+    edges: Annotated[
+        str | None, typer.Option(help="For a model of a graph's nodes: the edges between the rows.")
+    ] = None,
 ) -> None:
     """Add the model's predictions to new rows."""
     with guarded():
@@ -227,7 +230,7 @@ def predict(
 
         _refuse_comparison(model)
         collector.started()
-        write_predictions(model, rows, output, client)
+        write_predictions(model, rows, output, client, edges)
 
 
 @app.command()

@@ -151,12 +151,8 @@ class GraphNetwork(nn.Module):
         return hidden
 
 
-class GraphsShape(tuple[int, ...]):
-    """The `input_shape` of data whose rows are whole graphs: that of one node."""
-
-
 def _network(kind: str, model_cfg: Any, input_shape: tuple[int, ...]) -> nn.Module:
-    if isinstance(input_shape, GraphsShape) or model_cfg.task.lower().startswith("graph"):
+    if model_cfg.task.lower().startswith("graph"):
         from fedhpo.models.graph_classifiers import classifier
 
         return classifier(kind, model_cfg, input_shape)
