@@ -2,7 +2,6 @@
 
 import copy
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,45 +9,29 @@ from torch import nn
 
 from fedhpo.config.sections.text import pretrained_name
 from fedhpo.errors import ConfigError
+from fedhpo.models.sharing import lazy_copy
 from fedhpo.models.size import uncounted
 from fedhpo.store import hub
 
 _USUAL_DEVIATION = 0.02  # of a new layer's weights, where the model's configuration names none
 
 
-@dataclass(frozen=True, eq=False)
-class _Loaded:
-    """A model as its files hold it. Models are built as copies of it."""
-
-    model: Any
-    new: frozenset[str]  # the parameters that the files lack
-
-    def versions(self) -> list[int]:
-        """These rise when a weight is written to, also through a copy that shares it."""
-        return [weight._version for weight in self.model.parameters()]  # noqa: SLF001
-
-
-_KEPT: dict[tuple[str, int], tuple[Any, _Loaded]] = {}
-_MOST_KEPT = 4
-
-
 def pretrained(model_cfg: Any, input_shape: tuple[int, ...]) -> nn.Module:
     """A transformer for classes or regression. It takes its tokenizer's outputs as keywords."""
     if not (name := pretrained_name(model_cfg.type)):
         raise ConfigError("model.type: put a hub name or a folder before @transformers.")
-    loaded, lora = _loaded(name, model_cfg.out_channels), model_cfg.lora
-    is_frozen = bool(lora.rank) or "backbone" in model_cfg.get("freeze", ())
-    backbone = {id(weight) for weight in loaded.model.base_model.parameters()}
+    original, new = _load(name, model_cfg.out_channels, hub.stamps(name))
+    lora = model_cfg.lora
+    is_frozen = bool(lora.rank) or "backbone" in model_cfg["freeze"]
+    backbone = {id(weight) for weight in original.base_model.parameters()}
+    deviation = getattr(original.config, "initializer_range", _USUAL_DEVIATION)
     weights = {}
-    for path, weight in loaded.model.named_parameters():
-        if is_frozen and id(weight) in backbone:
-            weights[id(weight)] = nn.Parameter(weight.detach(), requires_grad=not lora.rank)
-            continue
-        own = weights[id(weight)] = nn.Parameter(weight.detach().to(torch.float32, copy=True))
-        if path in loaded.new and id(weight) not in backbone and own.ndim > 1:
-            deviation = getattr(loaded.model.config, "initializer_range", _USUAL_DEVIATION)
-            nn.init.normal_(own, std=deviation)
-    model = copy.deepcopy(loaded.model, dict(weights)).train()
+    for path, weight in original.named_parameters():
+        values, is_head = lazy_copy(weight), id(weight) not in backbone
+        if is_head and path in new and weight.ndim > 1:
+            values = torch.empty(weight.shape).normal_(std=deviation)
+        weights[id(weight)] = nn.Parameter(values if is_frozen and not is_head else values.float())
+    model = copy.deepcopy(original, weights).train()
     pretrained_ones = {id(weight) for weight in model.base_model.parameters()}
     if model.base_model.dtype != torch.float32:
         for layer in model.modules():
@@ -94,19 +77,9 @@ def _add_lora(backbone: Any, lora: Any) -> None:
             weight.data = weight.data.float()
 
 
-def _loaded(name: str, outputs: int) -> _Loaded:
-    """The model, read anew only if its files or its weights have changed."""
-    stamps = hub.stamps(name)
-    state, loaded = _KEPT.pop((name, outputs), (None, None))
-    if loaded is None or state != (stamps, loaded.versions()):
-        loaded = _load(name, outputs)
-    _KEPT[name, outputs] = (stamps, loaded.versions()), loaded
-    if len(_KEPT) > _MOST_KEPT:
-        del _KEPT[next(iter(_KEPT))]
-    return loaded
-
-
-def _load(name: str, outputs: int) -> _Loaded:
+@functools.lru_cache(maxsize=4)
+def _load(name: str, outputs: int, _: hub.Stamps) -> tuple[Any, frozenset[str]]:
+    """The model as its files hold it, and the names of the parameters that they lack."""
     config = hub.config_of(name)
     config.num_labels, config.use_cache = outputs, False
     load = functools.partial(
@@ -130,4 +103,6 @@ def _load(name: str, outputs: int) -> _Loaded:
             f"model.type: the weights of {name} do not fit its configuration: {len(lacking)} are "
             f"missing or have another shape, such as '{lacking[0]}'. Save the model again."
         )
-    return _Loaded(model, new)
+    for weight in model.parameters():  # off the file's own memory, which copies could not share
+        weight.data = weight.data.clone()
+    return model, new

@@ -187,7 +187,7 @@ def test_a_search_from_yaml_finds_its_folder_from_anywhere(encoder, tmp_path, mo
     best = fedhpo.load_config("hpo/best_config.yaml")
     assert best.model.type == f"{home / 'Tiny'}@transformers"
     results = pd.read_csv("hpo/results.csv")
-    assert results.filter(like="loss").iloc[:, 0].nunique() == 3  # alpha is idle at rank 0
+    assert results["performance"].nunique() == 3  # alpha is idle at rank 0
 
     Path("new.csv").write_text('id,review\n1,"a good, good film"\n2,\n3,NA\n')
     lines = cli("predict", "hpo", "new.csv").stdout.splitlines()
@@ -231,7 +231,7 @@ def test_a_search_over_models_reads_the_text_for_each(encoder):
         for name in names
     ]
     expected = sorted(scores[LOSS.replace("test", "val")] for scores in alone)
-    found = pd.read_csv("hpo/results.csv").filter(like="loss").iloc[:, 0]
+    found = pd.read_csv("hpo/results.csv")["performance"]
     assert sorted(found) == pytest.approx(expected, rel=1e-4)
 
 
