@@ -39,10 +39,9 @@ def ours(sites, ranks, rounds, folder):
             "hpo.ss": {"model.lora.rank": ranks},
         }
     )
-    checkpoints = [
-        folder / "hpo" / name for trial in analysis.trials for name in trial.checkpoints.values()
-    ]
-    return max(map(size_of, checkpoints))
+    return max(
+        size_of(Path(trial.checkpoint.path)) for trial in analysis.trials if trial.checkpoint
+    )
 
 
 def size_of(path):
