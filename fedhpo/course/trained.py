@@ -9,7 +9,14 @@ import torch
 from fedhpo.course.plan.segments import Plan, Segment
 from fedhpo.course.plan.shared import draw
 from fedhpo.course.scores.own_models import fine_tuning, has_own_models, overlay_of, score_own
-from fedhpo.course.scores.scoring import losses_of, rows_at_once, rows_of, score
+from fedhpo.course.scores.scoring import (
+    Scored,
+    joined_rows,
+    losses_of,
+    rows_at_once,
+    rows_of,
+    score,
+)
 from fedhpo.course.scores.tokens import kept, kept_reading
 from fedhpo.course.state import CourseState
 from fedhpo.course.task import Task
@@ -135,11 +142,14 @@ def _constant_for_tokens(task: Task, known: np.ndarray, y: np.ndarray) -> Output
         ).repeat(y.shape[1])
         for best in (False, True)
     )
-    outputs, losses = [], []
-    for some in torch.from_numpy(y).to(task.device).split(rows_at_once(task, 1)):
-        outputs.append(kept(task, plain.expand(1, len(some), -1), some))
-        losses.append(losses_of(task, for_loss.expand(1, len(some), -1), some))
-    return torch.cat(outputs, 1).numpy(force=True), torch.cat(losses, 1).numpy(force=True)
+
+    def of_chunk(some: torch.Tensor) -> Scored:
+        shape = 1, len(some), -1
+        return kept(task, plain.expand(shape), some), losses_of(task, for_loss.expand(shape), some)
+
+    chunks = torch.from_numpy(y).to(task.device).split(rows_at_once(task, 1))
+    outputs, losses = joined_rows(map(of_chunk, chunks), len(y))
+    return outputs.numpy(force=True), losses.numpy(force=True)
 
 
 def _constant_row(task: Task, y: np.ndarray, for_loss: bool) -> np.ndarray:

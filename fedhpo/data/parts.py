@@ -117,7 +117,7 @@ def from_parts(
 
 
 def _require_alike(
-    part: tuple[Inputs, np.ndarray], first: tuple[Inputs, np.ndarray], where: str, other: str
+    part: tuple[Any, np.ndarray], first: tuple[Any, np.ndarray], where: str, other: str
 ) -> None:
     (x, y), (first_x, first_y) = part, first
     keys = list(first_x) if isinstance(first_x, Mapping) else []
@@ -131,10 +131,10 @@ def _require_alike(
                     f"{usual.shape[1:]} in {other}. Pad all parts to one length, as a tokenizer "
                     "does with padding='max_length', or give Datasets of rows and pass collate=."
                 )
-    elif (np.shape(x)[1:], y.shape[1:]) != (shape := np.shape(first_x)[1:], first_y.shape[1:]):
+    elif (x.shape[1:], y.shape[1:]) != (first_x.shape[1:], first_y.shape[1:]):
         raise DataError(
             f"{where}: a row's x and y have the shapes {x.shape[1:]} and {y.shape[1:]}, "
-            f"but {shape} and {first_y.shape[1:]} in {other}. Make them equal."
+            f"but {first_x.shape[1:]} and {first_y.shape[1:]} in {other}. Make them equal."
         )
 
 

@@ -58,6 +58,8 @@ def _evidence(y: np.ndarray, x: Inputs, settings: DataSettings) -> str:
     criterion = settings.criterion.lower()
     if wanted is False or criterion in ("bcewithlogitsloss", "bceloss"):
         return ""
+    if criterion and wanted is None and not is_mapping:  # the user's own, which gets whole rows
+        return ""
     if (is_mapping or sequences) and (y == IGNORED).any() and not (y < IGNORED).any():
         return f"the others are {IGNORED}"
     if not sequences:

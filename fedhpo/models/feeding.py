@@ -26,7 +26,7 @@ def fed_factory(factory: Callable[..., Any], source: "Source | None") -> Callabl
         model = factory(model_cfg, source.input_shape)
         if isinstance(model, nn.Module):
             _note_unnamed_keys(model, source)
-            model.forward = functools.partial(_forward, model, model.forward, source)  # type: ignore[method-assign]
+            model.forward = functools.partial(_forward, model, model.forward, source)
         return model
 
     return build

@@ -170,6 +170,16 @@ def test_whole_numbers_for_several_outputs_stay_targets():
         fedhpo.train(cfg, data, lambda: Tagger(6))
 
 
+def test_a_criterion_that_reads_whole_rows_of_targets_still_gets_them():
+    @fedhpo.register_criterion("by_row")
+    def by_row(output, target):
+        logits = output.view(len(output), 5, 3).transpose(1, 2)
+        return functional.cross_entropy(logits, target.long(), reduction="none").mean(1)
+
+    cfg = COURSE | {"criterion.type": "by_row", "eval.metrics": []}
+    assert fedhpo.train(cfg, clients(), Tagger)[TEST + "total"] == 7 + 12
+
+
 def test_labels_and_outputs_that_do_not_fit_are_named():
     data = clients()
     with pytest.raises(ConfigError, match=r"Return \[rows, positions, classes\]"):

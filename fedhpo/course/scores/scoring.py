@@ -91,13 +91,25 @@ def score(task: Task, weights: Weights, rows: Rows) -> Scored:
         outputs = torch.zeros((trials, 0, kept_width(task)), device=task.device)
         return outputs, outputs[..., 0]
     step = count if task.is_graph else rows_at_once(task, trials)
-    chunks = []
-    for start in range(0, count, step):
+
+    def of_chunk(start: int) -> Scored:
         chunk: slice | torch.Tensor = slice(start, start + step)
         if rows.index is not None:
             chunk = upload(rows.index[start : start + step], task.device)
         output, y = task.engine.predict(weights, part.x[chunk]), part.y[chunk]
-        chunks.append((kept(task, output, y), losses_of(task, output, y)))
-    if len(chunks) == 1:
-        return chunks[0]
-    return torch.cat([c[0] for c in chunks], 1), torch.cat([c[1] for c in chunks], 1)
+        return kept(task, output, y), losses_of(task, output, y)
+
+    return joined_rows(map(of_chunk, range(0, count, step)), count)
+
+
+def joined_rows(chunks: Iterator[Scored], count: int) -> Scored:
+    """Chunks of `count` rows in all. A list of them would pin the heap between large outputs."""
+    first = next(chunks)
+    if (start := first[1].shape[1]) == count:
+        return first
+    outputs, losses = (part.new_empty((len(part), count, *part.shape[2:])) for part in first)
+    outputs[:, :start], losses[:, :start] = first
+    for chunk in chunks:
+        span = slice(start, start + chunk[1].shape[1])
+        outputs[:, span], losses[:, span], start = *chunk, span.stop
+    return outputs, losses
