@@ -39,6 +39,7 @@ def assess(experiment: Experiment, winner: Group, runner: FederatedRunner) -> di
 
 def _task(trained: Trained, experiment: Experiment, is_passed: bool) -> dict[str, Any]:
     task, data, source = trained.task, trained.task.data, experiment.config["data"]
+    keys = data.source.stored().get("keys") if data.source else None
     return {
         "data": "passed from Python"
         if is_passed
@@ -48,6 +49,7 @@ def _task(trained: Trained, experiment: Experiment, is_passed: bool) -> dict[str
         "class_names": (data.classes or ())[:_LISTED],
         "multi_label": bool(data.targets.pairs),
         **({"per_token": True} if data.targets.positions else {}),
+        **({"keys": list(keys)} if keys else {}),
         "clients": len(data.names),
         "client_names": data.names[:_LISTED],
         "rows": {name: len(split.y) for name, split in data.splits.items()},

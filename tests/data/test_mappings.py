@@ -1,5 +1,6 @@
 """Inputs that are a mapping of arrays, and outputs that hold `logits`."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -120,6 +121,7 @@ def test_the_winner_predicts_its_score_and_other_inputs_are_noticed(caplog):
     fedhpo.register_model("masked", lambda model_cfg, input_shape: Masked())
     cfg, data = SEARCH | {"model.type": "masked"}, clients()
     reported = fedhpo.tune(cfg, data).best_result[LOSS]
+    assert "input_ids, attention_mask" in Path("hpo/report.html").read_text()
     model, parts = fedhpo.load_model("hpo"), [own["test"] for own in data.values()]
     chances = [model.predict_proba(x)[np.arange(8), y] for x, y in parts]
     assert -np.log(chances).mean() == pytest.approx(reported, rel=1e-5)

@@ -41,6 +41,8 @@ def task(experiment: Experiment, assessment: Assessment) -> list[Remark | Table]
         if known["columns"]
         else " x ".join(map(str, known["input_shape"]))
     )
+    if keys := known.get("keys"):
+        inputs = _listed(keys, len(keys))
     rows = [
         ["data", known["data"]],
         ["to predict", f"{', '.join(known['labels'])} ({kind})" if known["labels"] else kind],
@@ -84,7 +86,8 @@ def scores(
             ]
         if experiment.federated:
             known = [(metric_word(name), find_metric(metric_word(name))) for name in names]
-            columns["what it is"] = [meaning_of(word, own[1]) if own else "" for word, own in known]
+            meanings = [meaning_of(word, own[1]) if own else "" for word, own in known]
+            columns["what it is"] = [text.replace("rows", assessment.unit) for text in meanings]
         blocks.append(Table(list(columns), list(zip(*columns.values(), strict=True))))
         blocks.append(Remark(_how_to_read(experiment, assessment, summary)))
     elif experiment.federated:
