@@ -9,7 +9,7 @@ from weakref import WeakSet
 import torch
 from torch import nn
 
-from fedhpo.errors import logger
+from fedhpo.errors import ConfigError, logger
 
 if TYPE_CHECKING:
     from fedhpo.data.source import Source
@@ -24,6 +24,11 @@ def fed_factory(factory: Callable[..., Any], source: "Source | None") -> Callabl
 
     def build(model_cfg: Any, shape_of_handles: tuple[int, ...]) -> Any:
         model = factory(model_cfg, source.input_shape)
+        if isinstance(model, torch.jit.ScriptModule):  # whose copies would lose the new forward
+            raise ConfigError(
+                f"A model in TorchScript cannot take {source.kind}. Pass the plain module, or one "
+                "whose forward calls it."
+            )
         if isinstance(model, nn.Module):
             _note_unnamed_keys(model, source)
             model.forward = functools.partial(_forward, model, model.forward, source)

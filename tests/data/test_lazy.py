@@ -95,6 +95,18 @@ def test_a_model_in_double_precision_gets_such_rows():
     assert fedhpo.train(LAZY, data, model) == pytest.approx(fedhpo.train(COURSE, data, model))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("cfg", [LAZY, COURSE | {"data.augment": ["RandomHorizontalFlip"]}])
+def test_torchscript_is_refused_unless_a_module_holds_it(cfg):
+    data = federation(lambda rng, k: (rng.normal(size=(2, 2)), k % 2))
+    plain = nn.Sequential(nn.Flatten(), nn.Linear(4, 2))
+    scripted = torch.jit.script(plain)
+    with pytest.raises(ConfigError, match="TorchScript"):
+        fedhpo.train(cfg, data, scripted)
+    expected = fedhpo.train(cfg, data, plain)
+    assert fedhpo.train(cfg, data, nn.Sequential(scripted)) == pytest.approx(expected, rel=1e-4)
+
+
 def test_only_a_few_rows_are_alive_at_once():
     alive = {"now": 0, "most": 0}
 
