@@ -83,7 +83,13 @@ def write_outputs(experiment: Experiment, cfg: CN, runner: Any) -> None:
 
 
 def _write_group(
-    experiment: Experiment, group: Group, cfg: CN, runner: Any, config: Path, *models: Path
+    experiment: Experiment,
+    group: Group,
+    cfg: CN,
+    runner: Any,
+    config: Path,
+    *models: Path,
+    **options: Any,
 ) -> None:
     """Write the config that retrains a group and, of a course, its model."""
     trial = group.sound()[0]  # the first repeat, unless that one failed
@@ -93,16 +99,19 @@ def _write_group(
     _update(config, written.dump().encode())
     for model in models if experiment.federated else ():
         checkpoint = experiment.path / trial.checkpoints[trial.round]
-        runner.save_model(group.stages, trial.repeat, checkpoint, model)
+        runner.save_model(group.stages, trial.repeat, checkpoint, model, **options)
 
 
 def _write_front(experiment: Experiment, cfg: CN, runner: Any) -> None:
     members = experiment.ledger.front()
     front.delete(experiment.path, keep=[group.group_id for group in members])
+    best = experiment.winner
+    winner = best and (best.stages, best.sound()[0].repeat, experiment.path / layout.BEST_MODEL)
     for group in members:
         folder = experiment.path / layout.FRONT / group.group_id
         folder.mkdir(parents=True, exist_ok=True)
-        _write_group(experiment, group, cfg, runner, folder / front.CONFIG, folder / front.MODEL)
+        files = folder / front.CONFIG, folder / front.MODEL
+        _write_group(experiment, group, cfg, runner, *files, winner=winner)
 
 
 def _write_winner(experiment: Experiment, cfg: CN, runner: Any) -> None:

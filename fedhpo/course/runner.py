@@ -5,9 +5,9 @@ import math
 import os
 import time
 import traceback
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -32,14 +32,17 @@ from fedhpo.course.trained import Trained
 from fedhpo.data.dataset import FederatedData
 from fedhpo.engines.interface import Weights
 from fedhpo.errors import FolderError, InputError, is_trials_fault
-from fedhpo.models.files import model_bytes
+from fedhpo.models.files import model_pieces
 from fedhpo.models.fingerprint import model_fingerprint
-from fedhpo.store.atomic import write_atomically
+from fedhpo.store.atomic import replacing
 from fedhpo.store.checkpoints import checkpoint_name
 from fedhpo.store.layout import clients_file
 from fedhpo.trials.work import Job, Outcome, Params, Stage
 
 _LISTED = 12  # clients
+_LARGE_BACKBONE = 1 << 20  # bytes
+
+Winner = tuple[tuple[Stage, ...], int, Path]  # its stages, its repeat and its model's file
 
 
 @dataclass(frozen=True)
@@ -303,16 +306,34 @@ class FederatedRunner:
         return self.plan(stages).shared.task.data
 
     def save_model(
-        self, stages: tuple[Stage, ...], repeat: int, checkpoint: Path, path: Path
+        self,
+        stages: tuple[Stage, ...],
+        repeat: int,
+        checkpoint: Path,
+        path: Path,
+        winner: Winner | None = None,
     ) -> None:
-        """Write the global model in a checkpoint to `path`, and what its clients keep beside it."""
+        """Write the global model in a checkpoint to `path`, and what its clients keep beside it.
+
+        A large backbone is left out if the file of `winner` holds the same.
+        """
         trained = self.trained(stages, repeat, checkpoint)
         own = client_models(trained)
         about = trained.about(self._given_model is not None, own.names if own else [])
-        content = model_bytes(self.weights(stages, checkpoint, repeat), about, path)
+        weights, held = self.weights(stages, checkpoint, repeat), trained.task.held
+        is_large = sum(tensor.nbytes for tensor in held.tensors.values()) >= _LARGE_BACKBONE
+        if winner and is_large and self.plan(*winner[:2]).shared.task.held.digest == held.digest:
+            weights = {name: w for name, w in weights.items() if name not in held.tensors}
+            file = Path(os.path.relpath(winner[2], path.parent)).as_posix()
+            about["model"]["frozen"] = {
+                "file": file,
+                "names": [*held.tensors],
+                "digest": held.digest,
+            }
+        content = partial(model_pieces, weights, about, path)
         if own:
-            digest = hashlib.sha256(content).hexdigest()
-            _update(clients_file(path), replace(own, model=digest).to_bytes())
+            tagged = replace(own, model=_sha256(content())).to_bytes()
+            _update(clients_file(path), lambda: [tagged])
         _update(path, content)
         if own is None and os.path.isfile(clients_file(path)):
             clients_file(path).unlink()  # an earlier model's
@@ -324,7 +345,18 @@ def _load(checkpoint: Path, plan: Plan, device: torch.device | None = None) -> C
     return state
 
 
-def _update(path: Path, content: bytes) -> None:
-    if not path.is_file() or path.read_bytes() != content:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, content, sync=True)
+def _sha256(pieces: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.hexdigest()
+
+
+def _update(path: Path, content: Callable[[], Iterable[bytes]]) -> None:
+    if path.is_file():
+        with path.open("rb") as old:
+            if all(old.read(len(piece)) == piece for piece in content()) and not old.read(1):
+                return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path, sync=True) as file:
+        file.writelines(content())

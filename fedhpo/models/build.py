@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,9 @@ from torch import nn
 from fedhpo.errors import ConfigError
 from fedhpo.models.copies import copy_model
 from fedhpo.models.generators import all_seeded
+from fedhpo.models.sharing import make_shareable, memory_of
 from fedhpo.models.size import built_if_small, built_within_limits
+from fedhpo.models.state import is_dense
 from fedhpo.register import MODELS
 
 
@@ -64,7 +67,18 @@ def _build(factory: Any, model_cfg: Any, rows: np.ndarray, seed: int) -> nn.Modu
             f"model: the lazy '{unreached[0]}' has no shape after a forward pass in evaluation "
             "mode. Remove its layer, or give the layer its number of inputs."
         )
+    _own_frozen_memory(model)
     return model
+
+
+def _own_frozen_memory(model: nn.Module) -> None:
+    """Libraries map a file of weights into memory, which each copy of the model would copy."""
+    plain = [p for p in model.parameters() if type(p) is nn.Parameter and is_dense(p)]
+    if all(parameter.requires_grad or parameter.is_meta for parameter in plain):
+        return
+    users = Counter(map(memory_of, plain))
+    for parameter in [p for p in plain if not p.requires_grad and users[memory_of(p)] == 1]:
+        make_shareable(parameter)
 
 
 def lazy_names(model: nn.Module) -> list[str]:

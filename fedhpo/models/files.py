@@ -2,7 +2,8 @@
 
 import io
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ import torch
 from torch import nn
 
 from fedhpo.errors import ConfigError
+from fedhpo.models.frozen import digest_of
+from fedhpo.models.sharing import pieces_of
 from fedhpo.models.state import Weights, is_dense, tied_names
 
 _TORCH_SUFFIXES = (".pt", ".pth")
@@ -17,17 +20,31 @@ _TORCH_SUFFIXES = (".pt", ".pth")
 METADATA_KEY = "fedhpo"
 
 
-def model_bytes(state_dict: dict[str, Any], encoding: dict[str, Any], path: Path) -> bytes:
+def model_pieces(
+    state_dict: dict[str, Any], encoding: dict[str, Any], path: Path
+) -> Iterator[bytes]:
     """The content of a model file by that name. Only safetensors has a place for `encoding`."""
     import safetensors.torch
 
-    # Copies, since a view would drag its whole storage along and safetensors refuses tied ones.
-    own = {name: _own(value) if is_dense(value) else value for name, value in state_dict.items()}
     if path.suffix.lower() in _TORCH_SUFFIXES:
         buffer = io.BytesIO()
-        torch.save(own, buffer)
-        return buffer.getvalue()
-    return safetensors.torch.save(_dense_only(own), {METADATA_KEY: json.dumps(encoding)})
+        # Copies, since a view would drag its whole storage along.
+        torch.save({n: _own(v) if is_dense(v) else v for n, v in state_dict.items()}, buffer)
+        yield buffer.getvalue()
+        return
+    # safetensors would hold a backbone twice more. So it lays out only a header, of empty tensors.
+    tensors = _dense_only(state_dict)
+    empty = {name: torch.empty(0, dtype=value.dtype) for name, value in tensors.items()}
+    header = json.loads(safetensors.torch.save(empty, {METADATA_KEY: json.dumps(encoding)})[8:])
+    names, end = [name for name in header if name in tensors], 0
+    for name in names:
+        start, end = end, end + tensors[name].nbytes
+        header[name] |= {"shape": list(tensors[name].shape), "data_offsets": [start, end]}
+    text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
+    text += b" " * (-len(text) % 8)
+    yield len(text).to_bytes(8, "little") + text
+    for name in names:
+        yield from pieces_of(tensors[name])
 
 
 def _own(tensor: torch.Tensor) -> torch.Tensor:
@@ -61,6 +78,32 @@ def _with_sparse(found: Mapping[str, Any], like: dict[str, Any]) -> dict[str, An
     return joined
 
 
+def _frozen_elsewhere(path: Path, place: str) -> Weights:
+    """The frozen tensors that the file of a front's member leaves to the winner's file."""
+    import safetensors
+
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            frozen = json.loads(file.metadata()[METADATA_KEY])["model"]["frozen"]
+        other, names, digest = (
+            path.resolve().parent / frozen["file"],
+            frozen["names"],
+            frozen["digest"],
+        )
+    except (LookupError, TypeError, ValueError):
+        return {}
+    with suppress(OSError, TypeError, safetensors.SafetensorError):
+        with safetensors.safe_open(other, "pt") as file:
+            tensors = {name: file.get_tensor(name) for name in names}
+        if digest_of(tensors) == digest:
+            return tensors
+    raise ConfigError(
+        f"{place} takes its frozen weights from {other.resolve()}, which is missing or holds "
+        "others. Keep the two files where they were written, or run `fedhpo train` on its config, "
+        "which writes a whole model."
+    )
+
+
 def load_weights(path: Path, model: nn.Module, place: str, way_out: str) -> None:
     """Load the `state_dict` in `path`, which must have the names and shapes of `model`'s."""
     import safetensors.torch
@@ -77,6 +120,8 @@ def load_weights(path: Path, model: nn.Module, place: str, way_out: str) -> None
             f"{place} cannot be read ({type(error).__name__}). It must hold a state_dict of plain "
             "tensors: from torch.save if its name ends in .pt or .pth, else as safetensors."
         ) from error
+    if path.suffix.lower() not in _TORCH_SUFFIXES:
+        found |= _frozen_elsewhere(path, place)
     if isinstance(found, Mapping) and isinstance(found.get("model"), Mapping):
         found = found["model"]  # FederatedScope stores the round beside the model
     like, tied = model.state_dict(), tied_names(model)

@@ -11,10 +11,9 @@ import torch
 from torch import nn
 
 from fedhpo.errors import ConfigError
-from fedhpo.models.sharing import address, lazy_copy, memory_of
+from fedhpo.models.sharing import address, lazy_copy, memory_of, pieces_of
 from fedhpo.models.state import HELD, Weights, dense_state
 
-_HASHED_AT_ONCE = 1 << 18  # numbers
 _LISTED = 6
 
 
@@ -83,8 +82,7 @@ class Held:
 
     def __init__(self, tensors: Weights, digests: dict[str, str]) -> None:
         self.tensors = tensors
-        listed = json.dumps(sorted(digests.items())).encode()
-        self.digest = hashlib.sha256(listed).hexdigest()[:16] if digests else ""
+        self.digest = _joined(digests)
 
 
 class TensorPool:
@@ -116,13 +114,22 @@ class TensorPool:
         return Held(tensors, digests)
 
 
+def digest_of(tensors: Weights) -> str:
+    """The digest that `Held` has for these."""
+    return _joined({name: _digest(tensor) for name, tensor in tensors.items()})
+
+
+def _joined(digests: dict[str, str]) -> str:
+    listed = json.dumps(sorted(digests.items())).encode()
+    return hashlib.sha256(listed).hexdigest()[:16] if digests else ""
+
+
 def _place(tensor: torch.Tensor) -> tuple[Any, ...]:
     return tensor.device, address(tensor), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def _digest(tensor: torch.Tensor) -> str:
     hashed = hashlib.sha256(f"{tensor.dtype}{list(tensor.shape)}".encode())
-    for part in tensor.detach().reshape(-1).split(_HASHED_AT_ONCE) if tensor.numel() else ():
-        own = torch.empty(part.shape, dtype=part.dtype).copy_(part)
-        hashed.update(own.view(torch.uint8).numpy().data)
+    for piece in pieces_of(tensor):
+        hashed.update(piece)
     return hashed.hexdigest()

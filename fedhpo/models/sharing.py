@@ -4,12 +4,13 @@
 """
 
 import contextlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import torch
 
 _torch: Any = torch  # it has no public names for these
+_PIECE = 1 << 18  # numbers
 
 
 def is_shared(tensor: torch.Tensor) -> bool:
@@ -26,6 +27,12 @@ def lazy_copy(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.clone()
 
 
+def make_shareable(tensor: torch.Tensor) -> None:
+    """Move a tensor whose memory is NumPy's or a file's into torch's own, once for all copies."""
+    if not is_shared(copy := lazy_copy(tensor)):
+        tensor.data = copy
+
+
 def address(tensor: torch.Tensor) -> int:
     """Where its first number lies. Lazy copies have the same."""
     if not is_shared(tensor):
@@ -38,6 +45,13 @@ def memory_of(tensor: torch.Tensor) -> Hashable:
     if not is_shared(tensor):
         return tensor.data_ptr()
     return tensor.untyped_storage()._cdata, tensor.storage_offset()  # noqa: SLF001
+
+
+def pieces_of(tensor: torch.Tensor) -> Iterator[bytes]:
+    """The bytes of its numbers in their order, a few at a time."""
+    for part in tensor.detach().reshape(-1).split(_PIECE) if tensor.numel() else ():
+        own = torch.empty(part.shape, dtype=part.dtype, device="cpu").copy_(part)
+        yield own.view(torch.uint8).numpy().tobytes()
 
 
 def same_values(first: torch.Tensor, second: torch.Tensor) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -397,3 +398,77 @@ def test_model_freeze_is_read_as_a_key_and_still_makes_its_section_immutable(cap
 def test_algorithms_score_the_same_on_features(keys):
     expected = train(made(Functions), keys | {"federate.engine": "loop"})[0]
     assert train(made(Functions), keys)[0] == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_model_file_is_what_safetensors_itself_writes():
+    class Mixed(Half):
+        def __init__(self):
+            super().__init__()
+            self.head.register_buffer("zähler", torch.tensor(3))
+            self.head.register_buffer("mask", torch.eye(3, dtype=torch.bool).T)
+            self.head.register_buffer("none", torch.zeros(0, 2))
+
+    saved = train(made(Mixed))[1]
+    with safetensors.safe_open("model.safetensors", "pt") as file:
+        expected = safetensors.torch.save(saved, file.metadata())
+    assert Path("model.safetensors").read_bytes() == expected
+    assert saved["head.zähler"] == 3
+    assert torch.equal(saved["head.mask"], torch.eye(3, dtype=torch.bool))
+
+
+def test_the_members_of_a_front_share_the_winners_large_backbone():
+    def wide():
+        return Net(nn.Sequential(nn.Linear(3, 512), nn.Linear(512, 512), nn.Tanh()), width=512)
+
+    keys = {"hpo.objectives": ["val_avg_loss", "cost.bytes_up"], "compression.method": "topk"}
+    tune(made(wide), keys | {"train.optimizer.lr": 0.01}, {"compression.share": [0.05, 1.0]})
+    members, x = sorted(Path("hpo/front").glob("*/model.safetensors")), DATA["a"]["test"][0]
+    assert len(members) == 2
+    for member in members:
+        assert member.stat().st_size < 10_000
+        expected = made(wide)
+        expected.head.load_state_dict(
+            {n.removeprefix("head."): w for n, w in safetensors.torch.load_file(member).items()}
+        )
+        found = fedhpo.load_model(member, model=made(wide, seed=1)).predict_proba(x)
+        assert found == pytest.approx(expected(torch.from_numpy(x)).softmax(1).detach(), abs=1e-6)
+    safetensors.torch.save_file(made(wide, seed=1).state_dict(), "hpo/best_model.safetensors")
+    with pytest.raises(fedhpo.ConfigError, match=r"best_model.safetensors, which .* holds others"):
+        fedhpo.load_model(members[0], model=made(wide))
+
+
+class Rows(torch.utils.data.Dataset):
+    def __init__(self, part, noise):
+        self.x, self.y, self.noise = torch.from_numpy(part[0]), part[1], noise
+
+    def __len__(self):
+        return len(self.y)
+
+    def __getitem__(self, row):
+        return self.x[row] + self.noise * torch.randn(3), self.y[row]
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.5])
+def test_lazy_rows_are_read_again_only_if_they_are_augmented(noise, caplog):
+    data = {c: parts | {"train": Rows(parts["train"], noise)} for c, parts in DATA.items()}
+    expected = train(made(), {"data.lazy": True, "federate.engine": "loop"}, data)[0]
+    with caplog.at_level(logging.INFO, "fedhpo"):
+        assert train(made(), {"data.lazy": True}, data)[0] == pytest.approx(expected, abs=1e-5)
+    assert (ONCE in caplog.text) == (not noise)
+
+
+def test_a_worker_is_sent_the_features(courses):
+    runner = courses(CONFIG, DATA, made(Counting)).runner
+    assert 32 in BATCHES
+    BATCHES.clear()
+    pickle.loads(pickle.dumps(runner))
+    assert 0 < max(BATCHES) <= 8
+
+
+BATCHES = []
+
+
+class Counting(Net):
+    def forward(self, x):
+        BATCHES.append(len(x))
+        return super().forward(x)
