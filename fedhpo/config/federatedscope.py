@@ -98,22 +98,24 @@ _TABLE: dict[str, _Lacks | None] = {
     "flitplus.": _Lacks("FLIT+"),
     "llm.": _Lacks("FederatedScope-LLM", (), "See model.lora and model.freeze."),
 }
-_MOLECULES = "hiv esol freesolv lipo pcba muv bace bbbp tox21 toxcast sider clintox".replace(
-    " ", "|"
-)
-# Values of keys that fedhpo has, as patterns, and what each asks for.
+_MOLECULES = "hiv|esol|freesolv|lipo|pcba|muv|bace|bbbp|tox21|toxcast|sider|clintox"
+_OTHER_TU = "bzr|cox2|dhfr|ptc_mr|aids|nci1|enzymes|dd|collab|imdb-multi|reddit-binary"
+_LACKED = ", which is not supported"
+# Values of keys that fedhpo has, as patterns, and what each is in FederatedScope.
 _VALUES = {
     "data.type": {
-        _MOLECULES: "a set of MoleculeNet",
-        "graph_multi_domain.*|mini-graph-dc|cikmcup": "a different graph set on each client",
-        "dblp_conf|dblp_org|csbm.*": "a graph that FederatedScope builds",
-        "epinions|ciao|fb15k-237|fb15k|wn18": "link prediction",
+        _MOLECULES: f"a set of MoleculeNet{_LACKED}",
+        "graph_multi_domain.*|mini-graph-dc|cikmcup": f"a different set on each client{_LACKED}",
+        _OTHER_TU: "a set of TUDataset. Write tu, and name its folder in data.file_path",
+        "dblp_conf|dblp_org|csbm.*": f"a graph that FederatedScope builds{_LACKED}",
+        "epinions|ciao|fb15k-237|fb15k|wn18": f"a set for link prediction{_LACKED}",
     },
     "data.splitter": {
-        "scaffold|scaffold_lda": "a split of molecules by their scaffolds",
-        "rel_type": "link prediction",
+        "scaffold|scaffold_lda": f"a split of molecules by their scaffolds{_LACKED}",
+        "graph_type": "the older name of lda",
+        "rel_type": f"a split for link prediction{_LACKED}",
     },
-    "model.type": {"gat|gpr|mpnn": "a graph network other than gcn, sage and gin"},
+    "model.type": {"gat|gpr|mpnn": f"a graph network other than gcn, sage and gin{_LACKED}"},
 }
 
 
@@ -184,5 +186,5 @@ def graph_hint(key: str, value: Any) -> str:
     """A sentence, with a leading space, if FederatedScope knows a refused `value`."""
     for pattern, feature in _VALUES.get(key, {}).items():
         if re.fullmatch(pattern, str(value).lower()):
-            return f" In FederatedScope '{value}' is {feature}, which is not supported."
+            return f" In FederatedScope '{value}' is {feature}."
     return ""

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fedhpo.errors import ConfigError
 from fedhpo.models.graph_networks import GraphNetwork
 
 
@@ -31,8 +32,15 @@ class GraphClassifier(nn.Module):
         self.dropout = nn.Dropout(model_cfg.dropout)
         self.clf = nn.Linear(hidden, model_cfg.out_channels, bias=bias)
 
-    def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor) -> Tensor:
+    def forward(
+        self, x: Tensor, edge_index: Tensor | None = None, batch: Tensor | None = None
+    ) -> Tensor:
         """[nodes, inputs], [2, edges] and each node's graph, [nodes], to [graphs, outputs]."""
+        if edge_index is None or batch is None:
+            raise ConfigError(
+                "model.task is graph, but the data's rows are not whole graphs. Remove the key, or "
+                "use a data.type such as tu."
+            )
         graphs = pooled(self.gnn(self.encoder(x), edge_index), batch, self.pooling)
         outputs: Tensor = self.clf(self.dropout(self.linear(graphs)))
         return outputs
