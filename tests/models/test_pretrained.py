@@ -304,3 +304,23 @@ def test_a_missing_extra_gets_its_command(encoder, library, monkeypatch):
     monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(InputError, match=r"pip install 'fedhpo\[text\]'"):
         fedhpo.train(config(encoder), data=reviews())
+
+
+@pytest.mark.parametrize("kind", ["dropout", "half", "decoder", "DistilBert", "Roberta"])
+def test_a_head_alone_trains_on_features_and_scores_as_the_whole_model(
+    kind, decoder, tmp_path, caplog
+):
+    folder = decoder if kind == "decoder" else tmp_path / kind
+    if kind in ("dropout", "half"):
+        save_encoder(folder, dropout=0.3, dtype=torch.bfloat16 if kind == "half" else torch.float32)
+    elif kind != "decoder":
+        sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+        own = getattr(transformers, f"{kind}Config")(vocab_size=len(WORDS), pad_token_id=0, **sizes)
+        transformers.AutoModel.from_config(own).save_pretrained(folder)
+        save_tokenizer(folder)
+    head = config(folder, model__lora__rank=0, model__freeze=["backbone"])
+    whole = fedhpo.train(head | {"federate.engine": "loop"}, data=reviews())
+    with caplog.at_level("INFO", "fedhpo"):
+        found = fedhpo.train(head, data=reviews())
+    assert "computed once" in caplog.text
+    assert found[LOSS] == pytest.approx(whole[LOSS], abs=0.02 if kind == "half" else 1e-5)
