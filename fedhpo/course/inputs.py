@@ -37,7 +37,8 @@ class Inputs:
         self.data = data or load_data(cfg, given)
 
     def _data_files(self) -> list[str]:
-        return named_files(self._cfg, "data.file_path") or named_files(self._cfg, "data.root")
+        files = named_files(self._cfg, "data.file_path") or named_files(self._cfg, "data.root")
+        return [*files, *named_files(self._cfg, "data.edges_path")]
 
     def _stamps(self) -> list[tuple[str, int, int]]:
         stamps = []
