@@ -55,6 +55,17 @@ def test_words_are_counted_beside_the_other_columns():
     np.testing.assert_allclose(inputs, [[1, *counts(words)] for words in texts.values()])
 
 
+def test_a_file_of_bare_sentences_is_predicted_line_by_line():
+    cfg = {"federate.total_round_num": 30, "federate.save_to": "m.safetensors"}
+    fedhpo.train(TEXT | SHORT | cfg, data=reviews())
+    Path("new.txt").write_text('the film, "was" good\n"bad food, very bad\n')
+    rows = list(csv.reader(cli("predict", "m.safetensors", "new.txt").stdout.splitlines()))
+    assert [row[:2] for row in rows[1:]] == [
+        ['the film, "was" good', "good"],
+        ['"bad food, very bad', "bad"],
+    ]
+
+
 def test_many_rows_are_held_sparse_and_train_alike(monkeypatch):
     rows = reviews().assign(kind=np.resize(list("abc"), 120))
     dense = fedhpo.train(TEXT | SHORT, data=rows)

@@ -1,6 +1,8 @@
 """Columns of free text become a transformer's tokens, or else hashed word counts."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from fedhpo.data.parts import is_table
 from fedhpo.data.readers import NewInputs
 from fedhpo.data.settings import DataSettings
 from fedhpo.data.source import handles_of
+from fedhpo.data.tables.cells import folded
 from fedhpo.data.tables.encoding import Column, Stored, encode
 from fedhpo.data.tables.new_rows import NewRows
 from fedhpo.data.tokens import length_limit, tokenize, vocabulary_digest
@@ -132,7 +135,20 @@ def read_new(rows: Any, about: dict[str, Any]) -> NewInputs:
     return NewInputs(handles_of(every), tokens, table)
 
 
+def _bare_lines(path: Path, column: str) -> list[str]:
+    """The texts in a .txt file with one on each line, which has neither tabs nor a header."""
+    if path.suffix.lower() == ".txt":
+        with suppress(OSError, UnicodeError):  # which reading it as a table reports
+            text = path.read_text("utf-8-sig").strip("\n")
+            header = re.split("[,;|]", text.partition("\n")[0].replace('"', ""))
+            if text and "\t" not in text and folded(column) not in map(folded, header):
+                return text.split("\n")
+    return []
+
+
 def _as_table(rows: Any, names: list[str]) -> Any:
+    if isinstance(rows, Path) and len(names) == 1 and (lines := _bare_lines(rows, names[0])):
+        return pd.DataFrame({names[0]: lines})
     if isinstance(rows, Path) or is_table(rows):
         return rows
     cells = np.array(rows, object)

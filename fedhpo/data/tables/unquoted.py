@@ -3,15 +3,23 @@
 import io
 import re
 from contextlib import nullcontext
+from functools import partial
+from itertools import chain
 
 from fedhpo.data.tables.delimited import OpenText
 
+_BLOCK = 2**16  # characters
 # A cell that starts with a quote, and that no writer of CSV would have written so.
 _STRAY_QUOTE = re.compile(r'(?:^|\t) *"(?!(?:[^"]|"")*+" *(?:\t|$))')
 
 
 def has_plain_quotes(open_text: OpenText) -> bool:
     """Whether each line is a whole row as it stands, and some quote cannot be CSV's."""
+    with open_text() as file:
+        start = file.read(_BLOCK)
+        blocks = chain([start], iter(partial(file.read, _BLOCK), ""))
+        if "\t" not in start or not any('"' in block for block in blocks):
+            return False
     tabs, is_stray = 0, False
     with open_text() as file:
         for line in file:
