@@ -57,7 +57,7 @@ def test_words_are_counted_beside_the_other_columns():
 
 def test_a_file_of_bare_sentences_is_predicted_line_by_line():
     cfg = {"federate.total_round_num": 30, "federate.save_to": "m.safetensors"}
-    fedhpo.train(TEXT | SHORT | cfg, data=reviews())
+    fedhpo.train(TEXT | SHORT | cfg | {"data.text_features": 4096}, data=reviews())
     Path("new.txt").write_text('the film, "was" good\n"bad food, very bad\n')
     rows = list(csv.reader(cli("predict", "m.safetensors", "new.txt").stdout.splitlines()))
     assert [row[:2] for row in rows[1:]] == [

@@ -174,6 +174,7 @@ def test_a_search_from_yaml_finds_its_folder_from_anywhere(encoder, tmp_path, mo
     shutil.copytree(encoder, home / "Tiny")
     reviews().to_csv(home / "reviews.csv", index=False)
     hpo = {"scheduler": "grid", "working_folder": str(tmp_path / "hpo")}
+    hpo["keep_checkpoints"] = "all"
     hpo["ss"] = {"model.lora.rank": [0, 2], "model.lora.alpha": [4, 16]}
     cfg = config("Tiny", data__type="csv", data__file_path="reviews.csv", hpo=hpo)
     (home / "tune.yaml").write_text(yaml.safe_dump(cfg))
@@ -188,6 +189,12 @@ def test_a_search_from_yaml_finds_its_folder_from_anywhere(encoder, tmp_path, mo
     assert best.model.type == f"{home / 'Tiny'}@transformers"
     results = pd.read_csv("hpo/results.csv")
     assert results["performance"].nunique() == 3  # alpha is idle at rank 0
+
+    # Two matrices of 2 x 16 for each of query and value, and a head of 2 x 16 with its bias.
+    trials = fedhpo.load_experiment("hpo").trials
+    lora = next(trial for trial in trials if trial.config["model.lora.rank"])
+    saved = [load_file(file) for file in Path(lora.checkpoint).glob("*.safetensors")]
+    assert sum(tensor.numel() for own in saved for tensor in own.values()) == 4 * 32 + 34
 
     Path("new.csv").write_text('id,review\n1,"a good, good film"\n2,\n3,NA\n')
     lines = cli("predict", "hpo", "new.csv").stdout.splitlines()

@@ -54,5 +54,5 @@ def settle_pretrained(cfg: CN, space: dict[str, Any]) -> None:
         space["model.type"] = settled(space["model.type"])
         if names:
             keys = meta(cfg.model).keys
-            role = replace(keys["type"].role, affects="data")
+            role = replace(cfg.role_of("model.type"), affects="data")
             set_meta(cfg.model, keys={**keys, "type": replace(keys["type"], role=role)})
