@@ -191,10 +191,10 @@ def test_a_search_from_yaml_finds_its_folder_from_anywhere(encoder, tmp_path, mo
     assert results["performance"].nunique() == 3  # alpha is idle at rank 0
 
     # Two matrices of 2 x 16 for each of query and value, and a head of 2 x 16 with its bias.
-    trials = fedhpo.load_experiment("hpo").trials
+    trials = fedhpo.ExperimentAnalysis("hpo").trials
     lora = next(trial for trial in trials if trial.config["model.lora.rank"])
-    saved = [load_file(file) for file in Path(lora.checkpoint).glob("*.safetensors")]
-    assert sum(tensor.numel() for own in saved for tensor in own.values()) == 4 * 32 + 34
+    saved = load_file(Path(lora.checkpoint, "state.safetensors"))
+    assert sum(saved[name].numel() for name in saved if "fedhpo/" not in name) == 4 * 32 + 34
 
     Path("new.csv").write_text('id,review\n1,"a good, good film"\n2,\n3,NA\n')
     lines = cli("predict", "hpo", "new.csv").stdout.splitlines()
