@@ -1,6 +1,7 @@
 """The runner whose trials are federated courses."""
 
 import hashlib
+import itertools
 import math
 import os
 import time
@@ -186,16 +187,20 @@ class FederatedRunner:
     def cohort(self, job: Job) -> tuple[Hashable, int]:
         """A key, equal for jobs that can advance together, and the most that should."""
         outline = self._outline(job.stages)
+        if outline is None or (frozen := self._frozen_repeat(job)) is None:
+            return job.trial_id, 1
+        return (outline.shape, job.round, frozen), outline.limit
+
+    def _frozen_repeat(self, job: Job) -> int | None:
+        """None if the user's own code raises, as for `_outline`."""
         try:
-            if outline:
-                frozen = self._planner.frozen_repeat(job.stages, job.repeat)
-                return (outline.shape, job.round, frozen), outline.limit
+            return self._planner.frozen_repeat(job.stages, job.repeat)
         except InputError:
             raise
-        except BaseException as error:  # `advance` reports what the user's factory raises
+        except BaseException as error:
             if not is_trials_fault(error):
                 raise
-        return job.trial_id, 1
+            return None
 
     def client_updates(self, stages: tuple[Stage, ...], start: int, stop: int) -> int:
         """How many client updates the rounds after `start`, up to `stop`, take."""
@@ -252,7 +257,9 @@ class FederatedRunner:
             return [ended for job in some for ended in attempt([job])]
 
         private = [self._is_private(job, to_round) for job in jobs]
-        ended = attempt(jobs) if jobs else []
+        # Repeats with frozen weights of their own cannot train together.
+        runs = itertools.groupby(jobs, self._frozen_repeat)
+        ended = [each for _, some in runs for each in attempt([*some])]
         for job, is_private, (outcome, state) in zip(jobs, private, ended, strict=True):
             if is_private:
                 outcome.noised = noised(self.plan(job.stages), job.round, outcome.round)

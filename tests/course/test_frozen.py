@@ -472,3 +472,11 @@ class Counting(Net):
     def forward(self, x):
         BATCHES.append(len(x))
         return super().forward(x)
+
+
+def test_repeats_with_backbones_of_their_own_may_be_handed_over_together(courses):
+    made = courses(CONFIG, DATA, Net)
+    jobs = [made.job(name=f"t{repeat}", repeat=repeat) for repeat in (0, 1)]
+    later = map(made.after, jobs, made.runner.advance(jobs, 1))
+    found = [outcome.results[-1][LOSS] for outcome in made.runner.advance([*later], 2)]
+    assert found == pytest.approx([train(Net, {"hpo.trial_index": r})[0] for r in (0, 1)])
