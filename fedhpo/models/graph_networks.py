@@ -111,7 +111,7 @@ class GINLayer(nn.Module):
     def forward(self, x: Tensor | Sparse, adjacency: Adjacency) -> Tensor:
         (first, second), (norm,) = self.nn.linears, self.nn.norms
         summed = _plus(adjacency.sum @ _product(x, first), first.bias)
-        return second(torch.relu(norm(summed)))  # type: ignore[no-any-return]
+        return second(torch.relu(norm(summed)))
 
 
 class GraphNetwork(nn.Module):

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 
 class Sparse:
@@ -30,16 +29,10 @@ class Sparse:
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         if dense.requires_grad and torch.is_grad_enabled():
-            return _Product.apply(self, dense)  # type: ignore[no-any-return]
+            return _Product.apply(self, dense)
         # A weighted sum of rows for each row: several times as fast as torch.sparse.mm.
-        weights = self.values.to(dense.dtype)
-        return functional.embedding_bag(
-            self.columns,
-            dense.detach().contiguous(),
-            self._starts,
-            mode="sum",
-            per_sample_weights=weights,
-        )
+        rows, weights = dense.detach().contiguous(), self.values.to(dense.dtype)
+        return torch.embedding_bag(rows, self.columns, self._starts, per_sample_weights=weights)[0]
 
 
 class _Product(torch.autograd.Function):

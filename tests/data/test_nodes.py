@@ -238,6 +238,18 @@ def test_faults_are_named(table, edges, changes, words):
         fedhpo.train(course(**changes))
 
 
+def test_a_first_column_of_counts_is_not_taken_for_ids(table):
+    table.insert(0, "age", np.arange(COUNT)[::-1].clip(9))
+    source = load_data(course(), table).source
+    assert source.graphs[0].edges.T.tolist() == matrix().nonzero().tolist()
+
+
+def test_a_client_may_get_no_node(table):
+    data = {"splitter": "random", "splitter_args": {"sampling_rate": "0,0.5"}}
+    scores = fedhpo.train(course(data=data, federate__client_num=2))
+    assert scores["server_global_eval.test_total"] == (SPLITS == "test").sum()
+
+
 def test_an_id_may_not_recur(table):
     table.assign(id=[*range(COUNT - 1), 5]).to_csv("nodes.csv", index=False)
     with pytest.raises(DataError, match=r"row 61.*'5' is also that of.*row 7"):

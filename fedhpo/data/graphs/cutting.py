@@ -139,4 +139,4 @@ def _run_splitter(
 
 
 def _numbered(edges: np.ndarray, nodes: int) -> np.ndarray:
-    return edges[0] * nodes + edges[1]  # type: ignore[no-any-return]
+    return edges[0] * nodes + edges[1]

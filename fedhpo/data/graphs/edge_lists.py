@@ -55,12 +55,17 @@ class EdgeList:
         if usual := [name for key in ID_NAMES for name in free if folded(name) == key]:
             return usual[0]
         wanted, shares = set(map(_key, self.names)), {"": 0.5}
-        are_words = not all(key.isdecimal() for key in map(_key, self.names[2:]))
+        keys = [*map(_key, self.names[2:])]  # the first two may be a header
+        are_words = not all(key.isdecimal() for key in keys)
+        are_rows = not are_words and all(len(key) < 19 and int(key) <= cells.rows for key in keys)
         for name in free:
             values = cells.columns[name]
             is_likely = name == free[0] or has_id_name(name) or are_words
             if is_likely and values.nunique() > len(values) / 2:
-                shares[name] = len(wanted & set(map(_key, values))) / max(len(wanted) - 2, 1)
+                ids = set(map(_key, values))
+                # A column of counts may share many values with row numbers.
+                if not are_rows or (len(ids) == len(values) and ids >= set(keys)):
+                    shares[name] = len(wanted & ids) / max(len(wanted) - 2, 1)
         return max(shares, key=shares.__getitem__)
 
     def graph_of(self, cells: Cells, id_column: str) -> Subgraph:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
+from fedhpo.data.dataset import Split
 from fedhpo.data.source import Source
 from fedhpo.errors import ConfigError
 
@@ -59,12 +60,12 @@ class Nodes(Source):
         """`features` are float32 [nodes, features]: an array, or a sparse one of SciPy's."""
         filled = features.nnz if sparse.issparse(features) else np.count_nonzero(features)
         self.is_sparse = bool(filled <= SPARSE_SHARE * features.shape[0] * features.shape[1])
-        self.features = sparse.csr_array(features) if self.is_sparse else as_dense(features)
+        self.features: Any = sparse.csr_array(features) if self.is_sparse else as_dense(features)
         self.input_shape, self.graphs = (features.shape[1],), [whole, *parts]
         self.starts = np.cumsum([0, *(len(graph.nodes) for graph in self.graphs)])
         self.node_of = np.concatenate([graph.nodes for graph in self.graphs])  # by handle
         # Each labelled node once, by its handle in the uncut graph, under one of its clients.
-        self.uncut = {}
+        self.uncut: Mapping[str, Split] = {}
         self._joined: dict[tuple[int, ...], Subgraph] = {}
         self._prepared: dict[tuple[Subgraph, torch.device], tuple[Tensor, Tensor]] = {}
 
@@ -153,7 +154,7 @@ class Nodes(Source):
 
 def as_dense(features: Any) -> np.ndarray:
     """An array for one that may be sparse."""
-    return features.toarray() if sparse.issparse(features) else features  # type: ignore[no-any-return]
+    return features.toarray() if sparse.issparse(features) else features
 
 
 def _form_of(forward: Any) -> str:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from fedhpo.engines.loop.tuned import TunedLoopEngine
 from fedhpo.models.feeding import source_of
 from fedhpo.models.graph_networks import GraphNetwork
 
-_CHUNK_FLOATS = 1 << 18  # of a hidden layer, so that a few of those stay in a core's cache
+_CHUNK_FLOATS = 1 << 19  # of a hidden layer; beyond this, the calls of torch no longer count
 _PADDING = 1.5  # the most that a chunk's largest client may have over its smallest
 _SMALL_CLIENT = 64  # rows, up to which padding costs less than another chunk would
 
@@ -40,7 +40,7 @@ class GraphEngine(TunedLoopEngine):
 
     def __init__(self, model: Any, criterion: Criterion, data: dict[str, DeviceSplit]) -> None:
         super().__init__(model, criterion, data, "a GCN's clients take plain SGD steps together")
-        self._source: Any = source_of(model)
+        self._source = cast(Nodes, source_of(model))
         self._features, self._layers = Features(self._source), len(model.convs)
         self._weights = [f"convs.{layer}.lin.weight" for layer in range(self._layers)]
         has_biases = model.convs[0].bias is not None

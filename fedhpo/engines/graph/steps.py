@@ -85,7 +85,7 @@ class Descent:
         for layer, mix in enumerate(layout.mixes):
             passed.append(rows.relu().mul_(masks[layer]) if masks else rows.relu())
             weight = self.others[layer] if gains is None else self.others[layer] * gains
-            rows = mix @ torch.bmm(passed[-1], weight.mT).flatten(0, 1)
+            rows = mix @ torch.bmm(weight, passed[-1].mT).mT.flatten(0, 1)
             rows = rows.view(layout.clients, layout.sizes[layer + 1], -1)
             if self._has_biases:
                 rows += self.others[self._depth + layer + 1]
