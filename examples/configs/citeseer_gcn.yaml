@@ -1,7 +1,7 @@
 # Tunes a GCN on CiteSeer, cut into five Louvain clients, as FederatedScope does on Cora.
 # It needs the files ind.citeseer.* of github.com/kimiyoung/planetoid in data/citeseer/raw.
 data: {type: citeseer, root: data, splitter: louvain}
-federate: {client_num: 5, total_round_num: 36, make_global_eval: true}
+federate: {client_num: 5, total_round_num: 90, make_global_eval: true}
 model: {type: gcn, hidden: 64}
 eval: {metrics: [acc]}
 early_stop: {keep_best: true}
