@@ -54,7 +54,7 @@ def short_cut(
             cut = next(_sound_cuts(model, x, source), None)
             if cut is None or (source and _is_augmented(source, splits["train"].x)):
                 return None
-            known = computed.get((key, cut.steps[0], cut.pooled_later), list)
+            known = computed.get((key, str(cut.steps[0]), cut.pooled_later), list)
             at_once = source.rows_at_once if source else _ROWS_AT_ONCE
             features = _features(cut, copy_model(model).eval(), splits, known, at_once)
     except InputError:
