@@ -24,6 +24,7 @@ from fedhpo.data import load_data
 from fedhpo.register import SCHEDULERS
 from fedhpo.store import layout
 from fedhpo.store.journal import Journal
+from tests.cases.kinds import KINDS, provide_kinds
 from tests.commands import cli, cli_json, in_memory
 from tests.contract import results
 from tests.crashing import kept
@@ -247,6 +248,9 @@ def draw(number):
             for key, value in own.items():
                 value = value(keys, rng) if callable(value) else value
                 keys[key] = rng.choice(value) if isinstance(value, tuple) else value
+    if (rng := stream("kind")).random() < 0.35:
+        engines = ["auto" if engine == "fused" else engine for engine in engines]
+        keys |= KINDS[rng.choice(list(KINDS))] | {"federate.engine": engines[0]}
     if "privacy.use" in keys:
         keys = made_private(keys)
     rng = stream("interruptions")
@@ -468,7 +472,7 @@ def check_one_winner(drawn, folder, summary):
 
 def check_predictions(drawn, folder, analysis, summary):
     """The saved models give each client the loss that was reported for it."""
-    if "criterion.class_weight" in drawn.keys:
+    if "criterion.class_weight" in drawn.keys or drawn.keys["data.type"] != "wine":
         return
     data, model = load_data(fedhpo.load_config(drawn.keys)), fedhpo.load_model(folder)
     shift, scale = (np.array([c[name] for c in data.columns]) for name in ("shift", "scale"))
@@ -490,6 +494,7 @@ def test_a_drawn_combination_keeps_the_invariants(number, monkeypatch):
     drawn, writes = draw(number), Writes(monkeypatch)
     print(drawn)
     with in_memory():
+        provide_kinds()
         analysis = drawn.tune("whole")
         moments = dict(writes.moments)
         check_engines_agree(drawn)
