@@ -39,7 +39,7 @@ def task(experiment: Experiment, assessment: Assessment) -> list[Remark | Table]
     inputs = (
         f"{known['columns']:,} columns"
         if known["columns"]
-        else " x ".join(map(str, known["input_shape"]))
+        else f"{' x '.join(map(str, known['input_shape']))} inputs"
     )
     if keys := known.get("keys"):
         inputs = _listed(keys, len(keys))
