@@ -47,8 +47,13 @@ def _odd(keys: np.ndarray) -> np.ndarray:
     return keys.astype(np.int32) | np.int32(1)
 
 
-@functools.lru_cache(maxsize=256)
 def _axis_hashes(layer: int, axis: int, length: int, device: torch.device) -> torch.Tensor:
+    # Batches of text have many lengths, and a kept tensor for each would fragment the heap.
+    return _first_hashes(layer, axis, 1 << max(length - 1, 0).bit_length(), device)[:length]
+
+
+@functools.lru_cache(maxsize=256)
+def _first_hashes(layer: int, axis: int, length: int, device: torch.device) -> torch.Tensor:
     keys = np.array([key(layer, axis)], np.uint64)
     return upload(_odd(subkeys(keys, np.arange(length))), device)
 
