@@ -37,7 +37,7 @@ def task(experiment: Experiment, assessment: Assessment) -> list[Remark | Table]
         kind = f"for each token, one of {kind}"
     counts = known["rows"]
     inputs = (
-        f"{known['columns']:,} columns"
+        f"{known['columns']:,} column{'s' * (known['columns'] > 1)}"
         if known["columns"]
         else f"{' x '.join(map(str, known['input_shape']))} inputs"
     )
