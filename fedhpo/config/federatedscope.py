@@ -117,6 +117,17 @@ _VALUES = {
     },
     "model.type": {"gat|gpr|mpnn": f"a graph network other than gcn, sage and gin{_LACKED}"},
 }
+_FEDOPT = "write federate.method: FedOpt, set the server's rate in fedopt.optimizer.lr, and set"
+# Methods of the literature that are settings here.
+_METHODS = {
+    "fedadam": f"{_FEDOPT} fedopt.optimizer.type: Adam and fedopt.optimizer.bias_correction: false",
+    "fedyogi": f"{_FEDOPT} fedopt.optimizer.type: Yogi",
+    "fedadagrad": f"{_FEDOPT} fedopt.optimizer.type: Adagrad",
+    "fedavgm": "write federate.method: FedOpt, fedopt.optimizer.lr: 1.0 and "
+    "fedopt.optimizer.momentum, such as 0.9",
+    "fedbn": "write federate.method: FedAvg, and name the batch norm layers in "
+    "personalization.local_param, such as [bn] for convnet2",
+}
 
 
 def _has(cfg: Any, key: str) -> bool:
@@ -180,6 +191,14 @@ def is_idle_switch(key: str, value: Any) -> bool:
 def is_section(key: str) -> bool:
     """Whether FederatedScope has keys below `key` that the table names."""
     return any(name.startswith(f"{key}.") for name in _TABLE)
+
+
+def method_advice(key: str, value: Any) -> str:
+    """The keys to set, if a refused `value` names a method that is a setting of another."""
+    keys = _METHODS.get(re.sub(r"[-_ ]", "", str(value).lower()))
+    if not keys or key != "federate.method":
+        return ""
+    return f"'{value}' is no method of its own here. For it, {keys}."
 
 
 def graph_hint(key: str, value: Any) -> str:

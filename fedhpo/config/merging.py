@@ -59,7 +59,12 @@ def checked_value(cfg: Node, key: str, value: Any) -> Any:
     if kind is None:
         raise unknown_key(cfg, key)
     with at("", key):
-        return kind.check(kind.convert(value))
+        try:
+            return kind.check(kind.convert(value))
+        except ConfigError:
+            if advice := federatedscope.method_advice(key, value):
+                raise ConfigError(advice) from None
+            raise
 
 
 def set_params(cfg: Node, params: Mapping[str, Any], check: bool) -> None:

@@ -88,3 +88,19 @@ def test_fedopt_by_both_its_names_takes_one_step():
     method, switch = {"federate.method": "FedOpt"}, {"fedopt.use": True}
     both = fedhpo.train(base | method | switch)
     assert both == fedhpo.train(base | method) == fedhpo.train(base | switch) != fedhpo.train(base)
+
+
+@pytest.mark.parametrize(
+    ("method", "keys"),
+    [
+        ("FedAdam", "FedOpt.*fedopt.optimizer.type: Adam"),
+        ("fedyogi", "FedOpt.*fedopt.optimizer.type: Yogi"),
+        ("FedAdagrad", "FedOpt.*fedopt.optimizer.type: Adagrad"),
+        ("FedAvgM", "FedOpt.*fedopt.optimizer.momentum"),
+        ("FedBN", "personalization.local_param"),
+    ],
+)
+def test_a_method_that_is_a_setting_here_gets_its_keys_named(method, keys):
+    for given in ({"federate.method": method}, {"hpo.ss": {"federate.method": ["FedAvg", method]}}):
+        with pytest.raises(ConfigError, match=f"'{method}'.*{keys}"):
+            load_config(given)
