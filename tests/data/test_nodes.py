@@ -187,6 +187,7 @@ def as_npy(array):
 FORMS = {
     "no header": lines("{},{}\n").encode(),
     "excel": ("\ufeffFrom;To\r\n" + lines("{};{}\r\n") + ";\r\n").encode(),
+    "title": ("Export of May,\n,\nSource,Target\n" + lines("{},{}\n")).encode(),
     "utf-16": ("a\tb\r\n" + lines("{}\t{}\r\n")).encode("utf-16"),
     "snap": gzip.compress(("# Nodes: 60, and edges\n\n" + lines("{}\t{}\n")).encode()),
     "networkx": lines("{} {} {{'weight': 1, 'kind': 2}}\n").encode(),
@@ -284,7 +285,7 @@ def test_random_gives_shares_an_overlap_and_drops_edges_within_that(table):
     assert fedhpo.train(cfg)["server_global_eval.test_total"] == (SPLITS == "test").sum()
 
 
-def write_planetoid(folder, name="cora"):
+def write_planetoid(folder, name="cora", protocol=4):
     """Node 50 is passed over, as some of CiteSeer's are."""
     tested = RNG.permutation([node for node in range(40, COUNT) if node != 50])
     graph = collections.defaultdict(list)
@@ -294,14 +295,16 @@ def write_planetoid(folder, name="cora"):
     parts = {"allx": x[:40], "ally": y[:40], "tx": x[tested], "ty": y[tested], "graph": graph}
     Path(folder).mkdir(parents=True)
     for part, value in parts.items():
-        Path(folder, f"ind.{name}.{part}").write_bytes(pickle.dumps(value, 4))
+        Path(folder, f"ind.{name}.{part}").write_bytes(pickle.dumps(value, protocol))
     Path(folder, f"ind.{name}.test.index").write_text("\n".join(map(str, tested)))
     return course(data={"type": name, "file_path": "", "edges_path": ""}, federate__client_num=2)
 
 
-@pytest.mark.parametrize("folder", ["data", "data/cora/raw", "data/Planetoid/Cora/raw"])
-def test_planetoid_puts_each_row_at_its_node(folder):
-    source = load_data(write_planetoid(folder)).source
+@pytest.mark.parametrize(
+    ("folder", "protocol"), [("data", 2), ("data/cora/raw", 4), ("data/Planetoid/Cora/raw", 5)]
+)
+def test_planetoid_puts_each_row_at_its_node(folder, protocol):
+    source = load_data(write_planetoid(folder, protocol=protocol)).source
     is_there = np.arange(COUNT) != 50
     assert np.array_equal(source.features, X * is_there[:, None])
     assert source.graphs[0].edges.T.tolist() == matrix().nonzero().tolist()
@@ -315,9 +318,10 @@ def test_planetoid_refuses_a_pickle_that_names_anything_else():
             return os.mkdir, ("made",)
 
     cfg = write_planetoid("data")
-    Path("data/ind.cora.graph").write_bytes(pickle.dumps(Makes()))
-    with pytest.raises(DataError, match=r"ind.cora.graph is refused.*mkdir"):
-        load_data(cfg)
+    for part in ("x", "graph"):
+        Path(f"data/ind.cora.{part}").write_bytes(pickle.dumps(Makes()))
+        with pytest.raises(DataError, match=rf"ind.cora.{part} is refused.*mkdir"):
+            load_data(cfg)
     assert not Path("made").exists()
     Path("data/ind.cora.allx").write_bytes(Path("data/ind.cora.allx").read_bytes()[:200])
     with pytest.raises(DataError, match=r"ind\.cora\.allx cannot be read"):

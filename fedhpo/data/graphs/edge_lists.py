@@ -101,6 +101,7 @@ class EdgeList:
             # Words are a header, and so is what pandas calls columns without names.
             first = [self.names[end] for end in self.ends[:, 0]]
             skipped = int(first == ["0", "1"] or not all(name[:1].isdigit() for name in first))
+            skipped = self._through_header(edges) or skipped
         edges, ends = edges[:, skipped:], self.ends[:, skipped:]
         if len(strays := np.flatnonzero((edges < 0).any(0))):
             name = self.names[ends[edges[:, strays[0]].argmin(), strays[0]]]
@@ -113,6 +114,15 @@ class EdgeList:
         if not edges.size:
             logger.warning("%s has no edges, so each node stands alone.", self.source)
         return undirected(edges, len(rows))
+
+    def _through_header(self, edges: np.ndarray) -> int:
+        """The lines down to a usual header, if none of them names a node, as titles do not."""
+        for line in range(min(edges.shape[1], 5)):
+            if (edges[:, line] >= 0).any():
+                break
+            if tuple(folded(self.names[end]) for end in self.ends[:, line]) in _ENDS:
+                return line + 1
+        return 0
 
 
 def read_edges(given: Any) -> EdgeList:

@@ -65,6 +65,9 @@ def read_planetoid(root: Path, name: str) -> tuple[Any, np.ndarray, Subgraph]:
         read = {}
         for part, place in files.items():
             read[part] = _numbers(place) if part == "test.index" else _unpickled(place)
+        # These repeat rows of allx and ally. If they name code, the copy is not to be trusted.
+        for place in sorted(folder.glob(f"ind.{name}.[xy]")):
+            _unpickled(place)
         place = folder / f"ind.{name}.*"
         return _assembled(*read.values())
     except DataError:
@@ -108,6 +111,16 @@ class _Matrix:
         return matrix
 
 
+def _bytes(text: str, _encoding: str) -> bytes:
+    """Bytes, as Python 3 writes them under protocol 2. No codec is looked up."""
+    return text.encode("latin1")
+
+
+def _array(buffer: Any, dtype: Any, shape: Any, order: Any) -> np.ndarray:
+    """An array, as it is written under protocol 5."""
+    return np.frombuffer(buffer, dtype).reshape(shape, order=order)
+
+
 class _Unpickler(pickle.Unpickler):
     """Knows the names in Planetoid's files, also as Python 3 writes them, and no other."""
 
@@ -120,6 +133,9 @@ class _Unpickler(pickle.Unpickler):
             "scipy.sparse._csr.csr_matrix": _Matrix,
             "numpy.core.multiarray._reconstruct": rebuild,
             "numpy._core.multiarray._reconstruct": rebuild,
+            "numpy.core.numeric._frombuffer": _array,
+            "numpy._core.numeric._frombuffer": _array,
+            "_codecs.encode": _bytes,
             "numpy.dtype": np.dtype,
             "numpy.ndarray": np.ndarray,
             "collections.defaultdict": collections.defaultdict,
