@@ -160,3 +160,10 @@ def test_init_tune_and_predict_on_a_folder():
     assert all(row["file"].startswith(row["prediction"]) for row in rows)
     paths = ["images/a/dog/0.png", "images/a/cat/0.png"]
     assert fedhpo.load_model("hpo").predict(paths).tolist() == ["dog", "cat"]
+
+
+def test_data_root_names_the_folder_even_under_its_default_name():
+    fill("cat", "dog")
+    Path("images").rename("data")
+    parts = fedhpo.load_data({"data": {"type": "imagefolder", "root": "data"}})
+    assert sum(map(sum, sizes(parts).values())) == 12

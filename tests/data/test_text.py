@@ -146,6 +146,11 @@ def test_twitter_has_a_client_for_each_user():
     assert test.y.tolist() == [1, 0]
 
 
+def test_data_root_may_be_the_folder_of_the_tweets_itself():
+    write_tweets("mine/all_data.json", {"ann": ["good", "bad"] * 3})
+    assert loaded({"data.type": "twitter", "data.root": "mine"}).names == ("ann",)
+
+
 ROWS = [('"a good film', 1), ("a bad one", 0)] * 6
 FORMS = {
     "sst2/": ("", "{0}\t{1}\n"),

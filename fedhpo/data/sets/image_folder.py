@@ -50,7 +50,8 @@ def image_folder(cfg: Any) -> FederatedData:
     """The data of `data.type: imagefolder`."""
     settings = DataSettings.read(cfg)
     settings.reads_only("file_path" if settings.file_path else "root", "transform", *PARTITION_KEYS)
-    is_in_root = not settings.file_path and "root" in settings.changed()
+    is_root_given = "root" in settings.changed() or cfg.place_of("data.root") is not None
+    is_in_root = not settings.file_path and is_root_given
     layout = layout_of(Path(settings.root) if is_in_root else settings.path())
     files = layout.files
 

@@ -96,7 +96,7 @@ def _tweet_files(settings: DataSettings) -> dict[Path, int]:
             return {Path(given): TRAIN}
         homes = [Path(given)]
     else:
-        homes = [Path(settings.root, name) for name in ("twitter", "sent140")]
+        homes = [Path(settings.root, name) for name in ("twitter", "sent140", "")]
     for folder in (home / inner for home in homes for inner in ("", "data", "raw")):
         by_split = {
             path: split
