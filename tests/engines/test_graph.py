@@ -62,7 +62,7 @@ def require_agreement(both, weights, work):
         {"layer": 1, "use_bias": False},
         {"layer": 3, "criterion": squared_error},
     ],
-    ids=str,
+    ids=" ".join,
 )
 def test_plain_sgd_under_each_pairs_own_settings(setup, monkeypatch):
     both, weights = engines(**setup)
