@@ -328,7 +328,28 @@ def test_what_a_client_writes_into_a_frozen_tensor_reaches_no_one_else():
         assert torch.equal(bias, made().backbone[0].bias)
 
 
-def test_a_buffer_that_changes_only_later_is_named():
+@pytest.mark.parametrize("size", [1, 20_000])
+@pytest.mark.parametrize("engine", ["auto", "loop"])
+def test_a_buffer_that_changes_only_later_is_averaged(size, engine):
+    class Late(Net):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("steps", torch.zeros(()))
+            self.register_buffer("count", torch.zeros(size))
+
+        def forward(self, x):
+            if self.training:
+                self.steps += 1
+                if self.steps % 3 == 0:
+                    self.count += 1
+            return super().forward(x)
+
+    saved = train(made(Late), {"federate.engine": engine})[1]
+    assert saved["steps"] == 4
+    assert saved["count"] == pytest.approx(np.ones(size))
+
+
+def test_a_buffer_that_is_written_under_another_name_is_named():
     class Late(Prompted):
         def __init__(self):
             super().__init__()
@@ -336,7 +357,7 @@ def test_a_buffer_that_changes_only_later_is_named():
 
         def forward(self, x):
             if self.training and len(x) == 6 and torch.equal(x, MARKED):
-                self.backbone.count += 1
+                self.get_buffer("backbone.count").add_(1)
             return super().forward(x)
 
     with pytest.raises(fedhpo.ConfigError, match=r"'backbone.count'.*count.add_\(0\)"):
