@@ -35,6 +35,7 @@ from fedhpo.engines.interface import Weights
 from fedhpo.errors import FolderError, InputError, is_trials_fault
 from fedhpo.models.files import model_pieces
 from fedhpo.models.fingerprint import model_fingerprint
+from fedhpo.models.frozen import pretrained_digest
 from fedhpo.store.atomic import replacing
 from fedhpo.store.checkpoints import checkpoint_name
 from fedhpo.store.layout import clients_file
@@ -110,7 +111,7 @@ class FederatedRunner:
         header = {"kind": "federated", "data_fingerprint": data, "model_fingerprint": model}
         if task.held.digest:
             header["frozen_fingerprint"] = task.held.digest
-        starts = "-".join(self._inputs.seen.starts)
+        starts = "-".join(filter(None, [*self._inputs.seen.starts, pretrained_digest(task.model)]))
         return header | ({"start_fingerprint": starts} if starts else {})
 
     @property

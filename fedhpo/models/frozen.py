@@ -119,6 +119,12 @@ def digest_of(tensors: Weights) -> str:
     return _joined({name: _digest(tensor) for name, tensor in tensors.items()})
 
 
+def pretrained_digest(model: nn.Module) -> str:
+    """Of the pretrained weights that `model` goes on to train; empty if it has none."""
+    names = set(getattr(model, "backbone_names", ()))
+    return digest_of({n: p for n, p in model.named_parameters() if n in names and p.requires_grad})
+
+
 def _joined(digests: dict[str, str]) -> str:
     listed = json.dumps(sorted(digests.items())).encode()
     return hashlib.sha256(listed).hexdigest()[:16] if digests else ""

@@ -260,6 +260,16 @@ def test_loaded_models_do_not_change_each_other(encoder):
         assert torch.equal(model.module.state_dict()[name], files["pooler.dense.weight"])
 
 
+def test_swapped_weights_are_refused_even_if_all_of_them_train():
+    hpo = {"scheduler": "grid", "metric": "val_avg_loss", "ss": {"train.optimizer.lr": [0.1]}}
+    keys = config(save_encoder("tiny"), hpo=hpo, model__lora__rank=0)
+    first = fedhpo.tune(keys, data=reviews()).best_result
+    assert fedhpo.tune(keys, data=reviews()).best_result == first
+    save_encoder("tiny", seed=1)
+    with pytest.raises(fedhpo.errors.FolderError, match="the weights to start from"):
+        fedhpo.tune(keys, data=reviews())
+
+
 def test_another_tokenizer_is_refused_in_predicting(encoder):
     shutil.copytree(encoder, "tiny")
     _, model = trained("tiny")
