@@ -102,8 +102,9 @@ def by_label(
     if not is_per_position:
         raise ConfigError(
             f"{place} returned the shape {list(shape)} for {len(y)} rows, but each of their "
-            f"{y.shape[1]} tokens has a label. Return [rows, positions, classes]; or if the labels "
-            "are several numbers for a row, set criterion.type to MSELoss."
+            f"{y.shape[1]} tokens has a label. Return [rows, positions, classes], as an "
+            "AutoModelForTokenClassification given as model= does; or if the labels are several "
+            "numbers for a row, set criterion.type to MSELoss."
         )
     return output.reshape(y.numel(), -1), y.flatten().where(y.flatten() != IGNORED, 0)
 
