@@ -1,6 +1,7 @@
 """What a model's own code may do in a later pass that it did not do in its first."""
 
 import dis
+import sys
 from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -8,7 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
-_LIBRARIES = {"builtins", "fedhpo", "numpy", "peft", "timm", "torch", "torchvision", "transformers"}
+_OF_MODELS = {"huggingface_hub", "peft", "timm", "torch", "torchvision", "transformers"}
+_LIBRARIES = {"fedhpo", "numpy", *_OF_MODELS, *sys.stdlib_module_names}
 _OUTSIDE_A_PASS = {"__init__", "train", "reset_parameters"}
 # By these, code reaches buffers without naming them.
 _ALL_BUFFERS = {"buffers", "named_buffers", "_buffers", "state_dict", "load_state_dict", "train"}
