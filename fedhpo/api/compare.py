@@ -67,7 +67,15 @@ def compare(
 
     This resumes the comparison in `hpo.working_folder`, and writes its table and report there.
     It returns the columns of `comparison.csv`, with a row for each label. A method that fails
-    has its cause under `error`. The arguments are as for `tune`.
+    has its cause under `error`.
+
+    Args:
+        cfg: A config with the section `compare`, or the path or mapping to load one from.
+        data: In place of `data.type`, as for `tune`.
+        model: In place of `model.type`, as for `tune`.
+        retry_failed: Train each method's failed trials again.
+        extend: Go on under other `hpo` settings, reusing what was trained.
+        collate: Joins a list of rows of `data` to a batch, as for `tune`.
 
     Example:
         >>> methods = {"FedAvg": {}, "SCAFFOLD": {"federate.method": "SCAFFOLD"}}

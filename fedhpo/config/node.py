@@ -46,6 +46,8 @@ class _CallableList(list[Any]):
 class CN(Node):
     """A yacs node whose values are converted by type and checked by registered functions.
 
+    `freeze()` forbids changes. In the section `model`, `freeze` is also a key, and serves as both.
+
     Args:
         init_dict: Its keys, with values that also declare their types. A dict becomes a section.
         key_list: As in yacs: the names of the sections above it. fedhpo does not use them.
@@ -313,6 +315,19 @@ def _unpickle(contents: bytes, plugins: list[str] | None, folder: Path | None) -
         frozen = node.is_frozen()
         node.defrost()
         merging.add_sections(node)
+        merging.add_sections(defaults := CN())
+        _add_missing(node, defaults)
         if frozen:
             node.freeze()
     return node
+
+
+def _add_missing(node: CN, defaults: CN) -> None:
+    """Give a config of an earlier release the keys that its sections have gained since."""
+    for name, value in defaults.items():
+        if name not in node:
+            node[name] = value
+            if declared := meta(defaults).keys.get(name):
+                set_meta(node, keys={**meta(node).keys, name: declared})
+        elif isinstance(value, CN) and isinstance(node[name], CN):
+            _add_missing(node[name], value)

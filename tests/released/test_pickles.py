@@ -30,6 +30,7 @@ def test_an_analysis_and_its_parts_answer_as_the_folder_does(old):
 
 def test_a_config_is_changed_and_tuned_like_one_that_was_just_loaded(old):
     cfg = old["config"]
+    assert cfg.flat().keys() >= fedhpo.load_config({}).flat().keys()
     assert cfg.with_params({"hpo.scheduler": "rs", "hpo.pfedhpo.use": True}).hpo.scheduler != "rs"
     cfg.merge_from_list(["hpo.init_cand_num", 3])
     assert (cfg.hpo.table.num, cfg.hpo.fedex.use) == (3, True)
