@@ -15,8 +15,4 @@ COMMANDS = {
 }
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["epsilon"]:  # which reads its own arguments
-        from tradeoffs_parts import epsilon
-
-        sys.exit(epsilon.main(sys.argv[2:]))
     sys.exit(run(__doc__, "tradeoffs_parts", COMMANDS, sys.argv[1:]))

@@ -8,7 +8,6 @@ winner is retrained on fresh repeats, which give the mean and its 95% interval. 
 names the folder with data/MNIST.
 """
 
-import argparse
 import os
 import tempfile
 from pathlib import Path
@@ -54,24 +53,25 @@ def row(config, space):
     )
 
 
-def main(argv):
-    layout = argparse.RawDescriptionHelpFormatter
-    parser = argparse.ArgumentParser("epsilon", description=__doc__, formatter_class=layout)
+def add_arguments(parser):
     parser.add_argument("epsilons", nargs="*", type=float, default=[0.25, 0.5, 1, 2, 8])
     parser.add_argument("--repeats", type=int, default=5, help="default: %(default)s")
-    asked = parser.parse_args(argv)
+    parser.set_defaults(refuse=parser.error)
+
+
+def main(epsilons, repeats, refuse):
     root = Path(os.environ.get("FEDHPO_FIXTURES", ""), "data")
     if not (root / "MNIST").is_dir():
-        parser.error("FEDHPO_FIXTURES names no folder with data/MNIST")
-    if asked.repeats < 2:
-        parser.error("an interval needs --repeats of 2 or more")
+        refuse("FEDHPO_FIXTURES names no folder with data/MNIST")
+    if repeats < 2:
+        refuse("an interval needs --repeats of 2 or more")
     torch.set_num_threads(1)
-    config = CONFIG | {"data.root": str(root), "hpo.final_repeats": asked.repeats}
+    config = CONFIG | {"data.root": str(root), "hpo.final_repeats": repeats}
     print(
         "| epsilon | clipping | test accuracy, % | noise multiplier | search's epsilon | winner |"
     )
     print("|---|---|---|---|---|---|")
-    for epsilon in asked.epsilons:
+    for epsilon in epsilons:
         private = config | {"privacy": {"use": True, "epsilon": epsilon}}
         for name, space in CLIPPING.items():
             print(

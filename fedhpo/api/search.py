@@ -15,7 +15,7 @@ from fedhpo.execution.choice import open_executor
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import Space
 from fedhpo.store import front, layout
-from fedhpo.store.atomic import write_atomically, writing_to
+from fedhpo.store.atomic import update_file, writing_to
 from fedhpo.store.encoding import to_json
 from fedhpo.store.folder import Start, open_folder
 from fedhpo.store.tensorboard import require_tensorboard
@@ -135,5 +135,4 @@ def _write_winner(experiment: Experiment, cfg: CN, runner: Any) -> None:
 
 def _update(path: Path, content: bytes) -> None:
     """Running a finished search again mends a lost file and leaves the others alone."""
-    if not path.is_file() or path.read_bytes() != content:
-        write_atomically(path, content, sync=True)
+    update_file(path, lambda: [content])

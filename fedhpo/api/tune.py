@@ -106,7 +106,7 @@ def _require_evaluated(cfg: CN, runner: Any) -> None:
         key = "hpo.constraints" if name in cfg.hpo.constraints else "hpo.objectives"
         return ConfigError(f"{key}: {name} cannot be computed, since {cause}")
 
-    if EPSILON in named_metrics(cfg.hpo) and not cfg.get("privacy", {}).get("use"):
+    if EPSILON in named_metrics(cfg.hpo) and not cfg.privacy.use:
         raise refusal(EPSILON, "training is not private. Set privacy.use.")
     has_unseen = cfg.federate.unseen_clients or cfg.federate.unseen_clients_rate > 0
     for name in map(parse_metric, named_scores(cfg.hpo)):

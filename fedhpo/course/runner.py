@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -36,7 +36,7 @@ from fedhpo.errors import FolderError, InputError, is_trials_fault
 from fedhpo.models.files import model_pieces
 from fedhpo.models.fingerprint import model_fingerprint
 from fedhpo.models.frozen import pretrained_digest
-from fedhpo.store.atomic import replacing
+from fedhpo.store.atomic import update_file
 from fedhpo.store.checkpoints import checkpoint_name
 from fedhpo.store.layout import clients_file
 from fedhpo.trials.work import Job, Outcome, Params, Stage
@@ -44,6 +44,7 @@ from fedhpo.trials.work import Job, Outcome, Params, Stage
 _LISTED = 12  # clients
 _LARGE_BACKBONE = 1 << 20  # bytes
 
+T = TypeVar("T")
 Winner = tuple[tuple[Stage, ...], int, Path]  # its stages, its repeat and its model's file
 
 
@@ -167,14 +168,7 @@ class FederatedRunner:
                 plan.at(1).noise,
             )
 
-        try:
-            return self._outlines.get(repr(stages), build)
-        except InputError:
-            raise
-        except BaseException as error:
-            if not is_trials_fault(error):
-                raise
-            return None
+        return _unless_it_raises(self._outlines.get, repr(stages), build)
 
     def check(self, stages: tuple[Stage, ...]) -> None:
         """Raise an `InputError` if a trial with these stages cannot be trained."""
@@ -194,14 +188,7 @@ class FederatedRunner:
 
     def _frozen_repeat(self, job: Job) -> int | None:
         """None if the user's own code raises, as for `_outline`."""
-        try:
-            return self._planner.frozen_repeat(job.stages, job.repeat)
-        except InputError:
-            raise
-        except BaseException as error:
-            if not is_trials_fault(error):
-                raise
-            return None
+        return _unless_it_raises(self._planner.frozen_repeat, job.stages, job.repeat)
 
     def client_updates(self, stages: tuple[Stage, ...], start: int, stop: int) -> int:
         """How many client updates the rounds after `start`, up to `stop`, take."""
@@ -341,10 +328,22 @@ class FederatedRunner:
         content = partial(model_pieces, weights, about, path)
         if own:
             tagged = replace(own, model=_sha256(content())).to_bytes()
-            _update(clients_file(path), lambda: [tagged])
-        _update(path, content)
+            update_file(clients_file(path), lambda: [tagged])
+        update_file(path, content)
         if own is None and os.path.isfile(clients_file(path)):
             clients_file(path).unlink()  # an earlier model's
+
+
+def _unless_it_raises(call: Callable[..., T], *arguments: Any) -> T | None:
+    """None for a fault of the user's own code, which fails only its trial."""
+    try:
+        return call(*arguments)
+    except InputError:
+        raise
+    except BaseException as error:
+        if not is_trials_fault(error):
+            raise
+        return None
 
 
 def _load(checkpoint: Path, plan: Plan, device: torch.device | None = None) -> CourseState:
@@ -358,13 +357,3 @@ def _sha256(pieces: Iterable[bytes]) -> str:
     for piece in pieces:
         digest.update(piece)
     return digest.hexdigest()
-
-
-def _update(path: Path, content: Callable[[], Iterable[bytes]]) -> None:
-    if path.is_file():
-        with path.open("rb") as old:
-            if all(old.read(len(piece)) == piece for piece in content()) and not old.read(1):
-                return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path, sync=True) as file:
-        file.writelines(content())

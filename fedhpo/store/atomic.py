@@ -3,7 +3,7 @@
 import filecmp
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -17,6 +17,17 @@ def write_atomically(path: Path, content: bytes, *, sync: bool = False) -> None:
     """Replace `path` with `content` in one step; with `sync`, it also survives a power cut."""
     with replacing(path, sync=sync) as file:
         file.write(content)
+
+
+def update_file(path: Path, content: Callable[[], Iterable[bytes]]) -> None:
+    """The same, synced, for the pieces that `content` gives. An equal file is left alone."""
+    if path.is_file():
+        with path.open("rb") as old:
+            if all(old.read(len(piece)) == piece for piece in content()) and not old.read(1):
+                return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path, sync=True) as file:
+        file.writelines(content())
 
 
 def copy_atomically(source: Path, path: Path) -> None:

@@ -225,7 +225,7 @@ def test_a_folder_that_is_removed_mid_run_is_an_error(config):
 
 @pytest.mark.parametrize("name", ["best_config.yaml", "results.csv", "report.html"])
 def test_a_search_has_finished_only_with_all_its_files(config, monkeypatch, name):
-    write = search_module.write_atomically
+    write = search_module.update_file
 
     def full(path, content, **options):
         if path.name == name:
@@ -233,7 +233,7 @@ def test_a_search_has_finished_only_with_all_its_files(config, monkeypatch, name
         write(path, content, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(search_module, "write_atomically", full)
+        patch.setattr(search_module, "update_file", full)
         assert "No space left" in cli("tune", config, status=1).stderr
     assert cli_json("show", "hpo")["status"] != "finished"
     assert Path("hpo/best_model.safetensors").exists() == (name != "best_config.yaml")

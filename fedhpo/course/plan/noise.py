@@ -155,7 +155,7 @@ def _warn(cfg: CN, population: int, multiplier: float, notices: Notices) -> None
             f"{_MULTIPLIER} 0 has no effect, since {_TARGET} sets the noise. To train without "
             f"noise, set {_TARGET} to 0 as well."
         )
-    goals = [*cfg.hpo.get("objectives", ()), *cfg.hpo.get("constraints", ())]
+    goals = [*cfg.hpo.objectives, *cfg.hpo.constraints]
     for key in (_TARGET, _MULTIPLIER):
         if key in searched_space(cfg) and EPSILON not in repr(goals):
             notices.warn(
