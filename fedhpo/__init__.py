@@ -12,7 +12,7 @@ Constants:
 import importlib
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _PARTS = ["config", "criterion", "data", "model", "policy", "scheduler", "searcher", "splitter"]
 _PUBLIC = {
