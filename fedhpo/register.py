@@ -100,6 +100,7 @@ def _built_in(place: str) -> Any:
     return pkgutil.resolve_name(f"fedhpo.{place}")
 
 
+# Sections that came after the first release are named `fedhpo.*`, so no plugin has their names.
 CONFIGS = Registry(
     "config section",
     {
@@ -119,7 +120,7 @@ CONFIGS = Registry(
         "hpo": "config.sections.hpo:extend_hpo",
         "fedhpo.compare": "config.sections.compare:extend_compare",
         **{
-            f"hpo.{name}": f"methods.{name}:declare_keys"
+            f"fedhpo.{name}": f"methods.{name}:declare_keys"
             for name in ("halving", "pbt", "cem", "fedex", "fts", "pfedhpo")
         },
     },
@@ -262,11 +263,12 @@ def register_config(name: str, thing: Any = None, *, override: bool = False) -> 
     """Register keys of your own; without `thing`, return a decorator that does.
 
     Args:
-        name: A name for the registration. It does not name the keys.
+        name: A name for the registration. It does not name the keys. Names that start with
+            `fedhpo.` are reserved.
         thing: `fn(cfg)`, which adds keys to `cfg` by assignment or `declare`, and returns nothing.
         override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
 
-    Example:
+    Examples:
         >>> @fedhpo.register_config("gain")
         ... def add_gain(cfg):
         ...     cfg.model.gain = 1.0
@@ -285,7 +287,7 @@ def register_data(name: str, thing: Any = None, *, override: bool = False) -> An
             `(x, y)`, `{"x": x, "y": y}` or a torch `Dataset`. Nothing is scaled.
         override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
 
-    Example:
+    Examples:
         >>> @fedhpo.register_data("two_sites")
         ... def two_sites(cfg):
         ...     part = [[-2.0], [-1.0], [1.0], [2.0]], [0, 0, 1, 1]
@@ -306,7 +308,7 @@ def register_splitter(name: str, thing: Any = None, *, override: bool = False) -
             client, with no row twice. `args` is `data.splitter_args`.
         override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> @fedhpo.register_splitter("by_label")
         ... def by_label(labels, client_num, rng):
@@ -326,7 +328,7 @@ def register_model(name: str, thing: Any = None, *, override: bool = False) -> A
             section `model`, with `out_channels` filled in from the data, and the shape of one row.
         override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> @fedhpo.register_model("no_bias")
         ... def no_bias(model_cfg, input_shape):
@@ -346,7 +348,7 @@ def register_criterion(name: str, thing: Any = None, *, override: bool = False) 
             [rows, outputs]. `target` is int64 [rows] for classes, or else float32 [rows, outputs].
         override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
 
-    Example:
+    Examples:
         >>> from torch.nn.functional import cross_entropy
         >>> @fedhpo.register_criterion("smoothed")
         ... def smoothed(output, target):
@@ -365,7 +367,7 @@ def register_searcher(name: str, thing: Any = None, *, override: bool = False) -
         thing: `fn(space, seed)`, which returns a `Searcher` of that `Space`. A class will do.
         override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
 
-    Example:
+    Examples:
         >>> @fedhpo.register_searcher("in_order")
         ... class InOrder(fedhpo.Searcher):
         ...     def __init__(self, space, seed):
@@ -389,7 +391,7 @@ def register_scheduler(name: str, thing: Any = None, *, override: bool = False) 
             nothing. A resume calls it again, so it must draw only from `study.rng`.
         override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
 
-    Example:
+    Examples:
         >>> @fedhpo.register_scheduler("three_short")
         ... def three_short(study):
         ...     study.advance([study.add(params) for params in study.sample(3)], to_round=2)
@@ -408,7 +410,7 @@ def register_policy(name: str, thing: Any = None, *, override: bool = False) -> 
         thing: `fn(cfg, client_names)`, which returns a `Policy` for one course. A class will do.
         override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
 
-    Example:
+    Examples:
         >>> class Jitter(fedhpo.Policy):
         ...     def choose(self, round, clients, rng):
         ...         return [{"train.optimizer.lr": rng.uniform(0.05, 0.1)} for _ in clients]
@@ -435,7 +437,7 @@ def get_scheduler(name: str) -> Method:
     Args:
         name: A registered scheduler, or `wrap_` and one.
 
-    Example:
+    Examples:
         >>> import dataclasses
         >>> even = dataclasses.replace(fedhpo.get_scheduler("sha"), searcher="sobol")
         >>> _ = fedhpo.register_scheduler("sobol_sha", even)

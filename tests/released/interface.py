@@ -171,7 +171,8 @@ def registered_names():
     yield f"entry-point group {ENTRY_POINT_GROUP}"
     registries = [r for r in vars(register).values() if isinstance(r, register.Registry)]
     names = {r.kind: r.names() for r in registries} | {"metric": fedhpo.SUPPORT_METRICS}
-    yield from sorted(f"name of a {kind}: {name}" for kind in names for name in names[kind])
+    lines = (f"name of a {kind}: {name}" for kind in names for name in names[kind])
+    yield from sorted(line for line in lines if ": fedhpo." not in line)  # those are private
 
 
 if __name__ == "__main__":
