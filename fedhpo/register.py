@@ -452,7 +452,7 @@ def get_scheduler(name: str) -> Method:
         return thing
     # A function that overrides a built-in name keeps that method's searcher, policy and pictures.
     base = SCHEDULERS.original(name.lower()) or Method(thing)
-    return replace(base, run=thing, check=None, needs_space=False, priced=False)
+    return replace(base, run=thing, check=None, needs_space=False, dry_run_first=False)
 
 
 def find_scheduler(name: str) -> Method | None:

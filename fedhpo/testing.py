@@ -72,7 +72,7 @@ def check_scheduler(
         _check_winner(whole)
         to_json(method.summary and method.summary(whole))
         list(map(in_house_style, method.pictures(whole) if method.pictures else ()))
-        list(method.lines(summarize(whole)) if method.lines else ())
+        list(method.summary_lines(summarize(whole)) if method.summary_lines else ())
 
         try:
             for share in (0.3, 0.6, 0.9):

@@ -92,7 +92,12 @@ def pictures(experiment):
 fedhpo.register_scheduler(
     "duel",
     fedhpo.Method(
-        duel, check=check, policy="back_off", summary=summary, lines=lines, pictures=pictures
+        duel,
+        check=check,
+        policy="back_off",
+        summary=summary,
+        summary_lines=lines,
+        pictures=pictures,
     ),
 )
 

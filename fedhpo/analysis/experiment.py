@@ -166,7 +166,7 @@ class Experiment:
         """
         method = find_scheduler(self.hpo["scheduler"])
         space: Any = self.config
-        for name in (method.space if method else "hpo.ss").split("."):
+        for name in (method.space_key if method else "hpo.ss").split("."):
             space = space.get(name, {})
         space = space or self.hpo["ss"] or {}
         entry = space.get(key)

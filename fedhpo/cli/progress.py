@@ -65,7 +65,7 @@ class Display(Progress):
 def search_display(search: "Search", title: str = "") -> Iterator[Progress]:
     """`progress_display`, sized for a search."""
     with progress_display(search.cfg, title) as progress:
-        if get_scheduler(search.cfg.hpo.scheduler).priced:
+        if get_scheduler(search.cfg.hpo.scheduler).dry_run_first:
             progress.planned(search.cost().rounds)
         yield progress
 

@@ -121,7 +121,9 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
             lines += _beside_constant(summary)
         lines += [("Warning", text) for text in summary.get("warnings", ())]
     lines += _front_lines(experiment)
-    lines += contributions(experiment, "lines", summary, lambda own: [(a, b) for a, b in own])
+    lines += contributions(
+        experiment, "summary_lines", summary, lambda own: [(a, b) for a, b in own]
+    )
     if "final" in summary and (final := experiment.ledger.final):
         # Without test data, what the fresh repeats tell is the score itself.
         scores = _test_scores(summary["final"]) or f"score {score_of(final)}"

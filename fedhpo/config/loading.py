@@ -74,7 +74,7 @@ def load_config(
 
 def searched_space(cfg: CN) -> dict[str, Any]:
     """The space that the scheduler of a loaded config searches; empty if there is none."""
-    return cfg.lookup(get_scheduler(cfg.hpo.scheduler).space) or cfg.hpo.ss or {}
+    return cfg.lookup(get_scheduler(cfg.hpo.scheduler).space_key) or cfg.hpo.ss or {}
 
 
 def named_files(cfg: CN, key: str) -> list[str]:

@@ -21,8 +21,8 @@ class Federation:
         tunable: Those of them that also have rows for `hpo.metric`.
         classes: The label of each class index; None for regression.
         is_table: Whether the inputs are columns of numbers, which `data.standardize` scales.
-        takes_any_width: Whether the model is a built-in one that starts afresh, and so fits any
-            number of inputs.
+        model_takes_any_width: Whether the model is a built-in one that starts afresh, and so fits
+            any number of inputs.
         fingerprint: JSON data that differs if the data or the model does.
     """
 
@@ -39,7 +39,7 @@ class Federation:
             if scored[client] and client not in plan.shared.unscored
         )
         self.classes, self.is_table = task.data.classes, bool(task.data.number_columns)
-        self.takes_any_width, self.fingerprint = task.takes_any_width, fingerprint
+        self.model_takes_any_width, self.fingerprint = task.takes_any_width, fingerprint
 
     @property
     def tunable(self) -> tuple[str, ...]:

@@ -62,7 +62,9 @@ class WorkerSetup:
             ) from error
         names = [cfg.hpo.scheduler, *(kind.method for kind in keys_of_kind(cfg, Switch).values())]
         methods = {
-            name: Method(_stays_behind, space=own.space, implies=own.implies, policy=own.policy)
+            name: Method(
+                _stays_behind, space_key=own.space_key, implies=own.implies, policy=own.policy
+            )
             for name, own in zip(names, map(register.get_scheduler, names), strict=True)
             if not module_name(own.run).startswith("fedhpo.") or name not in SCHEDULERS.built_in
         }

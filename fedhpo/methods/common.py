@@ -14,7 +14,7 @@ from fedhpo.trials.work import ENDLESS
 # So many are added even beyond the budget, so that a usual search lists all its candidates.
 _SPARE_TRIALS = 1000
 
-over_a_space = partial(Method, needs_space=True, priced=True)
+over_a_space = partial(Method, needs_space=True, dry_run_first=True)
 
 
 def require_last_round(study: Study) -> None:

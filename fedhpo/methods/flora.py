@@ -174,9 +174,9 @@ FLORA = over_a_space(
     flora,
     check=_planned,
     searcher="sobol",
-    any_searcher=True,
+    allows_other_searcher=True,
     summary=summary,
-    lines=lines,
+    summary_lines=lines,
     pictures=pictures,
     revision=1,
 )

@@ -115,7 +115,7 @@ def _with_more_candidates(changed: dict[str, tuple[Any, Any]]) -> str | None:
     return "extend" if len(changed) == 1 and wanted > had else None
 
 
-RS = over_a_space(random_search, on_change=_with_more_candidates, pictures=_if_learning)
+RS = over_a_space(random_search, on_config_change=_with_more_candidates, pictures=_if_learning)
 
 
 def grid(study: Study) -> None:

@@ -113,7 +113,7 @@ def compare(
 ) -> str | None:
     """None for the same search; else the way in which it goes on, or a refusal.
 
-    That is 'extension' if that is asked for, and otherwise what its method's `on_change` says.
+    That is 'extension' if that is asked for, and otherwise what `Method.on_config_change` says.
     """
     differences = _differences(header, experiment)
     if not differences:
@@ -128,8 +128,8 @@ def compare(
         require_extendable(folder, header, experiment)
         return "extension"
     changed = changed_keys(header["config"], experiment["config"])
-    on_change = get_scheduler(experiment["config"]["hpo"]["scheduler"]).on_change
-    if len(differences) == len(changed) and on_change and (way := on_change(changed)) in _WAYS:
+    decide = get_scheduler(experiment["config"]["hpo"]["scheduler"]).on_config_change
+    if len(differences) == len(changed) and decide and (way := decide(changed)) in _WAYS:
         return way
     if obstacles(header, experiment):
         way_out = "Choose another hpo.working_folder, or start again with --overwrite."

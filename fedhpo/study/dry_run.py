@@ -93,7 +93,7 @@ def check_methods(cfg: CN, space: Space, runner: Runner, overwrites: bool = Fals
     _check_largest(cfg, space, runner)
     for check in filter(None, dict.fromkeys(method.check for method in active_methods(cfg))):
         check(_dry_study(cfg, space, runner, Ledger(1, cfg.hpo.larger_better), overwrites))
-    if cfg.privacy.use and get_scheduler(cfg.hpo.scheduler).priced:
+    if cfg.privacy.use and get_scheduler(cfg.hpo.scheduler).dry_run_first:
         cost_of(cfg, space, runner)  # which refuses rounds beyond privacy.epsilon
 
 

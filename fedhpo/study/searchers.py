@@ -25,7 +25,7 @@ def searcher_factory(cfg: CN) -> Any:
 def require_free_choice(cfg: CN, given: str) -> None:
     """Refuse the searcher `given` if the method insists on its own."""
     method = get_scheduler(cfg.hpo.scheduler)
-    if method.searcher and not method.any_searcher:
+    if method.searcher and not method.allows_other_searcher:
         raise ConfigError(
             f"The scheduler {cfg.hpo.scheduler} has a searcher of its own, which contradicts "
             f"{given}. Remove that, or use the scheduler rs or hb, which take any searcher."

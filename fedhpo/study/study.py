@@ -67,13 +67,14 @@ class Study:
         suggestions_at_once: How many candidates to sample before the searcher hears their scores.
         first_candidates: The params of `hpo.first_candidates` and `hpo.warm_start`, completed.
             `sample` gives them first. A dry run has only those of the former.
-        earlier: In an extension, `(params, rounds)` for each plain group of the earlier runs that
-            lies in the space, oldest first. To add it and advance it to those `rounds` trains only
-            the repeats that are new, but counts against the budget. `sample` then passes it over.
-        redirected: Whether those of `earlier` come from another scheduler, searcher or space.
+        earlier_candidates: In an extension, `(params, rounds)` for each plain group of the earlier
+            runs that lies in the space, oldest first. To add it and advance it to those `rounds`
+            trains only new repeats, but counts against the budget. `sample` then passes it over.
+        sampling_changed: Whether `earlier_candidates` come from another scheduler, searcher or
+            space.
         folder: The experiment folder. Touch its files only within `once`.
         dry_run: Whether nothing is trained or written and the scores are made up, as for `check`.
-        overwrites: In a method's `check`: whether `--overwrite` is about to remove its files.
+        will_overwrite: In a method's `check`: whether `--overwrite` is about to remove its files.
 
     Example:
         >>> @fedhpo.register_scheduler("halve_once")
@@ -105,13 +106,15 @@ class Study:
         self.repeats = range(hpo.trial_index, hpo.trial_index + hpo.repeat)
         self.suggestions_at_once = batch_of(searcher)
         self.folder = advancer.folder or Path(hpo.working_folder).expanduser().absolute()
-        self.dry_run, self.overwrites = advancer.folder is None, overwrites
+        self.dry_run, self.will_overwrite = advancer.folder is None, overwrites
         self._method, self.searcher, self._runner = get_scheduler(hpo.scheduler), searcher, runner
         self._ledger, self._replay, self._advancer = ledger, replay, advancer
         self._budget = Budget(hpo.budget, hpo.final_repeats, ledger, replay)
         self.first_candidates = [dict(params) for params in first]
-        self.earlier = tuple((dict(k.params), [round for round, _ in k.scores]) for k in known)
-        self.redirected = bool(known) and not any(one.places for one in known)
+        self.earlier_candidates = tuple(
+            (dict(k.params), [round for round, _ in k.scores]) for k in known
+        )
+        self.sampling_changed = bool(known) and not any(one.places for one in known)
         self._known = known
         self.course_rounds: int = cfg.federate.total_round_num
         self._screen = Screen(Objectives.of(hpo), runner)

@@ -84,7 +84,7 @@ def test_schedulers_and_flags_imply_each_other():
     assert not load_config({"federate.use_diff": True}).hpo.fedex.use
     cfg = load_config({"hpo.pfedhpo.use": True, "hpo.ss": {LR: [1]}})
     assert cfg.hpo.scheduler == "pfedhpo"
-    searched = cfg.lookup(get_scheduler("pfedhpo").space)
+    searched = cfg.lookup(get_scheduler("pfedhpo").space_key)
     assert cfg.hpo.pfedhpo.ss == searched == {LR: {"type": "cate", "choices": [1.0]}}
     assert load_config(cfg.to_dict()) == cfg
 

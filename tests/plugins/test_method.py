@@ -28,7 +28,7 @@ def register(run=two, **parts):
 def test_its_check_refuses_before_the_folder_is_touched():
     def check(study):
         raise fedhpo.ConfigError(
-            f"{len(study.clients)} clients, {study.dry_run}, {study.overwrites}"
+            f"{len(study.clients)} clients, {study.dry_run}, {study.will_overwrite}"
         )
 
     register(check=check)
@@ -52,7 +52,7 @@ def test_its_searcher_proposes_and_gives_way_only_if_it_may():
     assert cli_json("show", "hpo")["best"]["params"] == {LR: 0.25}
     sobol = ["tune", "tune.yaml", MINE, "hpo.searcher=sobol", "--overwrite"]
     assert "contradicts hpo.searcher: sobol" in cli(*sobol, status=2).stderr
-    register(searcher=Middle, any_searcher=True)
+    register(searcher=Middle, allows_other_searcher=True)
     cli(*sobol)
     assert cli_json("show", "hpo")["best"]["params"] != {LR: 0.25}
 
@@ -129,7 +129,7 @@ def test_overwriting_removes_its_files_whichever_scheduler_comes_next():
 
 
 def test_it_says_which_changes_start_a_run_beside_the_old_one():
-    register(on_change=lambda changed: "beside" if changed == {"seed": (0, 1)} else None)
+    register(on_config_change=lambda changed: "beside" if changed == {"seed": (0, 1)} else None)
     cli("tune", "tune.yaml", MINE, "data.seed=0")
     cli("tune", "tune.yaml", MINE, "data.seed=0", "seed=2", status=2)
     cli("tune", "tune.yaml", MINE, "data.seed=0", "seed=1")
@@ -144,7 +144,7 @@ def test_its_summary_and_a_plotly_figure_are_shown_and_stay_text():
     register(
         pictures=pictures,
         summary=lambda experiment: {"count": len(experiment.groups), "best": "mine"},
-        lines=lambda summary: [("Count", f"{summary['count']}\x1b[2J")],
+        summary_lines=lambda summary: [("Count", f"{summary['count']}\x1b[2J")],
     )
     assert "Count    2\\x1b[2J" in cli("tune", "tune.yaml", MINE).stdout
     summary = cli_json("show", "hpo")
@@ -153,7 +153,7 @@ def test_its_summary_and_a_plotly_figure_are_shown_and_stay_text():
     assert len(fedhpo.ExperimentAnalysis("hpo").plot_method().data[0].y) == 2
 
 
-@pytest.mark.parametrize("hook", ["summary", "lines", "pictures"])
+@pytest.mark.parametrize("hook", ["summary", "summary_lines", "pictures"])
 @pytest.mark.parametrize("faulty", [lambda given: 1 / 0, lambda given: [object()]])
 def test_a_faulty_hook_is_named_and_hides_no_result(hook, faulty):
     register(**{hook: faulty})
@@ -272,7 +272,7 @@ def test_a_method_with_a_space_of_its_own_is_told_its_dimensions():
     def keys(cfg):
         fedhpo.declare(cfg, "mine.ss", "", "", fedhpo.kinds.PathOrMapping(), varies="never")
 
-    register(space="mine.ss", summary=lambda experiment: experiment.dimension(LR))
+    register(space_key="mine.ss", summary=lambda experiment: experiment.dimension(LR))
     fedhpo.register_config("mine", keys)
     cli("tune", "tune.yaml", MINE, f"mine.ss={{{LR}: [0.25]}}")
     summary = cli_json("show", "hpo")

@@ -43,7 +43,7 @@ def test_a_faulty_scheduler_fails(scheduler, message):
         check_scheduler("mine", workers=False)
 
 
-@pytest.mark.parametrize("hook", ["summary", "lines", "pictures"])
+@pytest.mark.parametrize("hook", ["summary", "summary_lines", "pictures"])
 def test_a_hook_that_raises_is_not_passed_over(hook):
     fedhpo.register_scheduler("mine", fedhpo.Method(sound, **{hook: lambda given: 1 / 0}))
     with pytest.raises(ZeroDivisionError):

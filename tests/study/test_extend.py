@@ -261,11 +261,11 @@ def test_a_searcher_is_told_the_earlier_results_before_it_suggests():
 
 def test_a_scheduler_can_adopt_the_earlier_groups_for_nothing():
     def adopting(study):
-        for params, rounds in study.earlier:
+        for params, rounds in study.earlier_candidates:
             group = study.add(params)
             for round in rounds:
                 study.advance([group], round)
-        seen.extend([study.earlier, study.rounds_spent, runner.rounds, study.sample(1)])
+        seen.extend([study.earlier_candidates, study.rounds_spent, runner.rounds, study.sample(1)])
 
     seen, runner = [], ScriptedRunner()
     before = run_scripted(scripted_config("sha", rounds=9, init_cand_num=9))

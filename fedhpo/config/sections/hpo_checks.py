@@ -199,8 +199,8 @@ def check_methods(cfg: CN) -> None:
                 say(cfg, logging.WARNING, f"{flag} selects the scheduler {name}, not {scheduler}.")
             _imply(cfg, "hpo.scheduler", name)
             method, policies = switched, {}
-    if not cfg.lookup(method.space):
-        _imply(cfg, method.space, cfg["hpo"]["ss"])
+    if not cfg.lookup(method.space_key):
+        _imply(cfg, method.space_key, cfg["hpo"]["ss"])
     _check_policy(cfg, {source: name.lower() for source, name in policies.items() if name})
 
 

@@ -85,13 +85,14 @@ def _adopted(study: Study, judge: Judge, budget: int) -> list[TrialGroup]:
     Those that were dropped have no checkpoint, so to go on with one would train it twice.
     They must leave a course to another space or to new first candidates, which would go untried.
     """
-    course, ends = study.cfg.federate.total_round_num, [rounds[-1] for _, rounds in study.earlier]
-    known = [params for params, _ in study.earlier]
-    asks_for_new = study.redirected or any(p not in known for p in study.first_candidates)
+    course = study.cfg.federate.total_round_num
+    ends = [rounds[-1] for _, rounds in study.earlier_candidates]
+    known = [params for params, _ in study.earlier_candidates]
+    asks_for_new = study.sampling_changed or any(p not in known for p in study.first_candidates)
     if course not in ends or sum(ends) + asks_for_new * course > budget:
         return []
     alike = defaultdict(list)
-    for params, rounds in study.earlier:
+    for params, rounds in study.earlier_candidates:
         alike[tuple(rounds)].append(study.add(params))
     for scored, groups in alike.items():
         judge.advance_through(groups, scored)
@@ -137,5 +138,10 @@ def _new_groups(study: Study, count: int, tried: list[TrialGroup]) -> list[Trial
 
 
 AUTO = over_a_space(
-    auto, check=_budget, searcher=GuidedSearcher, any_searcher=True, pictures=pictures, revision=1
+    auto,
+    check=_budget,
+    searcher=GuidedSearcher,
+    allows_other_searcher=True,
+    pictures=pictures,
+    revision=1,
 )

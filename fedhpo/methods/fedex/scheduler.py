@@ -79,10 +79,10 @@ def _in_every_arm(cfg: CN, key: str) -> bool:
 FEDEX = Method(
     fedex,
     check=_check,
-    priced=True,
+    dry_run_first=True,
     implies={"hpo.fedex.use": True, "federate.use_diff": True},
     policy="fedex",
     summary=summary,
-    lines=lines,
+    summary_lines=lines,
     pictures=pictures,
 )

@@ -36,7 +36,7 @@ def probe_overrides(study: Study) -> Params:
     """For a client's evaluations."""
     if not study.cfg.hpo.fts.dp.use:
         return {}
-    encoded = "all" if study.federation.takes_any_width else "values"
+    encoded = "all" if study.federation.model_takes_any_width else "values"
     return course_overrides(study) | {"data.encode_alone": encoded}
 
 

@@ -203,13 +203,15 @@ FTS = over_a_space(
     fts,
     check=_check,
     searcher="sobol",
-    any_searcher=True,
-    space="hpo.fts.ss",
+    allows_other_searcher=True,
+    space_key="hpo.fts.ss",
     implies={"hpo.fts.use": True, "federate.use_diff": True},
     files=[f"{cache.FOLDER}/{name}" for name in (cache.MANIFEST, *cache.FILES)],
-    on_change=lambda changed: "beside" if set(changed) == {"hpo.fts.target_clients"} else None,
+    on_config_change=lambda changed: (
+        "beside" if set(changed) == {"hpo.fts.target_clients"} else None
+    ),
     summary=summary,
-    lines=lines,
+    summary_lines=lines,
     pictures=pictures,
     revision=1,
 )

@@ -50,7 +50,7 @@ def _check(study: Study) -> None:
         probes = _plan(study).trials * study.cfg.hpo.repeat
         limits.PROBES.require(probes, "pfedhpo's federate.total_round_num with hpo.repeat")
     elif not own.train_anchor:
-        if study.overwrites:
+        if study.will_overwrite:
             raise ConfigError(
                 "--overwrite would delete the policy that hpo.pfedhpo.train_fl trains with. "
                 "Leave one of them out."
@@ -281,13 +281,13 @@ PFEDHPO = over_a_space(
     pfedhpo,
     check=_check,
     searcher="sobol",
-    any_searcher=True,
-    space="hpo.pfedhpo.ss",
+    allows_other_searcher=True,
+    space_key="hpo.pfedhpo.ss",
     implies={"hpo.pfedhpo.use": True},
     files=[f"{saved.SUBFOLDER}/{name}" for name in _KEPT],
-    on_change=_for_another_phase,
+    on_config_change=_for_another_phase,
     summary=untuned.summary,
-    lines=untuned.lines,
+    summary_lines=untuned.lines,
     pictures=pictures,
     trajectories=trajectories,
     revision=1,
