@@ -12,11 +12,11 @@ class FedAvg(Algorithm):
 class Alone(Algorithm):
     """`local`: each client trains a model of its own, and sends nothing."""
 
-    def keeps(self) -> Collection[str]:
+    def local_tensors(self) -> Collection[str]:
         return self.course.tensors
 
 
 class Pooled(Algorithm):
     """`global`: one model trains on all rows, for as many steps as the round's clients would."""
 
-    pooled = True
+    pools_data = True

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 
 class Bulyan(Algorithm):
-    switch, order = "aggregator.robust_rule=bulyan", 70
+    enabled_by = "aggregator.robust_rule=bulyan"
+    chain_order = 70
 
     def check(self, round: Round) -> None:
         require_clients(round, self.cfg.aggregator.byzantine_node_num, 4)

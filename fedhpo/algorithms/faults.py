@@ -42,7 +42,8 @@ def declare_keys(cfg: CN) -> None:
 
 
 class Faults(Algorithm):
-    switch, order = "faults.kind", 30
+    enabled_by = "faults.kind"
+    chain_order = 30
     kind: str
     share: float
     clients: list[str]
@@ -63,19 +64,19 @@ class Faults(Algorithm):
     def _factor(self, usual: float = 1.0) -> float:
         return usual if self.strength < 0 else self.strength
 
-    def unscored(self) -> Collection[str]:
+    def unscored_clients(self) -> Collection[str]:
         return self.faulty
 
     def upload(self, round: Round, deltas: Tensor) -> Tensor:
         if self.kind not in ("negate", "scale"):
             return deltas
         # In a private course, no update may depend on who else has joined.
-        count = round.rate * round.population if self.cfg.privacy.use else len(deltas)
+        count = round.sample_rate * round.population if self.cfg.privacy.use else len(deltas)
         factor = -self._factor() if self.kind == "negate" else self._factor(count)
         factors = [factor if name in self.faulty else 1.0 for name in round.clients]
         return deltas * deltas.new_tensor(factors)[:, None]
 
-    def trains(self, round: Round) -> list[bool]:
+    def uses_train_client(self, round: Round) -> list[bool]:
         return [self.kind in ("noise", "labels") and name in self.faulty for name in round.clients]
 
     def train_client(
@@ -101,7 +102,7 @@ class Faults(Algorithm):
 class GaussianAttack(Faults):
     """The noise, under FederatedScope's keys."""
 
-    switch = "attack.attack_method"
+    enabled_by = "attack.attack_method"
     kind, strength = "noise", 1.0
 
     @cached_property

@@ -46,7 +46,8 @@ def declare_keys(cfg: CN) -> None:
 
 
 class FedOpt(Algorithm):
-    switch, order = "fedopt.use", 90
+    enabled_by = "fedopt.use"
+    chain_order = 90
 
     def check(self, round: Round) -> None:
         self._arguments  # noqa: B018

@@ -13,7 +13,8 @@ def declare_keys(cfg: CN) -> None:
 
 
 class FedProx(Algorithm):
-    switch, order = "fedprox.use", 10
+    enabled_by = "fedprox.use"
+    chain_order = 10
 
     def local(self, round: Round) -> Local | None:
         uses = round.setting("fedprox.use")

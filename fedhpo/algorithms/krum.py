@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 
 class Krum(Algorithm):
-    switch, order = "aggregator.robust_rule=krum", 70
+    enabled_by = "aggregator.robust_rule=krum"
+    chain_order = 70
 
     def check(self, round: Round) -> None:
         own = self.cfg.aggregator

@@ -14,9 +14,10 @@ def declare_keys(cfg: CN) -> None:
 
 
 class LocalParams(Algorithm):
-    switch, order = "personalization.local_param", 10
+    enabled_by = "personalization.local_param"
+    chain_order = 10
 
-    def keeps(self) -> Collection[str]:
+    def local_tensors(self) -> Collection[str]:
         parts, names = self.cfg.personalization.local_param, self.course.tensors
         for part in parts:
             if not any(part in name for name in names):

@@ -44,14 +44,16 @@ def median(deltas: Tensor) -> Tensor:
 
 
 class Median(Algorithm):
-    switch, order = "aggregator.robust_rule=median", 70
+    enabled_by = "aggregator.robust_rule=median"
+    chain_order = 70
 
     def combine(self, round: Round, deltas: Tensor) -> Tensor:
         return median(deltas)
 
 
 class TrimmedMean(Algorithm):
-    switch, order = "aggregator.robust_rule=trimmedmean", 70
+    enabled_by = "aggregator.robust_rule=trimmedmean"
+    chain_order = 70
 
     def combine(self, round: Round, deltas: Tensor) -> Tensor:
         ratio = self.cfg.aggregator.BFT_args.trimmedmean_excluded_ratio

@@ -68,8 +68,10 @@ def _rounds(cfg: CN) -> int:
 class NbAFL(Algorithm):
     """The clients' half. It acts first, so that other links see only the noised weights."""
 
-    switch, order, length_key = "nbafl.use", -10, "nbafl.rounds"
-    leaks = "adds noise that follows the clients' numbers of rows"
+    enabled_by = "nbafl.use"
+    chain_order = -10
+    rounds_key = "nbafl.rounds"
+    privacy_leak = "adds noise that follows the clients' numbers of rows"
 
     def check(self, round: Round) -> None:
         for name, (_, _, kind) in _KEYS.items():
@@ -98,7 +100,8 @@ class NbAFL(Algorithm):
 class NbAFLServer(Algorithm):
     """The server's half. It acts last, on the weights that any server optimiser has made."""
 
-    switch, order = "nbafl.use", 100
+    enabled_by = "nbafl.use"
+    chain_order = 100
 
     @cached_property
     def _fewest_rows(self) -> int:

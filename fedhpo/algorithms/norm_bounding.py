@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 
 class NormBounding(Algorithm):
-    switch, order = "aggregator.robust_rule=normbounding", 70
+    enabled_by = "aggregator.robust_rule=normbounding"
+    chain_order = 70
 
     def check(self, round: Round) -> None:
         if not self.cfg.aggregator.BFT_args.normbounding_norm_bound:

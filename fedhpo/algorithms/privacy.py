@@ -1,7 +1,7 @@
 """Client-level DP-FedAvg (McMahan et al. 2018), with adaptive clipping (Andrew et al. 2021).
 
 The update is (sum of the clipped updates + Normal(0, z^2 C^2)) / (q N). The course samples the
-clients, derives z and counts epsilon, as it does for any algorithm that is `private`.
+clients, derives z and counts epsilon, as it does for any `privacy_mechanism`.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ def declare_keys(cfg: CN) -> None:
     by_round("count_noise", 0.0, text, Number(0), needs="privacy.adaptive_quantile")
     key("accountant", "rdp", "rdp, or pld, which is tighter and slower.", OneOf("rdp", "pld"))
     text = "Rounds that privacy.epsilon lasts for; 0 is federate.total_round_num."
-    key("rounds", 0, text, Whole(0))
+    key("rounds", 0, text, Whole(0), needs="privacy.epsilon")
     by_course("stream", 0, "Another number gives other noise and other samples.", Whole(0))
     text = "How many candidates rs draws: fixed, or logarithmic with the mean hpo.init_cand_num."
     role = {"varies": "never", "affects": "scores"}
@@ -63,7 +63,10 @@ def _require_course(cfg: CN) -> None:
 class Privacy(Algorithm):
     """It clips as it combines, so that no link can come between the clip and the noise."""
 
-    switch, order, private = "privacy.use", 70, True
+    enabled_by = "privacy.use"
+    chain_order = 70
+    privacy_mechanism = True
+    rounds_key = "privacy.rounds"
     clip: float
     adaptive_quantile: float
     count_noise: float
@@ -80,7 +83,7 @@ class Privacy(Algorithm):
         z = round.noise_multiplier
         if not z:
             return 0.0, 0.0
-        usual = round.rate * round.population / 20  # the paper's, which needs z < 2 sigma
+        usual = round.sample_rate * round.population / 20  # the paper's, which needs z < 2 sigma
         sigma = self.count_noise or (usual if z < 1.8 * usual else z)
         if 2 * sigma <= z:
             raise ConfigError(
@@ -101,7 +104,7 @@ class Privacy(Algorithm):
     def combine(self, round: Round, deltas: Tensor) -> Tensor:
         import torch
 
-        bound, expected = self._bound(round), round.rate * round.population
+        bound, expected = self._bound(round), round.sample_rate * round.population
         norms = torch.linalg.vector_norm(deltas, dim=1).tolist()
         if not math.isfinite(sum(norms)):  # such an update is infinitely long, and counts as zero
             norms = [math.inf if math.isnan(norm) else norm for norm in norms]

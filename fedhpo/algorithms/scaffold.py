@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Scaffold(Algorithm):
-    leaks = "sends a control variate beside each update"
+    privacy_leak = "sends a control variate beside each update"
 
     def check(self, round: Round) -> None:
         why = "it reads a client's mean gradient off its steps"
@@ -23,7 +23,7 @@ class Scaffold(Algorithm):
         require_setting(round, "train.optimizer.momentum", (0,), why)
         require_positive_rate(round)
 
-    def sends(self, traffic: Traffic) -> None:
+    def count_bytes(self, traffic: Traffic) -> None:
         control_variate = 4 * sum(traffic.sizes.values())
         traffic.other_up += control_variate
         traffic.other_down += control_variate

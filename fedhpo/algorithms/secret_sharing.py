@@ -21,9 +21,10 @@ _LIMIT = 2.0**30  # a larger sum would come near to wrapping around
 
 
 class SecretSharing(Algorithm):
-    switch, order = "federate.use_ss", 70
+    enabled_by = "federate.use_ss"
+    chain_order = 70
 
-    def sends(self, traffic: Traffic) -> None:
+    def count_bytes(self, traffic: Traffic) -> None:
         traffic.update = _HOLDERS * 8 * sum(traffic.sizes.values())  # shares do not compress
 
     def combine(self, round: Round, deltas: Tensor) -> Tensor:

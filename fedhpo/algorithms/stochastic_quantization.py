@@ -25,9 +25,10 @@ def declare_keys(cfg: CN) -> None:
 
 
 class StochasticQuantization(Algorithm):
-    switch, order = "compression.method=stochastic", 40
+    enabled_by = "compression.method=stochastic"
+    chain_order = 40
 
-    def sends(self, traffic: Traffic) -> None:
+    def count_bytes(self, traffic: Traffic) -> None:
         bits, ends = self.cfg.compression.bits, 8  # bytes of a tensor's lowest and highest value
         traffic.update = sum(size * bits / 8 + ends for size in traffic.sizes.values())
 

@@ -21,7 +21,8 @@ def declare_keys(cfg: CN) -> None:
 
 
 class Stragglers(Algorithm):
-    switch, order = "stragglers.share", 20
+    enabled_by = "stragglers.share"
+    chain_order = 20
     share: float
     work: str
 
@@ -43,7 +44,7 @@ class Stragglers(Algorithm):
                 "train.local_update_steps, or set stragglers.work to drop."
             )
 
-    def reports(self, round: Round) -> Tensor:
+    def participates(self, round: Round) -> Tensor:
         return ~self._slow(round) | (self.work == "partial")
 
     def local(self, round: Round) -> Local | None:

@@ -14,12 +14,13 @@ if TYPE_CHECKING:
 
 
 class TopK(Algorithm):
-    switch, order = "compression.method=topk", 40
+    enabled_by = "compression.method=topk"
+    chain_order = 40
 
     def _count(self, size: int) -> int:
         return max(int(self.cfg.compression.share * size + 0.5), 1)
 
-    def sends(self, traffic: Traffic) -> None:
+    def count_bytes(self, traffic: Traffic) -> None:
         # Each number goes with its index, unless the whole vector is shorter.
         size = sum(traffic.sizes.values())
         sparse = self._count(size) * (32 + (size - 1).bit_length()) / 8

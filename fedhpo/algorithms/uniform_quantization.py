@@ -32,7 +32,8 @@ def _is_quantised(name: str) -> bool:
 
 
 class UniformQuantization(Algorithm):
-    switch, order = "quantization.method=uniform", 45
+    enabled_by = "quantization.method=uniform"
+    chain_order = 45
 
     def check(self, round: Round) -> None:
         if (bits := self.cfg.quantization.nbits) not in (8, 16):
@@ -43,7 +44,7 @@ class UniformQuantization(Algorithm):
                 "name. compression.method acts on any model."
             )
 
-    def sends(self, traffic: Traffic) -> None:
+    def count_bytes(self, traffic: Traffic) -> None:
         bits, scale = self.cfg.quantization.nbits, 4
         traffic.update = traffic.weights = sum(
             size * bits / 8 + scale if _is_quantised(name) else 4 * size

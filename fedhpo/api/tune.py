@@ -119,10 +119,10 @@ def _require_evaluated(cfg: CN, runner: Any) -> None:
 def _warn_of_free_work(cfg: CN, space: Space) -> None:
     of_work = ("train.local_update_steps", "train.batch_or_epoch", "dataloader.batch_size")
     searched = [key for key in of_work if key in space.keys]
-    if searched and SECONDS in named_metrics(cfg.hpo) and not cfg.cost.rows:
+    if searched and SECONDS in named_metrics(cfg.hpo) and not cfg.cost.rows_per_c:
         logger.warning(
             "%s is searched, but on the clock of cost.seconds any local work takes cost.c seconds. "
-            "Set cost.rows to the rows that a client processes in that time.",
+            "Set cost.rows_per_c to the rows that a client processes in that time.",
             searched[0],
         )
 

@@ -45,7 +45,7 @@ class Clock:
         cost, rates = cfg.cost, cfg.cost.bandwidth
         server_up = math.inf if cost.cross_device else rates.server_up
         per_second = (NUMBER * rate for rate in (rates.client_up, rates.client_down, server_up))
-        return cls(cost.c, cost.rows, cost.time_server, *per_second)
+        return cls(cost.c, cost.rows_per_c, cost.time_server, *per_second)
 
 
 def _traffic(shared: Shared, segment: Segment) -> tuple[int, int]:
@@ -55,14 +55,14 @@ def _traffic(shared: Shared, segment: Segment) -> tuple[int, int]:
     task, vector = shared.task, shared.vector
     update = NUMBER * vector.size
     others = NUMBER * sum(n for name, n in task.buffer_sizes.items() if name not in shared.local)
-    if not segment.chain.having["sends"]:
+    if not segment.chain.having["count_bytes"]:
         return update + others, update + others
     traffic = Traffic(dict(vector.sizes), update, update, others, others)
-    for link in segment.chain.having["sends"]:
-        link.algorithm.sends(traffic)
+    for link in segment.chain.having["count_bytes"]:
+        link.algorithm.count_bytes(traffic)
         sizes = traffic.update, traffic.weights, traffic.other_up, traffic.other_down
         if not all(isinstance(size, int | float) and 0 <= size < math.inf for size in sizes):
-            raise link.fault("sends", f"left {sizes!r:.60}. Each must be a number of bytes")
+            raise link.fault("count_bytes", f"left {sizes!r:.60}. Each must be a number of bytes")
     up, down = traffic.update + traffic.other_up, traffic.weights + traffic.other_down
     return math.ceil(up), math.ceil(down)
 
@@ -151,8 +151,8 @@ def least_costs(plan: Plan, rounds: int) -> dict[str, float]:
     if shared.early_stop and shared.early_stop.patience > 0:
         rounds = min(rounds, shared.freq)
     for segment, span in _spans(plan, rounds):
-        by_chance = segment.chain.having["reports"] or (segment.noise and segment.noise.rate < 1)
-        count = 0 if by_chance else segment.sampled
+        is_poisson = segment.noise and segment.noise.rate < 1
+        count = 0 if is_poisson or segment.chain.having["participates"] else segment.sampled
         each = Meter(shared, [segment]).price(np.array([count]))[0]
         each[2] = _fewest_steps(shared, segment) if count else 0
         totals += len(span) * each

@@ -62,7 +62,7 @@ class Rounds:
         self._draws = trials_alike(
             (s.pool, s.sampled, repeat) for s, repeat in zip(segments, repeats, strict=True)
         )
-        self.thins = any(segment.chain.having["reports"] for segment in segments)
+        self.thins = any(segment.chain.having["participates"] for segment in segments)
         by_chance = any(s.noise and s.noise.rate < 1 for s in segments)
         self.poisson = Poisson(segments, self._seed, repeats) if by_chance else None
         self._takes_all = not (self.thins or self.poisson) and all(

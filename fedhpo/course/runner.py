@@ -146,11 +146,7 @@ class FederatedRunner:
 
     def export(self, stages: tuple[Stage, ...]) -> Params:
         """Dotted overrides on the config, under which a fresh course is exactly this trial."""
-        overrides, outline = self._planner.export(stages), self._outline(stages)
-        if outline and outline.noise and math.isfinite(outline.noise.last_round):
-            # A winner that ended early is retrained for fewer rounds, under the same noise.
-            return overrides | {"privacy.rounds": outline.noise.last_round}
-        return overrides
+        return self._planner.export(stages)
 
     def plan(self, stages: tuple[Stage, ...], repeat: int = 0) -> Plan:
         """The rounds of the trial with these stages, from which a `Cohort` is made."""

@@ -39,7 +39,7 @@ class Local:
 
 @dataclass
 class Traffic:
-    """The bytes between the server and one client in a round, for `Algorithm.sends` to change.
+    """The bytes between the server and one client in a round, for `Algorithm.count_bytes`.
 
     Args:
         sizes: How many numbers each shared parameter has, by name. They add up to P.
@@ -88,16 +88,20 @@ class Algorithm:
     Attributes:
         cfg: The config in force.
         course: The names of the clients and of the model's tensors.
-        length_key: If it plans by the course's length, its key for that, in which 0 stands for
-            `federate.total_round_num`. `best_config.yaml` then fixes that key.
-        switch: A key that turns it on although it is not named, as `key` or `key=value`.
-        order: Its place in the chain. At equal places the method comes first, then the add-ons.
-        pooled: Whether the clients' rows train as those of one client. No round has hooks then.
-        private: Whether its `combine` bounds each client's part and adds the noise of
+        enabled_by: A key that turns it on although it is not named, as `key` or `key=value`. It
+            does so only while that key's `needs` holds.
+        chain_order: Its place in the chain, where the method has 0, faults 30, compression 40,
+            FedEx's clipping 60, FedOpt 90 and FedEx's server step 95. At equal places the method
+            comes first, then the add-ons.
+        rounds_key: If it plans by the number of rounds, its key for that number, in which 0 stands
+            for `federate.total_round_num`. While that key's `needs` holds, `best_config.yaml`
+            fixes it, so a winner that ended early is retrained under the same plan.
+        pools_data: Whether all rows train as those of one client. No round has hooks then.
+        privacy_mechanism: Whether its `combine` bounds each client's part and adds the noise of
             `round.noise_multiplier`, under `privacy.use`. Clients then join by Poisson sampling,
             a round without any still reaches `combine` and `apply`, and epsilon is counted.
-        leaks: What it does that would void a private course, such as 'sends a control variate'.
-            `privacy.use` refuses it with these words.
+        privacy_leak: What it does that would void a private course, such as 'sends a control
+            variate'. `privacy.use` refuses it with these words.
 
     Example:
         >>> @fedhpo.register_algorithm("sign", rate=0.01)
@@ -113,12 +117,12 @@ class Algorithm:
 
     cfg: CN
     course: CourseInfo
-    length_key = ""
-    switch = ""
-    order: float = 0
-    pooled = False
-    private = False
-    leaks = ""
+    rounds_key = ""
+    enabled_by = ""
+    chain_order: float = 0
+    pools_data = False
+    privacy_mechanism = False
+    privacy_leak = ""
 
     def check(self, round: Round) -> None:
         """Raise a `ConfigError` if it cannot serve the settings or the clients of `round`.
@@ -126,18 +130,18 @@ class Algorithm:
         It is called before training, for each schedule entry and each client's own settings.
         """
 
-    def keeps(self) -> Collection[str]:
+    def local_tensors(self) -> Collection[str]:
         """Those of `course.tensors` that stay on their client, and so are no part of P."""
         return ()
 
-    def unscored(self) -> Collection[str]:
+    def unscored_clients(self) -> Collection[str]:
         """Those of `course.clients` that train but are left out of the scores."""
         return ()
 
-    def sends(self, traffic: Traffic) -> None:
+    def count_bytes(self, traffic: Traffic) -> None:
         """Change `traffic` by what it saves or adds, for `cost.bytes_up` and `cost.bytes_down`."""
 
-    def reports(self, round: Round) -> Sequence[bool] | Tensor:
+    def participates(self, round: Round) -> Sequence[bool] | Tensor:
         """Which of the clients of `round` take part. The other hooks see only those."""
         return [True] * len(round.clients)
 
@@ -152,7 +156,7 @@ class Algorithm:
         """
         return None
 
-    def trains(self, round: Round) -> Sequence[bool] | Tensor:
+    def uses_train_client(self, round: Round) -> Sequence[bool] | Tensor:
         """Which of the clients of `round` go to `train_client`. The engine trains the others."""
         return [True] * len(round.clients)
 

@@ -18,7 +18,7 @@ class Round:
         number: The round, from 1.
         clients: The names of its clients.
         population: How many clients can train.
-        rate: The chance that one of them is sampled.
+        sample_rate: The chance that one of them is sampled.
         noise_multiplier: In a private course, the noise's deviation over the bound on a client's
             part, for which epsilon is counted. Otherwise 0.
         weights: The global weights, [P], in the order of `model.parameters()`.
@@ -37,7 +37,7 @@ class Round:
     number: int
     clients: tuple[str, ...]
     population: int
-    rate: float
+    sample_rate: float
     noise_multiplier: float
     weights: Tensor
     shares: Tensor
@@ -58,7 +58,7 @@ class Round:
         """Each client's mean loss on its training rows, before it trains: [m]."""
         raise NotImplementedError
 
-    def validate(self, weights: Tensor, count: int) -> Tensor | None:
+    def val_losses(self, weights: Tensor, count: int) -> Tensor | None:
         """The mean validation loss of each row of `weights`, [k, P], on up to `count` clients.
 
         They are drawn from those that were not sampled, or if there are none, from the round's

@@ -13,6 +13,7 @@ from fedhpo.config.conditions import ADD_ONS, METHOD, holds
 from fedhpo.config.roles import policy_name
 from fedhpo.config.sections.objectives import named_metrics
 from fedhpo.errors import FolderError, logger
+from fedhpo.hooks.placing import placed_as, rounds_key
 from fedhpo.register import ALGORITHMS, POLICIES, Registry, find_scheduler, get_scheduler
 from fedhpo.search.space import Space
 from fedhpo.store import layout
@@ -144,7 +145,7 @@ class EarlierRuns:
                 continue
             if key == _LENGTH:
                 matters = any(_is_plugins(POLICIES, name) for name in policies) or any(
-                    _may_plan_by_length(values) or _derives_noise(values) for values in settings
+                    _may_plan_by_length(self._cfg, values) for values in settings
                 )
             elif policies or not key.startswith("hpo."):
                 matters = True
@@ -275,23 +276,18 @@ def _numbers(stages: tuple[Stage, ...]) -> list[int]:
     return [stage.group for stage in stages]
 
 
-def _derives_noise(values: Params) -> bool:
-    """The longer such a course is, the more noise each of its rounds has."""
-    return bool(
-        values["privacy.use"] and values["privacy.epsilon"] and not values["privacy.rounds"]
-    )
-
-
-def _may_plan_by_length(values: Params) -> bool:
-    """Whether an algorithm says so by its `length_key`, or is a plugin's that does not say."""
+def _may_plan_by_length(cfg: CN, values: Params) -> bool:
+    """Whether an algorithm says so by its `rounds_key`, or is a plugin's that does not say."""
 
     def may(name: str) -> bool:
-        key = getattr(ALGORITHMS[name], "length_key", "")
-        return not values.get(key) if key else _is_plugins(ALGORITHMS, name)
+        if _is_plugins(ALGORITHMS, name) and not getattr(ALGORITHMS[name], "rounds_key", ""):
+            return True
+        key = rounds_key(name, cfg, values.get)
+        return bool(key) and not values.get(key)
 
     named = {str(name).lower() for name in (values[METHOD], *values[ADD_ONS])}
     return any(
-        name.lower() in named or holds(getattr(ALGORITHMS[name], "switch", ""), values.get)
+        name.lower() in named or holds(placed_as(name).enabled_by, values.get)
         for name in ALGORITHMS.names()
         if may(name)
     )

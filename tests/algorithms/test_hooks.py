@@ -212,9 +212,9 @@ def test_a_client_that_fedex_drops_is_no_part_of_the_round():
         ("local", lambda s, r: Local(mu=r.weights), "as Local.mu"),
         ("local", lambda s, r: Local(steps=1.5), "whole numbers"),
         ("personal", lambda s, r: Local(anchor=r.shares), "as Local.anchor"),
-        ("reports", lambda s, r: [0, 1], "true or false for each of 6"),
-        ("keeps", lambda s: ["nothing"], "names of self.course.tensors"),
-        ("unscored", lambda s: None, "names of self.course.clients"),
+        ("participates", lambda s, r: [0, 1], "true or false for each of 6"),
+        ("local_tensors", lambda s: ["nothing"], "names of self.course.tensors"),
+        ("unscored_clients", lambda s: None, "names of self.course.clients"),
         ("train_client", lambda s, r, i, m, b, loss: copy.deepcopy(m), "another model"),
     ],
 )
@@ -326,8 +326,8 @@ def test_registering():
 
     with pytest.raises(ConfigError, match=r"subclass of fedhpo\.Algorithm"):
         fedhpo.register_algorithm("mine", Mine())
-    with pytest.raises(ConfigError, match=r"would hide Algorithm\.order"):
-        fedhpo.register_algorithm("mine", Mine, order=2)
+    with pytest.raises(ConfigError, match=r"would hide Algorithm\.check"):
+        fedhpo.register_algorithm("mine", Mine, check=2)
     with pytest.raises(ConfigError, match="without arguments"):
         fedhpo.register_algorithm("mine", type("Own", (Mine,), {"__init__": lambda s, a: None}))
     with pytest.raises(ConfigError, match="already registered"):

@@ -276,7 +276,7 @@ def test_a_plugin_runs_with_a_warning_unless_it_reaches_the_server(caplog):
         ({"upload": upload}, r"writes round.server\['sum'\]"),
         ({"apply": lambda self, round, update: update * round.losses().mean()}, "round.losses"),
         ({"apply": lambda self, round, update: round.states["s"].sum(0)}, "round.states"),
-        ({"leaks": "sends a secret", "local": local}, "spy, which sends a secret"),
+        ({"privacy_leak": "sends a secret", "local": local}, "spy, which sends a secret"),
     ):
         with pytest.raises(fedhpo.ConfigError, match=words):
             on_blobs(**ON, federate__add_ons=spy(**hooks))

@@ -111,7 +111,7 @@ FEATURES = {
     "a first candidate": (0.2, {"hpo.first_candidates": lambda keys, rng: drawn_first(keys)}),
     "personalising": (0.2, {"hpo.personalize": True}),
     "a mean score": (0.15, {"hpo.score_rounds": (2, 3)}),
-    "the clock": (0.2, {"cost.rows": 8}),
+    "the clock": (0.2, {"cost.rows_per_c": 8}),
     "NbAFL": (0.05, {"nbafl.use": True, "nbafl.constant": 0.1, "nbafl.w_clip": 5}),
     "objectives": (0.3, {"hpo.objectives": lambda keys, rng: drawn_objectives(keys, rng)}),
     "constraints": (0.25, {"hpo.constraints": lambda keys, rng: drawn_constraints(keys, rng)}),

@@ -95,11 +95,11 @@ def test_a_dropped_client_costs_nothing():
 def test_a_plugin_states_its_traffic_and_the_models_that_it_has_judged_count():
     @fedhpo.register_algorithm("signs")
     class Signs(fedhpo.Algorithm):
-        def sends(self, traffic):
+        def count_bytes(self, traffic):
             traffic.update = sum(traffic.sizes.values()) / 8
 
         def apply(self, round, update):
-            round.validate(round.weights.expand(2, -1), 3)
+            round.val_losses(round.weights.expand(2, -1), 3)
             return update
 
     found = costs({"federate.method": "signs"})
@@ -111,10 +111,12 @@ def test_a_plugin_states_its_traffic_and_the_models_that_it_has_judged_count():
 def test_traffic_that_is_no_number_of_bytes_is_refused(wrong):
     @fedhpo.register_algorithm("careless")
     class Careless(fedhpo.Algorithm):
-        def sends(self, traffic):
+        def count_bytes(self, traffic):
             traffic.other_up = wrong
 
-    with pytest.raises(fedhpo.ConfigError, match=r"'sends' of the algorithm 'careless'.*bytes"):
+    with pytest.raises(
+        fedhpo.ConfigError, match=r"'count_bytes' of the algorithm 'careless'.*bytes"
+    ):
         costs({"federate.method": "careless"})
 
 
@@ -132,7 +134,7 @@ def test_the_clock_is_that_of_fedhpo_bench():
 
 def test_with_cost_rows_local_work_takes_time():
     free = {f"cost.bandwidth.{name}": 1e30 for name in ("client_up", "client_down", "server_up")}
-    keys = free | {"cost.rows": 10, "train.local_update_steps": 2}
+    keys = free | {"cost.rows_per_c": 10, "train.local_update_steps": 2}
     assert costs(keys)["seconds"] == pytest.approx(3 * (10 + 4 * 16) / 5 / 10 * 137 / 60)
     epochs = keys | {"train.batch_or_epoch": "epoch"}
     assert costs(epochs)["seconds"] == pytest.approx(3 * 2 * 30 / 10 * 137 / 60)
@@ -141,8 +143,8 @@ def test_with_cost_rows_local_work_takes_time():
 @pytest.mark.parametrize("rows", [0, 8])
 def test_a_search_over_free_local_work_gets_a_warning(rows, caplog):
     hpo = {"objectives": ["val_acc", "cost.seconds"], "ss": {"train.local_update_steps": [1, 2]}}
-    analysis = fedhpo.tune(BASE | {"data.type": "wine", "hpo": hpo, "cost.rows": rows})
-    assert ("Set cost.rows" in caplog.text) == (not rows)
+    analysis = fedhpo.tune(BASE | {"data.type": "wine", "hpo": hpo, "cost.rows_per_c": rows})
+    assert ("Set cost.rows_per_c" in caplog.text) == (not rows)
     assert analysis.get_best_config("cost.local_steps") == {"train.local_update_steps": 1}
 
 
@@ -152,7 +154,7 @@ def test_a_course_prints_its_costs():
 
 
 def test_the_clock_changes_no_weight():
-    slow = {"cost.c": 100, "cost.rows": 1, "cost.bandwidth.client_up": 1}
+    slow = {"cost.c": 100, "cost.rows_per_c": 1, "cost.bandwidth.client_up": 1}
     one, other = (fedhpo.train(BASE | {"data.type": "wine"} | keys) for keys in ({}, slow))
     assert other.pop("cost.seconds") > 100 * one.pop("cost.seconds")
     assert one == other
@@ -183,7 +185,7 @@ def test_totals_go_on_over_checkpoints_and_to_a_child():
             "federate.sample_client_num": st.integers(1, 5),
             "train.batch_or_epoch": st.just("epoch"),
             "train.schedule": st.just([{"round": 2, "params": {"federate.sample_client_num": 2}}]),
-            "cost.rows": st.just(4),
+            "cost.rows_per_c": st.just(4),
             "fedprox.use": st.just(True),
             "stragglers.share": st.just(0.4),
         },

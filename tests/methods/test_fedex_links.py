@@ -1,4 +1,4 @@
-"""FedEx's clipping and server step, and `round.validate`, on which the latter rests."""
+"""FedEx's clipping and server step, and `round.val_losses`, on which the latter rests."""
 
 import json
 import math
@@ -101,7 +101,7 @@ def judges(count, **settings):
     seen = []
 
     def apply(self, round, update):
-        loss = round.validate(torch.zeros(1, 1), count)
+        loss = round.val_losses(torch.zeros(1, 1), count)
         seen.append(({int(name[1:]) for name in round.clients}, loss.item()))
         return update
 
@@ -136,7 +136,7 @@ def test_new_weights_are_validated_with_the_rounds_batch_norm_statistics(hooks):
     seen, data, model = [], blobs(), network(batch_norm=True)
 
     def apply(self, round, update):
-        seen.append(round.validate((round.weights + update)[None], 6).item())
+        seen.append(round.val_losses((round.weights + update)[None], 6).item())
         return update
 
     course = on_blobs(model=model, federate__add_ons=spy(apply=apply, **hooks))
@@ -148,8 +148,8 @@ def test_new_weights_are_validated_with_the_rounds_batch_norm_statistics(hooks):
 
 @pytest.mark.parametrize("given", [lambda w: (w, 2), lambda w: (w[None], 0), lambda w: ([w], 2)])
 def test_validate_refuses_what_is_not_weights_and_a_count(given):
-    watch = spy(apply=lambda self, round, update: round.validate(*given(round.weights)))
-    with pytest.raises(fedhpo.ConfigError, match=r"'spy' gave round.validate .* \[k, 39\]"):
+    watch = spy(apply=lambda self, round, update: round.val_losses(*given(round.weights)))
+    with pytest.raises(fedhpo.ConfigError, match=r"'spy' gave round.val_losses .* \[k, 39\]"):
         on_blobs(federate__add_ons=watch)
 
 

@@ -9,7 +9,7 @@ def extend_cost(cfg: CN) -> None:
     key = declarer(cfg, "cost", varies="never", affects="scores")
     key("c", 1.0, "Mean seconds of a client's local work, on the simulated clock.", Number(0))
     text = "Rows that a client processes in cost.c seconds; 0: any work takes that long."
-    key("rows", 0.0, text, Number(0))
+    key("rows_per_c", 0.0, text, Number(0))
     key("time_server", 0.0, "Seconds that the server takes in a round.", Number(0))
     key("cross_device", False, "Leave out the server's bandwidth, as for many devices.")
     for name, rate, whose in (

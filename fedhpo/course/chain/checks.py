@@ -35,8 +35,8 @@ def _require_same_roles(shared: Shared, segment: Segment) -> None:
     roles = client_roles(segment.chain, shared.task)
     if roles != (shared.local, shared.unscored) or segment.chain.pooled != shared.pools_rows:
         raise ConfigError(
-            "What an algorithm's 'keeps' and 'unscored' give, and whether it is pooled, must hold "
-            "for a whole course. Declare the keys that decide it with affects='scores'."
+            "An algorithm's 'local_tensors', 'unscored_clients' and 'pools_data' must hold for a "
+            "whole course. Declare the keys that decide it with affects='scores'."
         )
 
 
@@ -48,14 +48,14 @@ def _check_segment(shared: Shared, segment: Segment) -> None:
         causes = {f"The policy '{segment.policy}'": segment.policy, "clients": segment.own}
         for cause, is_set in (causes | {"federate.use_diff": shared.use_diff}).items():
             if is_set:
-                name = next(link.name for link in chain.links if link.algorithm.pooled)
+                name = next(link.name for link in chain.links if link.algorithm.pools_data)
                 raise ConfigError(
                     f"{cause} needs clients that train, and '{name}' pools their rows."
                 )
     if not chain.having["check"]:
         return
     clients = segment.pool.trainable[None, : segment.sampled]
-    if chain.having["reports"] and not chain.private:  # whose empty rounds are played too
+    if chain.having["participates"] and not chain.private:  # whose empty rounds are played too
         clients = reporting(_trial_round(shared, segment, clients, {}))
     count = int((clients >= 0).sum())
     # All settings that a client may have are tried, as many at a time as a round has clients.

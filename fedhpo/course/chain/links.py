@@ -10,10 +10,11 @@ from fedhpo.config import CN
 from fedhpo.config.conditions import ADD_ONS, METHOD, alternatives, holds, meets
 from fedhpo.errors import ConfigError
 from fedhpo.hooks import Algorithm, CourseInfo
+from fedhpo.hooks.placing import placed_as
 from fedhpo.register import ALGORITHMS
 
-_OF_A_COURSE = ("check", "keeps", "unscored", "sends")
-_OF_A_ROUND = ("reports", "local", "personal", "train_client", "upload", "combine", "apply")
+_OF_A_COURSE = ("check", "local_tensors", "unscored_clients", "count_bytes")
+_OF_A_ROUND = ("participates", "local", "personal", "train_client", "upload", "combine", "apply")
 _ONE_ONLY = {"combine": "combine the clients' updates", "personal": "train a personal model"}
 
 
@@ -49,11 +50,11 @@ def voided(what: str, why: str, way_out: str = "Remove one of the two.") -> Conf
 
 
 def _require_no_leaks(chosen: Sequence[_Known]) -> None:
-    mechanism = next((known for known in chosen if known.kind.private), None)
+    mechanism = next((known for known in chosen if known.kind.privacy_mechanism), None)
     for known in chosen if mechanism else ():
-        if known.kind.leaks:
-            raise voided(known.name, known.kind.leaks)
-        if known.kind.pooled:
+        if known.kind.privacy_leak:
+            raise voided(known.name, known.kind.privacy_leak)
+        if known.kind.pools_data:
             raise voided(f"'{known.name}'", "pools the clients' rows")
         if "combine" in known.hooks and known is not mechanism:
             raise voided(known.name, "combines single updates by a rule of its own")
@@ -64,8 +65,8 @@ class Chain:
 
     def __init__(self, links: Sequence[Link]) -> None:
         self.links = links
-        self.pooled = any(link.algorithm.pooled for link in links)
-        self.private = next((link for link in links if link.algorithm.private), None)
+        self.pooled = any(link.algorithm.pools_data for link in links)
+        self.private = next((link for link in links if link.algorithm.privacy_mechanism), None)
         self.having = {
             hook: [link for link in links if hook in link.hooks]
             for hook in (*_OF_A_COURSE, *_OF_A_ROUND)
@@ -83,17 +84,15 @@ _EMPTY = Chain(())
 
 @lru_cache(maxsize=1)
 def _read_classes(entries: tuple[Any, ...]) -> dict[str, _Known]:
-    built_in, known = {name.lower(): name for name in ALGORITHMS.built_in}, {}
+    known = {}
     for name, _ in entries:
         kind: Any = ALGORITHMS[name]
-        # One that replaces a built-in algorithm is turned on by the same key.
-        placed = (
-            kind if kind.switch else ALGORITHMS.original(built_in.get(name.lower(), "")) or kind
-        )
+        placed = placed_as(name)
         hooks = [
             h for h in (*_OF_A_COURSE, *_OF_A_ROUND) if getattr(kind, h) != getattr(Algorithm, h)
         ]
-        known[name.lower()] = _Known(name, kind, placed.switch, placed.order, frozenset(hooks))
+        place = placed.enabled_by, placed.chain_order
+        known[name.lower()] = _Known(name, kind, *place, frozenset(hooks))
     return known
 
 
@@ -150,14 +149,14 @@ def read_chain(
     chosen = [known for known in _named(cfg) if not _flag(known, cfg)]
     chosen += [known for known in _known().values() if is_on(known.switch) and known not in chosen]
     _require_no_leaks(chosen)
-    pooled = next((known.name for known in chosen if known.kind.pooled), "")
+    pooled = next((known.name for known in chosen if known.kind.pools_data), "")
     links = []
     for known in sorted(chosen, key=lambda known: known.order):
         hooks = known.hooks
         if pooled and hooks.intersection(_OF_A_ROUND):
             course.warn(f"{known.name} has no effect on '{pooled}', which has no federated rounds.")
-            hooks &= {"unscored"}
-        if hooks or known.kind.pooled:
+            hooks &= {"unscored_clients"}
+        if hooks or known.kind.pools_data:
             key = known.name.lower()
             algorithm = _build(known, cfg, course)
             links.append(Link(known.name, algorithm, hooks, key, zlib.crc32(key.encode())))

@@ -27,14 +27,14 @@ _NO_TERMS = Term(None, None, None, None, None)
 
 @torch.no_grad()
 def reporting(cohort: CohortRound) -> np.ndarray:
-    """The cohort's clients, without those that a `reports` hook leaves out."""
+    """The cohort's clients, without those that a `participates` hook leaves out."""
     clients = np.full_like(cohort.clients, -1)
     for trial, segment in enumerate(cohort.segments):
         slots = np.arange(cohort.counts[trial])
-        for link in segment.chain.having["reports"]:
+        for link in segment.chain.having["participates"]:
             if len(slots):
                 round = TrialRound(cohort, trial, slots)
-                slots = slots[round.mask(link, "reports")]
+                slots = slots[round.mask(link, "participates")]
                 round.close()
         clients[trial, : len(slots)] = cohort.clients[trial, slots]
     return clients
@@ -129,7 +129,7 @@ class _Play:
         kept = round.memory.kept
         left = np.ones(len(round.indices), bool)
         for link in reversed(round.segment.chain.having["train_client"]):
-            taken = left & round.mask(link, "trains")
+            taken = left & round.mask(link, "uses_train_client")
             left &= ~taken
             for part in self._parts(round, np.flatnonzero(taken), terms, kept, queue.capacity):
                 self._train_by_hand(round, link, part)
@@ -253,7 +253,7 @@ class _Play:
         else:
             update = round.shares @ deltas
         if having["apply"] and self._has_buffers:
-            # `round.validate` must see the new weights with the new statistics of a batch norm.
+            # `round.val_losses` must see the new weights with the new statistics of a batch norm.
             same = round.only(None if isinstance(round.slots, slice) else round.slots)
             self._unapplied.append((same, update.clone()))
         else:

@@ -21,7 +21,7 @@ from fedhpo.models.generators import all_seeded
 from fedhpo.models.state import carried_state
 from fedhpo.register import get_scheduler
 
-ON_CLIENTS = ("reports", "local", "personal", "trains", "train_client", "upload")
+ON_CLIENTS = ("participates", "local", "personal", "uses_train_client", "train_client", "upload")
 
 
 def require_private(shared: Shared, segment: Segment) -> None:
@@ -30,7 +30,7 @@ def require_private(shared: Shared, segment: Segment) -> None:
     if mechanism and not cfg.privacy.use:
         raise ConfigError(f"The algorithm '{mechanism.name}' needs privacy.use. Set that to true.")
     if not mechanism:
-        raise voided("the algorithm registered as 'privacy'", "is not `private`")
+        raise voided("the algorithm registered as 'privacy'", "does not set privacy_mechanism")
     if segment.policy:
         why = "learns from the validation losses that clients report (federate.use_diff)"
         raise voided(f"the policy '{segment.policy}' (hpo.scheduler: {cfg.hpo.scheduler})", why)
@@ -45,7 +45,7 @@ def require_private(shared: Shared, segment: Segment) -> None:
         why = "would give different courses the same noise"
         raise voided(f"a search over {key}", why, "Run a search for each, with another seed.")
     if not shared.vector.size:
-        names = ", ".join(link.name for link in segment.chain.having["keeps"])
+        names = ", ".join(link.name for link in segment.chain.having["local_tensors"])
         raise voided(f"'{names}'", "keeps all parameters on the clients, so nothing is sent")
     if segment.first_round == 1 and (buffers := _learning_buffers(shared)):
         parts = dict.fromkeys(_part_for(name, shared) for name in buffers)

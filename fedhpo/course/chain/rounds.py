@@ -111,7 +111,7 @@ class TrialRound(Round):
 
     def _require_on_client(self, name: str) -> None:
         """In a private course, the server gets nothing of a client but the noised sum."""
-        if self.segment.noise and (self._hook == "apply" or name == "validate"):
+        if self.segment.noise and (self._hook == "apply" or name == "val_losses"):
             why = f"brings round.{name} to the server without noise"
             raise voided(f"the algorithm '{self._link.name}'", why)
 
@@ -163,7 +163,7 @@ class TrialRound(Round):
         return len(self.segment.pool.trainable)
 
     @property
-    def rate(self) -> float:  # type: ignore[override]
+    def sample_rate(self) -> float:  # type: ignore[override]
         noise = self.segment.noise
         return noise.rate if noise else self.segment.sampled / self.population
 
@@ -238,13 +238,13 @@ class TrialRound(Round):
         self._require_on_client("losses")
         return self._own(self.cohort.losses)
 
-    def validate(self, weights: torch.Tensor, count: int) -> torch.Tensor | None:
+    def val_losses(self, weights: torch.Tensor, count: int) -> torch.Tensor | None:
         cohort, shared, trial = self.cohort, self.cohort.shared, self.trial
-        self._require_on_client("validate")
+        self._require_on_client("val_losses")
         is_matrix = isinstance(weights, torch.Tensor) and weights.shape[1:] == cohort.like.shape
         if not (is_matrix and len(weights) and isinstance(count, int | np.integer) and count > 0):
             raise ConfigError(
-                f"The algorithm '{self._link.name}' gave round.validate {describe(weights)} and "
+                f"The algorithm '{self._link.name}' gave round.val_losses {describe(weights)} and "
                 f"{count!r:.20}. It takes weights [k, {len(cohort.like)}] and a number of clients."
             )
         repeat = cohort.repeats[trial]

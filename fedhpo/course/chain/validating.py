@@ -1,4 +1,4 @@
-"""`round.validate`: which clients judge the weights that a hook asks about, and their loss."""
+"""`round.val_losses`: which clients judge the weights that a hook asks about, and their loss."""
 
 import numpy as np
 import torch

@@ -17,6 +17,7 @@ from fedhpo.course.plan.shared import Shared, read_shared
 from fedhpo.course.stock import Stock
 from fedhpo.course.task import Task
 from fedhpo.data.dataset import FederatedData
+from fedhpo.hooks.placing import rounds_key
 from fedhpo.register import get_scheduler
 from fedhpo.trials.work import Params, Stage
 
@@ -97,11 +98,14 @@ class Planner:
 
     def _planned_lengths(self, stages: tuple[Stage, ...]) -> Params:
         """Algorithms keep their plan, though a winner is retrained for the rounds that it had."""
-        keys: list[str] = []
+        lengths: Params = {}
         with suppress(Exception):  # a trial that cannot be planned has no algorithms
-            links = (link for segment in self.plan(stages).segments for link in segment.chain.links)
-            keys = [link.algorithm.length_key for link in links if link.algorithm.length_key]
-        return {key: self._cfg.lookup(key) or self._cfg.federate.total_round_num for key in keys}
+            for segment in self.plan(stages).segments:
+                for link in segment.chain.links:
+                    cfg = link.algorithm.cfg
+                    if key := rounds_key(link.name, cfg, cfg.lookup):
+                        lengths[key] = cfg.lookup(key) or cfg.federate.total_round_num
+        return lengths
 
     def _read(self, stages: tuple[Stage, ...]) -> tuple[CN, Shape]:
         overrides = export_stages(self._cfg, stages)

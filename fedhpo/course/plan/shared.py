@@ -135,10 +135,10 @@ def client_roles(chain: Chain, task: Task) -> tuple[tuple[str, ...], frozenset[i
         return names
 
     local: tuple[str, ...] = ()
-    if kept := given("keeps", task.tensors, "self.course.tensors"):
+    if kept := given("local_tensors", task.tensors, "self.course.tensors"):
         # A tied weight stays on its client under all its names.
         local = tuple(n for n in task.changing if not kept.isdisjoint(task.tied.get(n, [n])))
-    unscored = given("unscored", task.client_index, "self.course.clients")
+    unscored = given("unscored_clients", task.client_index, "self.course.clients")
     return local, frozenset(map(task.client_index.__getitem__, unscored))
 
 

@@ -31,8 +31,9 @@ def clip_factors(norms: Sequence[float], multiple: float) -> list[float]:
 class Clip(Algorithm):
     """An arm that is far too bold gives one huge update, which would wreck the average."""
 
-    switch, order = "hpo.fedex.clip", 60
-    leaks = "scales each update by the norms of the others"
+    enabled_by = "hpo.fedex.clip"
+    chain_order = 60
+    privacy_leak = "scales each update by the norms of the others"
 
     def check(self, round: Round) -> None:
         if not self.cfg.hpo.fedex.clip:
@@ -47,14 +48,15 @@ class Clip(Algorithm):
 class ServerStep(Algorithm):
     """Arms tune only the clients. This tunes the server's rate and momentum, round by round."""
 
-    switch, order = "hpo.fedex.server_step", 95
-    leaks = "steps by the validation losses that clients report"
+    enabled_by = "hpo.fedex.server_step"
+    chain_order = 95
+    privacy_leak = "steps by the validation losses that clients report"
 
     def apply(self, round: Round, update: Tensor) -> Tensor:
         import torch
 
         steps = update.new_tensor(STEPS) @ torch.stack([update, round.server["step"]])
-        losses = round.validate(round.weights + steps, len(round.clients))
+        losses = round.val_losses(round.weights + steps, len(round.clients))
         if losses is None:
             step = update
         else:
@@ -70,7 +72,7 @@ def _is_wreck(round: Round, loss: float) -> bool:
     Only a jump since the last round is worth an evaluation of the weights as they stand.
     """
     if loss > WRECK * round.server.get("loss", 0.0):
-        standing = round.validate(round.weights[None], len(round.clients))
+        standing = round.val_losses(round.weights[None], len(round.clients))
         if standing is not None and loss > WRECK * standing.item() > 0:
             return True
     round.server["loss"] = loss
