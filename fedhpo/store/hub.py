@@ -79,7 +79,7 @@ def _cause(error: Exception, part: str, is_folder: bool) -> str:
     told = " ".join(str(error).split())
     if "trust_remote_code" in told:
         return "it needs code of its own, which is never run. Build it and pass it as model=."
-    if "Weights only load failed" in told:
+    if "Weights only load failed" in f"{told} {error.__context__}":  # transformers 4 wraps it
         return "its weights are a pickle of more than tensors. Save them as safetensors."
     way_out = (
         "Save the model and its tokenizer there with save_pretrained."
