@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import runpy
 import subprocess
 import sys
@@ -15,9 +16,9 @@ from hypothesis import strategies as st
 
 import fedhpo
 from fedhpo.integrations.flower import FedEx
-from tests.sealed import run_sealed, why_not_sealed
+from tests.sealed import ends_daemons, run_sealed, why_not_sealed
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "flower_sha.py"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "flower_sha"
 ARMS = {"lr": [0.1, 1.0]}
 sealed = pytest.mark.skipif(why_not_sealed() is not None, reason=str(why_not_sealed()))
 
@@ -234,7 +235,7 @@ def test_the_strategy_needs_no_torch():
 
 
 def test_the_examples_trainable_goes_on_from_saved_weights(tmp_path):
-    example = runpy.run_path(str(EXAMPLE))
+    example = runpy.run_path(str(EXAMPLE / "app.py"))
 
     def answer(node, message):
         context = SimpleNamespace(node_config={"partition-id": node})
@@ -299,10 +300,17 @@ def test_probabilities_move_to_the_good_arm_in_flowers_runtime(tmp_path):
 
 
 @sealed
+@pytest.mark.skipif(not ends_daemons(), reason="`flwr run` would leave its SuperLink running")
 def test_the_example_finds_the_best_rate_in_flowers_runtime(tmp_path):
-    done = run_sealed([sys.executable, str(EXAMPLE)], timeout=200, cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
+    # Under `flwr run`, Flower itself starts Ray with include_dashboard=False.
+    command = ["flwr", "run", str(EXAMPLE), "--stream", "--federation-config"]
+    command.append("init-args-num-cpus=1 client-resources-num-cpus=1")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    done = run_sealed(command, timeout=200, cwd=tmp_path, env={"PATH": path})
+    log = done.stdout + done.stderr
     # A round scales the error by about |1 - lr|, which is least at 0.3.
-    assert "{'lr': 0.3}" in done.stdout
+    assert done.returncode == 0 and "{'lr': 0.3}" in log, log
+    assert (tmp_path / "flower_sha" / "report.html").exists()
     # Four trials reach round 1, two round 2 and one round 4, and no round is run twice.
-    assert done.stderr.count("aggregate_train: Received 3 results") == 4 + 2 + 2
+    assert log.count("aggregate_train: Received 2 results") == 4 + 2 + 2
+    assert "deprecated" not in log.lower()

@@ -1,6 +1,8 @@
 """Tune an ordinary Flower app, here FedAvg on a linear regression, with successive halving.
 
 The search runs inside the ServerApp, so one federation serves all trials.
+
+    flwr run examples/flower_sha --stream
 """
 
 from pathlib import Path
@@ -10,18 +12,13 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
-from flwr.simulation import run_simulation
 
 import fedhpo as tune
 
-CLIENTS = 3
 TRUTH = np.array([1.0, -2.0, 3.0])
-BACKEND = {
-    "client_resources": {"num_cpus": 1, "num_gpus": 0.0},
-    "init_args": {"num_cpus": 1, "include_dashboard": False},
-}
 
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
+server = ServerApp()
 
 
 def rows(context, split):
@@ -56,7 +53,7 @@ def course_on(grid):
             self.arrays = ArrayRecord([np.zeros(len(TRUTH))])
 
         def step(self):
-            result = FedAvg(min_train_nodes=CLIENTS, min_evaluate_nodes=CLIENTS).start(
+            result = FedAvg().start(
                 grid,
                 self.arrays,
                 num_rounds=1,
@@ -77,6 +74,7 @@ def course_on(grid):
 
 @server.main()
 def main(grid, context):
+    folder = Path(context.run_config["folder"]).expanduser().absolute()
     analysis = tune.run(
         course_on(grid),
         config={"lr": tune.grid_search([0.003, 0.03, 0.3, 3.0])},
@@ -85,10 +83,7 @@ def main(grid, context):
         stop={"training_iteration": 4},
         scheduler="sha",
         hpo={"sha.elim_rate": 2},
-        name="flower_sha",
+        local_dir=folder.parent,
+        name=folder.name,
     )
-    print(analysis.best_config)
-
-
-if __name__ == "__main__":
-    run_simulation(server, client, num_supernodes=CLIENTS, backend_config=BACKEND)
+    print(f"The best config is {analysis.best_config}. See {folder / 'report.html'}.")
