@@ -70,6 +70,7 @@ FORMS = {
     "BOM": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "Windows-1252": GERMAN.encode("cp1252"),
+    "UTF-32": GERMAN.encode("utf-32"),
     "accents apart": CLEAN.replace("é", "e\u0301", 1),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),

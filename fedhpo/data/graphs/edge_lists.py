@@ -18,6 +18,7 @@ import pandas as pd
 from fedhpo.config.paths import require_path
 from fedhpo.data.arrays import tidy
 from fedhpo.data.dataset import listing
+from fedhpo.data.decoding import encoding_of
 from fedhpo.data.graphs.nodes import Subgraph, undirected
 from fedhpo.data.tables.cells import Cells, cell_text, folded
 from fedhpo.data.tables.file import read_file
@@ -177,20 +178,11 @@ def _read_file(path: Path) -> EdgeList:
         if raw.startswith((b"PAR1", b"PK\x03\x04")):
             (cells,) = read_file(path, ()).values()
             return _of_array(pd.DataFrame(cells.columns), str(path))
-        return _of_text(str(path), _decoded(raw))
+        return _of_text(str(path), raw.decode(encoding_of(io.BytesIO(raw), path)))
     except DataError:
         raise
     except (OSError, EOFError, ValueError, zlib.error, csv.Error) as error:
         raise DataError(f"{path} cannot be read as edges ({error}). {_TWO_NODES}") from None
-
-
-def _decoded(raw: bytes) -> str:
-    if raw.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return raw.decode("utf-16")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252")
 
 
 def _of_text(source: str, text: str) -> EdgeList:

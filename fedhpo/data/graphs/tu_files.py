@@ -1,6 +1,5 @@
 """The text files of a set of graphs in TUDataset's format (Morris et al. 2020)."""
 
-import codecs
 import io
 import warnings
 from collections.abc import Iterable
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from fedhpo.data.dataset import listing
+from fedhpo.data.decoding import encoding_of
 from fedhpo.errors import DataError
 
 _INDICATOR = "_graph_indicator.txt"
@@ -33,12 +33,9 @@ class Files:
         """The lines of a file, without the blank ones at its end."""
         try:
             content = self.path(part).read_bytes()
-            is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            text = content.decode("utf-16" if is_wide else "utf-8-sig")
         except OSError as error:
             raise DataError(f"{self.path(part)} cannot be read: {error.strerror}.") from None
-        except UnicodeError:
-            raise DataError(f"{self.path(part)} is not UTF-8 text. Save it as that.") from None
+        text = content.decode(encoding_of(io.BytesIO(content), self.path(part)))
         return [line.rstrip("\n") for line in io.StringIO(text.rstrip(), newline=None)]
 
     def place(self, part: str, row: int) -> str:

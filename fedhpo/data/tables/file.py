@@ -1,7 +1,6 @@
 """Reading one table's file into cells. Its content tells its format, whatever its extension."""
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
@@ -15,6 +14,7 @@ from typing import IO, Any
 
 import pandas as pd
 
+from fedhpo.data.decoding import encoding_of
 from fedhpo.data.tables.arff import is_arff, read_arff
 from fedhpo.data.tables.cells import Cells
 from fedhpo.data.tables.delimited import OpenText, read_delimited
@@ -22,16 +22,10 @@ from fedhpo.data.tables.frames import frame_cells
 from fedhpo.data.tables.sheets import is_workbook, sheets_as_csv
 from fedhpo.data.tables.text_layout import SAVE_AS
 from fedhpo.data.tables.unquoted import has_plain_quotes, requoted
-from fedhpo.errors import DataError, logger
+from fedhpo.errors import DataError
 
 _OTHER_FORMATS = {".feather", ".xls", ".ods", ".json", ".jsonl", ".npz", ".npy", ".tar", ".tgz"}
 _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _DAMAGE = (
     EOFError,
     zlib.error,
@@ -73,31 +67,17 @@ def read_file(
 
 
 def _read_text(path: Path, verbatim: Collection[str], named: Collection[str]) -> Cells:
-    def read(encoding: str) -> Cells:
-        open_text: OpenText = partial(_text, path, encoding)
-        with open_text() as file:
-            if is_arff(file):
-                file.seek(0)
-                return read_arff(str(path), file)
-        if has_plain_quotes(open_text):
-            return read_delimited(str(path), requoted(open_text), verbatim, named, "\t")
-        plain = None if is_packed or encoding != "utf-8-sig" else path
-        return read_delimited(str(path), open_text, verbatim, named, path=plain)
-
-    with _unpacked(path) as file:
-        start, is_packed = file.read(4), not isinstance(file, io.BufferedReader)
-    marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
-    try:
-        try:
-            return read(marked or "utf-8-sig")
-        except UnicodeDecodeError:
-            if marked or start.startswith(codecs.BOM_UTF8):
-                raise
-        cells = read("cp1252")
-    except UnicodeError:
-        raise DataError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. {SAVE_AS}") from None
-    logger.info("%s is not UTF-8, so it is read as Windows-1252.", path)
-    return cells
+    with _unpacked(path) as packed:
+        encoding, is_packed = encoding_of(packed, path), not isinstance(packed, io.BufferedReader)
+    open_text: OpenText = partial(_text, path, encoding)
+    with open_text() as file:
+        if is_arff(file):
+            file.seek(0)
+            return read_arff(str(path), file)
+    if has_plain_quotes(open_text):
+        return read_delimited(str(path), requoted(open_text), verbatim, named, "\t")
+    plain = None if is_packed or encoding != "utf-8-sig" else path
+    return read_delimited(str(path), open_text, verbatim, named, path=plain)
 
 
 @contextmanager
