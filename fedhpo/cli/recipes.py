@@ -1,93 +1,117 @@
 """The model, the metrics and the search that `init` writes for some data."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
 from fedhpo.data.dataset import FederatedData
 
 _RARE = 0.1  # of the rows: what all classes but the commonest have together
 _WORK, _FEWEST_ROUNDS, _MOST_ROUNDS = 1.3e6, 700, 2700
-_ARRAYS = """\
-  total_round_num: 81
+_RATE, _DECAY = "train.optimizer.lr", "train.optimizer.weight_decay"
+_MLP = "model: {type: mlp, hidden: 32, dropout: 0.0}  # or {type: lr}, a linear model"
+_CLIP = "grad: {{grad_clip: {}}}  # keeps a rate that is too high from diverging at once"
+_BUDGET = "budget: {}  # rounds of all trials together"
+_BALANCED = "criterion: {class_weight: balanced}  # or the model could ignore the rare rows"
 
-model: {model}
-dataloader: {{batch_size: 16}}
-train: {{local_update_steps: 5}}
-grad: {{grad_clip: 10.0}}  # keeps a rate that is too high from diverging at once
-eval: {{freq: 9, metrics: [{metrics}]}}
 
-hpo:
-  scheduler: auto  # tries many candidates briefly and the better ones further, then refines
-  budget: 2500  # rounds of all trials together: 10 times what a candidate's 3 courses take
-  repeat: 3  # each candidate is scored by the mean of 3 courses
-  metric: val_avg_loss
-  working_folder: hpo
-  ss:  # the search space
-    train.optimizer.lr: {{type: float, lower: 1e-3, upper: 1.0, log: true}}
-    train.optimizer.weight_decay: {{type: float, lower: 1e-5, upper: 1e-1, log: true}}
-"""
-_IMAGES = """\
-  total_round_num: 27
+@dataclass(frozen=True)
+class _Recipe:
+    """The lines of YAML that depend on the kind of data."""
 
-model: {{type: convnet2, hidden: 64, dropout: 0.0}}
-dataloader: {{batch_size: 16}}
-train: {{local_update_steps: 3}}
-grad: {{grad_clip: 5.0}}  # keeps a rate that is too high from diverging at once
-eval: {{freq: 9, metrics: [{metrics}]}}
+    federate: list[str]
+    model: str
+    training: list[str]
+    freq: int
+    hpo: list[str]
+    space: dict[str, str]
+    metric: str = "val_avg_loss"
 
-hpo:
-  scheduler: auto  # tries many candidates briefly and the better ones further, then refines
-  budget: 160  # rounds of all trials together; raise it if you can wait, or have a GPU (use_gpu)
-  metric: val_avg_loss
-  working_folder: hpo
-  ss:  # the search space
-    train.optimizer.lr: {{type: float, lower: 3e-3, upper: 0.3, log: true}}
-    train.optimizer.weight_decay: {{type: float, lower: 1e-5, upper: 1e-2, log: true}}
-"""
-_TABLE = """\
-  make_global_eval: true  # also score all clients' rows together
-  total_round_num: 36
+    def text(self, metrics: str) -> str:
+        lines = [
+            *(f"  {line}" for line in self.federate),
+            "",
+            self.model,
+            "dataloader: {batch_size: 16}",
+            *self.training,
+            f"eval: {{freq: {self.freq}, metrics: [{metrics}]}}",
+            "",
+            "hpo:",
+            "  scheduler: auto  # tries many candidates briefly, and the better ones further",
+            *(f"  {line}" for line in self.hpo),
+            f"  metric: {self.metric}",
+            "  working_folder: hpo",
+            "  ss:  # the search space",
+            *(f"    {key}: {values}" for key, values in self.space.items()),
+        ]
+        return "\n".join([*lines, ""])
 
-model: {{type: mlp, hidden: 32, dropout: 0.0}}  # or {{type: lr}}, a linear model
-{criterion}dataloader: {{batch_size: 16}}
-train: {{local_update_steps: 20, lr_decay: 0.95}}
-grad: {{grad_clip: 10.0}}  # keeps a rate that is too high from diverging at once
-fedopt: {{use: true, optimizer: {{type: SGD, lr: 1.0}}}}  # the server; without momentum, FedAvg
-eval: {{freq: 9, metrics: [{metrics}]}}
 
-hpo:
-  scheduler: auto  # tries many candidates briefly, and the better ones further
-  searcher: sobol  # spreads them evenly; a model of few validation rows would chase their noise
-  budget: {budget}  # rounds of all trials together, for some seconds of training
-  repeat: 1  # courses for each candidate; with more, the lead over the runner-up gets an interval
-  metric: {metric}
-  working_folder: hpo
-  ss:  # the search space
-    train.optimizer.lr: {{type: float, lower: 5e-4, upper: 5.0, log: true}}
-    train.local_update_steps: {{type: int, lower: 1, upper: 128}}
-    train.optimizer.weight_decay: [0.0, 1e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3]
-    model.hidden: [32, 128]
-    model.dropout: {{type: float, lower: 0.0, upper: 0.95}}
-    fedopt.optimizer.momentum: {{type: float, lower: 0.0, upper: 0.98}}
-"""
-_TEXT = """\
-  total_round_num: 54
+def _log(lower: str, upper: str) -> str:
+    return f"{{type: float, lower: {lower}, upper: {upper}, log: true}}"
 
-# For a pretrained model: {{type: <hub name or folder>@transformers, lora: {{rank: 4}}}}
-model: {{type: lr}}  # a linear model of word counts
-{criterion}dataloader: {{batch_size: 16}}
-train: {{local_update_steps: 20, lr_decay: 0.98}}
-eval: {{freq: 6, metrics: [{metrics}]}}
 
-hpo:
-  scheduler: auto  # tries many candidates briefly, and the better ones further
-  budget: 500  # rounds of all trials together
-  metric: val_avg_loss
-  working_folder: hpo
-  ss:  # the search space
-    train.optimizer.lr: {{type: float, lower: 1e-3, upper: 3.0, log: true}}
-    train.optimizer.weight_decay: {{type: float, lower: 1e-5, upper: 1e-2, log: true}}
-"""
-_BALANCED = "criterion: {class_weight: balanced}  # or the model could ignore the rare rows\n"
+_ARRAYS = _Recipe(
+    federate=["total_round_num: 81"],
+    model=_MLP,
+    training=["train: {local_update_steps: 5}", _CLIP.format(10.0)],
+    freq=9,
+    hpo=[
+        f"{_BUDGET.format(2500)}: 10 times what a candidate's 3 courses take",
+        "repeat: 3  # each candidate is scored by the mean of 3 courses",
+    ],
+    space={_RATE: _log("1e-3", "1.0"), _DECAY: _log("1e-5", "1e-1")},
+)
+_TOKENS = replace(_ARRAYS, model="model: {type: lstm, hidden: 64, layer: 1}")
+_IMAGES = _Recipe(
+    federate=["total_round_num: 27"],
+    model="model: {type: convnet2, hidden: 64, dropout: 0.0}",
+    training=["train: {local_update_steps: 3}", _CLIP.format(5.0)],
+    freq=9,
+    hpo=[f"{_BUDGET.format(160)}; raise it if you can wait, or have a GPU (use_gpu)"],
+    space={_RATE: _log("3e-3", "0.3"), _DECAY: _log("1e-5", "1e-2")},
+)
+_TEXT = _Recipe(
+    federate=["total_round_num: 54"],
+    model="# For a pretrained model: {type: <hub name or folder>@transformers, lora: {rank: 4}}\n"
+    "model: {type: lr}  # a linear model of word counts",
+    training=["train: {local_update_steps: 20, lr_decay: 0.98}"],
+    freq=6,
+    hpo=[_BUDGET.format(500)],
+    space={_RATE: _log("1e-3", "3.0"), _DECAY: _log("1e-5", "1e-2")},
+)
+
+
+def _table(budget: int) -> _Recipe:
+    return _Recipe(
+        federate=[
+            "make_global_eval: true  # also score all clients' rows together",
+            "total_round_num: 36",
+        ],
+        model=_MLP,
+        training=[
+            "train: {local_update_steps: 20, lr_decay: 0.95}",
+            _CLIP.format(10.0),
+            "fedopt: {use: true, optimizer: {type: SGD, lr: 1.0}}"
+            "  # the server; without momentum, FedAvg",
+        ],
+        freq=9,
+        hpo=[
+            "searcher: sobol"
+            "  # spreads them evenly; a model of few validation rows would chase their noise",
+            f"{_BUDGET.format(budget)}, for some seconds of training",
+            "repeat: 1"
+            "  # courses for each candidate; with more, the winner's lead gets an interval",
+        ],
+        space={
+            _RATE: _log("5e-4", "5.0"),
+            "train.local_update_steps": "{type: int, lower: 1, upper: 128}",
+            _DECAY: "[0.0, 1e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3]",
+            "model.hidden": "[32, 128]",
+            "model.dropout": "{type: float, lower: 0.0, upper: 0.95}",
+            "fedopt.optimizer.momentum": "{type: float, lower: 0.0, upper: 0.98}",
+        },
+    )
 
 
 def recipe(data: FederatedData | None, sampled: int) -> str:
@@ -95,24 +119,23 @@ def recipe(data: FederatedData | None, sampled: int) -> str:
 
     None is a table that is yet to be corrected.
     """
-    if data and data.preparation.get("reader") == "imagefolder" and min(data.input_shape[1:]) >= 4:
-        return _IMAGES.format(metrics=_metrics(data, False))
-    if data and not data.columns:
-        is_text = data.splits["train"].x.dtype == np.int64 and not data.source
-        mlp = "{type: mlp, hidden: 32, dropout: 0.0}  # or {type: lr}, a linear model"
-        model = "{type: lstm, hidden: 64, layer: 1}" if is_text else mlp
-        return _ARRAYS.format(model=model, metrics=_metrics(data, False))
-    shares = _class_shares(data) if data else np.ones(0)
+    if data is None:
+        return _table(_FEWEST_ROUNDS).text("")
+    if data.preparation.get("reader") == "imagefolder" and min(data.input_shape[1:]) >= 4:
+        return _IMAGES.text(_metrics(data, False))
+    if not data.columns:
+        are_tokens = data.splits["train"].x.dtype == np.int64 and not data.source
+        return (_TOKENS if are_tokens else _ARRAYS).text(_metrics(data, False))
+    has_text = any("text" in column for column in data.columns)
+    chosen, shares = _TEXT if has_text else _table(_budget(data, sampled)), _class_shares(data)
     # Weights would cost accuracy where the other classes must still be told apart.
     is_weighted = shares.max(initial=0) > 1 - _RARE
     is_rare = is_weighted or bool((shares * len(shares) < 2 * _RARE).any())
-    has_text = data and any("text" in column for column in data.columns)
-    return (_TEXT if has_text else _TABLE).format(
-        criterion=_BALANCED * bool(is_weighted),
-        metrics=_metrics(data, is_rare) if data else "",
-        metric="server_global_eval.val_avg_loss" if is_rare else "val_avg_loss",
-        budget=_budget(data, sampled) if data else _FEWEST_ROUNDS,
-    )
+    if is_weighted:
+        chosen = replace(chosen, training=[_BALANCED, *chosen.training])
+    if is_rare and not has_text:
+        chosen = replace(chosen, metric="server_global_eval.val_avg_loss")
+    return chosen.text(_metrics(data, is_rare))
 
 
 def _budget(data: FederatedData, sampled: int) -> int:
