@@ -73,7 +73,7 @@ def tested(seed, steps, overrides):
 def curves(seed, private):
     """The test AUC at each of `COUNTS`, alone and with peers."""
     own = {"dp": PRIVATE} if private else {"schedule": "constant"}
-    overrides = {"data.split_by_client": True, "data.encode_alone": "all"} if private else {}
+    overrides = {"data.independent_splits": True, "data.local_encoding": "all"} if private else {}
     with tempfile.TemporaryDirectory() as root:
         alone = search(seed, f"{root}/alone", local_bo_max_iter=5, fed_bo_max_iter=0, **own)
         own |= {"new_targets": True, "local_bo_max_iter": PEER_STEPS, "fed_bo_max_iter": 5}

@@ -26,9 +26,9 @@ class Inputs:
     """The data under the config itself, and the way to that of a trial which changes it."""
 
     def __init__(self, cfg: CN, given: Any, data: FederatedData | None, seen: Seen | None) -> None:
-        if cfg.data.encode_alone:
+        if cfg.data.local_encoding:
             raise ConfigError(
-                "data.encode_alone is for a method's probes, in which a client trains by itself. "
+                "data.local_encoding is for a method's probes, in which a client trains by itself. "
                 "No model could be shared or predict under it. Leave it out."
             )
         self._cfg, self._given = cfg, given

@@ -36,7 +36,7 @@ def draw_splits(
     ties: Ties,
 ) -> np.ndarray:
     """The split of each of `rows`. A group counts as of the class of its first row."""
-    if not settings.split_by_client:
+    if not settings.independent_splits:
         return _drawn(rows, owners, labels, shares, settings.rng("splits"), ties)
     splits, by_client = np.empty(len(rows), np.int8), np.argsort(owners, kind="stable")
     for own in np.split(by_client, np.flatnonzero(np.diff(owners[by_client])) + 1):

@@ -28,7 +28,7 @@ class Partition:
     offsets: dict[str, np.ndarray]
     understood: tuple[str, ...]
     groups: np.ndarray | None = None
-    encode_alone: str = ""
+    local_encoding: str = ""
 
     def of_client(self, client: int) -> dict[str, np.ndarray]:
         """For each split, the indices of one client's rows."""
@@ -119,7 +119,7 @@ def partition(
         for name, some in chosen.items()
     }
     indices = {name: rows[some] for name, some in chosen.items()}
-    alone = settings.encode_alone
+    alone = settings.local_encoding
     dealt = Partition(names, labels, indices, offsets, tuple(understood), ties.groups, alone)
     if alone:
         return replace(dealt, labels=_scaled_alone(dealt, settings))

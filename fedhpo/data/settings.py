@@ -60,8 +60,8 @@ class DataSettings:
     text_features: int
     standardize_label: bool
     splits: tuple[float, ...]
-    split_by_client: bool
-    encode_alone: str
+    independent_splits: bool
+    local_encoding: str
     splitter: str
     splitter_args: dict[str, Any]
     subsample: float
@@ -82,8 +82,8 @@ class DataSettings:
             seed=data.seed if data.seed >= 0 else cfg.seed,
             client_num=cfg.federate.client_num,
             **{key: _frozen(data[key]) for key in _OPTIONAL},
-            split_by_client=data.split_by_client,
-            encode_alone=data.encode_alone,
+            independent_splits=data.independent_splits,
+            local_encoding=data.local_encoding,
             criterion="" if CRITERIA.took_over(cfg.criterion.type) else cfg.criterion.type,
             model=cfg.model.type.lower(),
             pretrained=pretrained_name(cfg.model.type),

@@ -112,7 +112,7 @@ def test_a_resume_takes_the_broadcasts_from_the_journal(monkeypatch):
 def test_the_winner_has_the_splits_of_the_search_and_retrains_to_its_score():
     fedhpo.tune(CONFIG, data=sites())
     cfg = fedhpo.load_config("hpo/best_config.yaml")
-    assert (cfg.data.split_by_client, cfg.data.encode_alone) == (True, "")
+    assert (cfg.data.independent_splits, cfg.data.local_encoding) == (True, "")
     score = fedhpo.ExperimentAnalysis("hpo").best_group["mean"]
     assert fedhpo.train(cfg, data=sites())[cfg.hpo.metric] == pytest.approx(score, rel=1e-5)
 
@@ -120,7 +120,7 @@ def test_the_winner_has_the_splits_of_the_search_and_retrains_to_its_score():
 def test_a_client_that_encodes_alone_has_standardised_rows_and_its_own_categories():
     data = sites()
     data["b"] = rescaled(data["b"])
-    train = load_data(fedhpo.load_config(CONFIG, {"data.encode_alone": "all"}), data).splits[
+    train = load_data(fedhpo.load_config(CONFIG, {"data.local_encoding": "all"}), data).splits[
         "train"
     ]
     for x, y in zip(*(np.split(a, train.offsets[1:-1]) for a in (train.x, train.y)), strict=True):
@@ -133,7 +133,7 @@ def test_a_client_that_encodes_alone_has_standardised_rows_and_its_own_categorie
     ("word", "message"),
     [
         ("criterion.class_weight=balanced", "counts the rows of all clients"),
-        ("data.encode_alone=all", "is for a method's probes"),
+        ("data.local_encoding=all", "is for a method's probes"),
     ],
 )
 def test_what_cannot_be_kept_apart_is_refused(word, message):

@@ -106,9 +106,11 @@ def extend_data(cfg: CN) -> None:
     text = "Train on a standardised regression target. Predictions and errors keep its unit."
     key("standardize_label", False, text)
     key("splits", [0.8, 0.1, 0.1], "Each client's train, val and test shares.", _Shares(Number(0)))
-    key("split_by_client", False, "Draw each client's splits without regard to the others' rows.")
+    key(
+        "independent_splits", False, "Draw each client's splits without regard to the others' rows."
+    )
     text = "Set by a method for its probes: each client encodes its own values, or all its columns."
-    key("encode_alone", "", text, OneOf("", "values", "all"), varies="never", affects="data")
+    key("local_encoding", "", text, OneOf("", "values", "all"), varies="never", affects="data")
     key("splitter", "", "A registered splitter, which deals rows to clients.", splitters)
     key("splitter_args", {}, "The splitter's arguments, such as {alpha: 0.5}.", Arguments())
     key(

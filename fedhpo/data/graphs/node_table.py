@@ -26,7 +26,7 @@ from fedhpo.register import DATA
 
 def node_table(cfg: Any, given: Any = None) -> FederatedData:
     """The graph whose nodes are the rows of the table `given`, or else of `data.file_path`."""
-    settings = replace(DataSettings.read(cfg), skip_unlabelled=True, encode_alone="")
+    settings = replace(DataSettings.read(cfg), skip_unlabelled=True, local_encoding="")
     require_node_task(cfg)
     if not (DATA[cfg.data.type] is table if given is None else is_table(given)):
         found = f"data.type is '{cfg.data.type}'" if given is None else "the data passed in is none"

@@ -163,7 +163,7 @@ def _inputs_alone(
     marks: bool,
 ) -> Callable[[np.ndarray], np.ndarray]:
     """As `inputs_of`, where each client's rows are encoded by its own training rows."""
-    whole, places, parts = dealt.encode_alone == "all", [], []
+    whole, places, parts = dealt.local_encoding == "all", [], []
     for client in range(len(dealt.names)):
         rows = np.concatenate(list(dealt.of_client(client).values()))
         train = np.arange(len(dealt.of_client(client)["train"]))
@@ -199,7 +199,7 @@ def encode(
             f"The columns to predict from ({listing([column.name for column in columns])}) are "
             "empty in every training row. Fill them in, or check data.split_column."
         )
-    if dealt.encode_alone:
+    if dealt.local_encoding:
         return dealt.fill(_inputs_alone(columns, statistics, dealt, standardize, marks), understood)
     kinds = {
         f"number columns{', standardised' if standardize else ''}": [

@@ -29,7 +29,7 @@ def check(cfg: CN) -> None:
 
 def course_overrides(study: Study) -> Params:
     """For every course, so that no row that chose params is a test row in the closing ones."""
-    return {"data.split_by_client": True} if study.cfg.hpo.fts.dp.use else {}
+    return {"data.independent_splits": True} if study.cfg.hpo.fts.dp.use else {}
 
 
 def probe_overrides(study: Study) -> Params:
@@ -37,7 +37,7 @@ def probe_overrides(study: Study) -> Params:
     if not study.cfg.hpo.fts.dp.use:
         return {}
     encoded = "all" if study.federation.model_takes_any_width else "values"
-    return course_overrides(study) | {"data.encode_alone": encoded}
+    return course_overrides(study) | {"data.local_encoding": encoded}
 
 
 def warn_of_weak_signal(study: Study) -> None:
