@@ -17,6 +17,13 @@ def input_files(name: str | os.PathLike[str]) -> list[Path]:
     return [path] if os.path.isfile(path) else sorted(map(Path, glob.glob(str(path))))
 
 
+def first_bytes(path: Path, size: int | None = None) -> bytes:
+    """So many bytes of a file, or all; none if it cannot be read."""
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(size)
+    return b""
+
+
 def digest(name: str | os.PathLike[str]) -> str:
     """A fingerprint of what those files hold."""
     whole = hashlib.sha256()

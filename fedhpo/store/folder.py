@@ -3,7 +3,6 @@
 import os
 import platform
 import re
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,20 +11,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 import fedhpo
-from fedhpo.config.defaults import frozen_defaults
-from fedhpo.config.kinds import Switch
-from fedhpo.config.tree import keys_of_kind
 from fedhpo.errors import FolderError, RunError, logger
 from fedhpo.register import find_scheduler, get_scheduler
-from fedhpo.store import front, layout
-from fedhpo.store.atomic import PARTIAL, write_atomically
+from fedhpo.store import clearing, layout
+from fedhpo.store.atomic import write_atomically
 from fedhpo.store.changes import compare, obstacles, require_extendable
 from fedhpo.store.encoding import as_stored, to_json
+from fedhpo.store.files import first_bytes
 from fedhpo.store.journal import LINE_START, Event, Journal
 from fedhpo.store.layout import locked
 from fedhpo.store.shapes import require_header
-from fedhpo.store.tensorboard import EVENT_FILES
-from fedhpo.store.trial_files import ERROR, TRIAL_FILES
+from fedhpo.store.trial_files import ERROR
 
 Start = Literal["resume", "retry", "extend", "overwrite", "beside"]
 _CORE = (layout.HEADER, layout.JOURNAL)
@@ -59,7 +55,7 @@ class Folder:
             self.require_intact()
         if not self._has_gone_on and event["event"] != "end":
             self._has_gone_on = True
-            _set_outputs_aside(self.path)
+            clearing.set_outputs_aside(self.path)
         self.journal.append(event, sync=sync)
 
     @property
@@ -74,7 +70,7 @@ class Folder:
 
     def tidy(self) -> None:
         """Remove what the search kept until it would end."""
-        _delete_interim_files(self.path)
+        clearing.delete_interim_files(self.path)
 
 
 @contextmanager
@@ -118,8 +114,8 @@ def _refuse_foreign(path: Path, start: Start) -> None:
         layout.read_header(path)
     if not taken or _half_made(path):
         return
-    if start == "overwrite" and _head(path / layout.JOURNAL).startswith(LINE_START):
-        header = _head(path / layout.HEADER, size=None)
+    if start == "overwrite" and first_bytes(path / layout.JOURNAL, len(LINE_START)) == LINE_START:
+        header = first_bytes(path / layout.HEADER)
         version = re.search(rb'"format_version":\s*(\d+)', header)
         if not version or int(version[1]) <= layout.FORMAT_VERSION:
             return  # ours, however damaged
@@ -131,22 +127,16 @@ def _refuse_foreign(path: Path, start: Start) -> None:
     layout.read_header(path)
 
 
-def _head(path: Path, size: int | None = len(LINE_START)) -> bytes:
-    with suppress(OSError), path.open("rb") as file:
-        return file.read(size)
-    return b""
-
-
 def _half_made(path: Path) -> bool:
     """Whether a kill came between making the journal and making the header."""
     there = [name for name in layout.RUN_FILES if (path / name).exists()]
-    return there == [layout.JOURNAL] and not _head(path / layout.JOURNAL)
+    return there == [layout.JOURNAL] and not first_bytes(path / layout.JOURNAL, 1)
 
 
 def _start(path: Path, experiment: dict[str, Any], start: Start) -> Folder:
     scheduler = experiment["config"]["hpo"]["scheduler"]
     if start == "overwrite":
-        _delete_all_runs(path, scheduler)
+        clearing.delete_all_runs(path, scheduler)
     elif (path / layout.HEADER).exists() and (folder := _go_on(path, experiment, start)):
         return folder
     earlier = layout.previous_runs(path)
@@ -156,7 +146,7 @@ def _start(path: Path, experiment: dict[str, Any], start: Start) -> Folder:
         extends = start == "extend" or (earlier[run - 1] / layout.EXTENDED).exists()
         if extends and (runs := _runs_to_reuse(path, experiment, start)):
             experiment["extends"] = runs
-    _delete_interim_files(path)
+    clearing.delete_interim_files(path)
     write_atomically(path / layout.JOURNAL, b"")
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _PACKAGES}
     versions |= {"fedhpo": fedhpo.__version__, "python": platform.python_version()}
@@ -173,17 +163,17 @@ def _start(path: Path, experiment: dict[str, Any], start: Start) -> Folder:
 def _go_on(path: Path, experiment: dict[str, Any], start: Start) -> Folder | None:
     """The folder's run, if it goes on. Otherwise it makes room for a new one."""
     header = layout.read_header(path)
-    if (_previous(path, header["run"]) / layout.HEADER).exists():
-        _move_to_previous(path, header["run"])
+    if (layout.previous_run(path, header["run"]) / layout.HEADER).exists():
+        clearing.move_to_previous(path, header["run"])
         return None
     if start == "beside":
-        _set_aside(path, header, extended=False)
+        clearing.set_aside(path, header, extended=False)
         return None
     journal = read_journal(path)
     if not (_has_results(journal) or (path / layout.RETRIED).exists()):
         if start == "extend" and "extends" in header:
             require_extendable(path, header, experiment)
-        _delete_run(path, header["run"])
+        clearing.delete_run(path, header["run"])
         return None
     change = compare(path, header, experiment, extend=start == "extend")
     retries, revised = start == "retry" and _has_failures(journal), _is_revised(header)
@@ -199,12 +189,12 @@ def _go_on(path: Path, experiment: dict[str, Any], start: Start) -> Folder | Non
     if change == "extend" and (revised or "extends" in header):
         change = "extension"  # a replay would not lead to where it stands
     if change in ("beside", "extension"):
-        _set_aside(path, header, extended=change == "extension")
+        clearing.set_aside(path, header, extended=change == "extension")
         return None
     if retries:
         journal = _begin_retry(journal)
     elif change == "extend":
-        _set_outputs_aside(path)
+        clearing.set_outputs_aside(path)
         journal.append(extension := {"event": "extend"}, sync=True)
         journal.events.append(extension)
     # The section of a plugin that is not loaded stays on record, for when it is again.
@@ -264,121 +254,9 @@ def _has_failures(journal: Journal) -> bool:
 def _begin_retry(journal: Journal) -> Journal:
     """The search starts from its first line, and takes what it can from the old journal."""
     folder = journal.path.parent
-    _set_outputs_aside(folder)
+    clearing.set_outputs_aside(folder)
     write_atomically(folder / layout.RETRIED, journal.path.read_bytes(), sync=True)
     for entry in (entry for event in journal.events for entry in event.get("trials", ())):
         (folder / entry["trial"] / ERROR).unlink(missing_ok=True)
     write_atomically(journal.path, b"", sync=True)
     return Journal(journal.path)
-
-
-def _set_outputs_aside(path: Path) -> None:
-    for name in layout.OUTPUTS:
-        if (path / name).exists():
-            (path / layout.SUPERSEDED).mkdir(exist_ok=True)
-            os.replace(path / name, path / layout.SUPERSEDED / name)
-    front.move(path, path / layout.SUPERSEDED)
-
-
-def _delete_interim_files(path: Path) -> None:
-    _delete_files(path, (layout.RETRIED,))
-    if (path / layout.SUPERSEDED).is_dir():
-        _delete_files(path / layout.SUPERSEDED, layout.OUTPUTS)
-        front.delete(path / layout.SUPERSEDED)
-        _delete_if_empty(path / layout.SUPERSEDED)
-
-
-def _previous(path: Path, run: int) -> Path:
-    return path / layout.PREVIOUS / str(run)
-
-
-def _set_aside(path: Path, header: dict[str, Any], extended: bool) -> None:
-    """The mark comes first, so that an extension which is killed in the move remains one."""
-    target = _previous(path, header["run"])
-    target.mkdir(parents=True, exist_ok=True)
-    if extended:
-        write_atomically(target / layout.EXTENDED, b"", sync=True)
-        method = find_scheduler(header["config"]["hpo"]["scheduler"])
-        for pattern in method.files if method else ():  # which the new run may replace
-            for kept in path.glob(pattern):
-                copy = target / kept.relative_to(path)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                if kept.is_dir():
-                    shutil.copytree(kept, copy, dirs_exist_ok=True)
-                else:
-                    shutil.copy(kept, copy)
-    else:
-        _delete_files(target, (layout.EXTENDED,))
-    _move_to_previous(path, header["run"])
-
-
-def _move_to_previous(path: Path, run: int) -> None:
-    """The header is copied first and removed last, so a move that was cut short is seen."""
-    target = _previous(path, run)
-    write_atomically(target / layout.HEADER, (path / layout.HEADER).read_bytes(), sync=True)
-    front.move(path, target)
-    for name in (layout.SUPERSEDED, layout.RETRIED, *layout.RUN_FILES):
-        if (path / name).exists():
-            os.replace(path / name, target / name)
-
-
-def _delete_all_runs(path: Path, scheduler: str) -> None:
-    """With them go the files of their schedulers, of the next one, and of those with a switch."""
-    earlier = list(path.glob(f"{layout.PREVIOUS}/*/{layout.HEADER}"))
-    headers = b"".join(_head(header, size=None) for header in [path / layout.HEADER, *earlier])
-    named = re.findall(r'"scheduler":\s*"(.+?)"', headers.decode(errors="replace"))
-    named += [switch.method for switch in keys_of_kind(frozen_defaults(), Switch).values()]
-    methods = filter(None, map(find_scheduler, {scheduler, *named}))
-    patterns = [pattern for method in methods for pattern in method.files]
-    for marker in list(path.glob(f"{layout.PREVIOUS}/*/{layout.EXTENDED}")):
-        _delete_matches(marker.parent, patterns)
-        _delete_with_empty_folders(marker, path)
-    for run in earlier:
-        _delete_interim_files(run.parent)
-        front.delete(run.parent)
-        _delete_files(run.parent, layout.RUN_FILES)
-        _delete_if_empty(run.parent)
-    _delete_if_empty(path / layout.PREVIOUS)
-    _delete_run(path, None)
-    _delete_matches(path, patterns)
-
-
-def _delete_matches(folder: Path, patterns: list[str]) -> None:
-    for pattern in patterns:
-        for kept in [*folder.glob(pattern), *folder.glob(f"{pattern}{PARTIAL}")]:
-            _delete_with_empty_folders(kept, folder)
-
-
-def _delete_with_empty_folders(kept: Path, root: Path) -> None:
-    if kept.is_dir() and not kept.is_symlink():
-        shutil.rmtree(kept)
-    else:
-        kept.unlink(missing_ok=True)
-    for folder in kept.relative_to(root).parents[:-1]:
-        _delete_if_empty(root / folder)
-
-
-def _delete_run(path: Path, run: int | None) -> None:
-    """Emptying the journal comes first: from then on a kill leaves a run that is begun again."""
-    write_atomically(path / layout.JOURNAL, b"")
-    for trial in path.iterdir():
-        named = layout.TRIAL_FOLDER.fullmatch(trial.name)
-        if named and trial.is_dir() and run in (None, int(named[1])):
-            for inner in trial.iterdir():
-                if layout.CHECKPOINT_FOLDER.fullmatch(inner.name):
-                    shutil.rmtree(inner)
-            _delete_files(trial, (*TRIAL_FILES, *(log.name for log in trial.glob(EVENT_FILES))))
-            _delete_if_empty(trial)
-    front.delete(path)
-    _delete_files(path, (*layout.OUTPUTS, layout.HEADER))
-
-
-def _delete_files(folder: Path, names: tuple[str, ...]) -> None:
-    for name in names:
-        (folder / name).unlink(missing_ok=True)
-        (folder / f"{name}{PARTIAL}").unlink(missing_ok=True)
-
-
-def _delete_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()

@@ -10,6 +10,7 @@ from typing import Any
 import orjson
 
 from fedhpo.errors import FolderError
+from fedhpo.store.trial_files import PROGRESS
 
 FORMAT_VERSION = 1
 
@@ -47,6 +48,11 @@ def clients_file(model: Path, kind: str = "clients") -> Path:
     return model.with_name(f"{stem}.{kind}.safetensors")
 
 
+def previous_run(folder: Path, run: int) -> Path:
+    """The folder of an earlier run."""
+    return folder / PREVIOUS / str(run)
+
+
 def previous_runs(folder: Path) -> dict[int, Path]:
     """The folder of each earlier run, oldest first."""
     runs = (run for run in folder.glob(f"{PREVIOUS}/*") if run.name.isdecimal())
@@ -72,7 +78,10 @@ def read_header(folder: Path) -> dict[str, Any]:
     if not path.is_file():
         if (folder / JOURNAL).exists():
             raise FolderError(f"{folder}: the experiment is damaged: {HEADER} is missing.")
-        raise FolderError(f"{folder} is not a fedhpo experiment folder: it has no {HEADER}.")
+        cause = f"{folder} is not a fedhpo experiment folder: it has no {HEADER}."
+        if (folder / PROGRESS).is_file():
+            cause += f" It holds a single course, whose scores are in {PROGRESS}."
+        raise FolderError(cause)
     try:
         header = orjson.loads(path.read_bytes())
     except (orjson.JSONDecodeError, OSError) as error:

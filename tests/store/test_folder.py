@@ -117,3 +117,9 @@ def test_a_run_started_beside_another_keeps_it():
     logdir = Path(fedhpo.ExperimentAnalysis(earlier).trials[0].logdir)
     assert logdir.samefile(FOLDER / "r1_g0000_0")
     assert second.ledger.groups[0].group_id == "r2_g0000"
+
+
+def test_the_folder_of_a_single_course_is_refused_with_where_its_scores_are():
+    fedhpo.train({"data.type": "wine", "federate.total_round_num": 1, "outdir": "exp"})
+    with pytest.raises(ValueError, match=r"a single course, whose scores are in progress\.csv"):
+        fedhpo.ExperimentAnalysis("exp/train_1")
