@@ -55,7 +55,7 @@ class ScriptedAdvancer:
             stop,
             results=[{"training_iteration": stop, self._metric: score}],
             client_scores=dict.fromkeys(stages[-1].clients or self._runner.clients, score),
-            client_updates=self._runner.client_updates(_priced(stages, start, stop), start, stop),
+            client_updates=self._runner.client_updates(_deciding(stages, start, stop), start, stop),
         )
 
     def checkpoints(self, group: Group) -> list[Path | None]:
@@ -68,7 +68,7 @@ class ScriptedAdvancer:
     release = hold
 
 
-def _priced(stages: tuple[Stage, ...], start: int, stop: int) -> tuple[Stage, ...]:
+def _deciding(stages: tuple[Stage, ...], start: int, stop: int) -> tuple[Stage, ...]:
     """The stages that decide who trains after round `start` up to `stop`.
 
     To plan all of them for each advance would grow with the square of a lineage.
@@ -124,7 +124,9 @@ def cost_of(cfg: CN, space: Space, runner: Runner) -> Spent:
         if cfg.hpo.constraints:  # which may rule out other candidates than they have here
             return cost_of(cfg.with_params({"hpo.constraints": {}}, check=False), space, runner)
         # Real scores may favour other candidates than scripted ones, and those may cost more.
-        spent.client_updates = max(spent.client_updates, spent.rounds * _dearest(space, runner))
+        spent.client_updates = max(
+            spent.client_updates, spent.rounds * _most_updates(space, runner)
+        )
     return spent
 
 
@@ -139,7 +141,7 @@ def _dry_study(
     return DrivenStudy(cfg, space, *parts, overwrites, first_candidates(cfg, space))
 
 
-def _dearest(space: Space, runner: Runner) -> int:
+def _most_updates(space: Space, runner: Runner) -> int:
     """The most client updates that a round can take, if that is searched; else 0."""
     keys = {"federate.sample_client_num", "federate.sample_client_rate"} & set(space.keys)
     dimensions = [(key, space.dimensions[key]) for key in keys]

@@ -50,14 +50,14 @@ class EarlierRuns:
         self._cfg, self._folder = cfg, folder
         self._usual = usual_values(cfg)
         self._named = named_metrics(cfg.hpo)
-        self._warned: set[tuple[int, str]] = set()
+        self._warned: set[str] = set()
 
     @cached_property
     def _runs(self) -> list[Experiment]:
         runs = []
         for number in self._folder.header.get("extends", ()):
             try:
-                runs.append(Experiment.open(self._folder.path / layout.PREVIOUS / str(number)))
+                runs.append(Experiment.open(layout.previous_run(self._folder.path, number)))
             except FolderError as error:
                 logger.warning("Nothing of run %d is reused. %s", number, error)
         return runs
@@ -163,20 +163,18 @@ class EarlierRuns:
     def _matches(self, stages: tuple[Stage, ...], repeat: int) -> Iterator[Source]:
         """The earlier trials that are this one, newest first."""
         for source in reversed(self._sources.get((self._course(stages), repeat), ())):
-            number = source.run.header["run"]
+            refusal = f"Trials of run {source.run.header['run']} are not reused"
             if key := self._obstacle(source.run, stages):
-                if (number, key) not in self._warned:
-                    self._warned.add((number, key))
-                    logger.warning(
-                        "Trials of run %d are not reused where their course may depend on %s.",
-                        *(number, key),
-                    )
+                self._warn_once(f"{refusal} where their course may depend on {key}.")
             elif name := self._lacking(source):
-                if (number, name) not in self._warned:
-                    self._warned.add((number, name))
-                    logger.warning("Trials of run %d are not reused: they lack %s.", number, name)
+                self._warn_once(f"{refusal}: they lack {name}.")
             elif not self._policies(stages) or _numbers(source.group.stages) == _numbers(stages):
                 yield source  # the group's number keys a policy's draws
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            logger.warning(message)
 
     def _lacking(self, source: Source) -> str | None:
         """A metric of the objectives or constraints that an earlier course did not evaluate."""

@@ -16,16 +16,16 @@ from fedhpo.search.searcher import Searcher, batch_of
 from fedhpo.search.space import Space
 from fedhpo.store.encoding import to_json
 from fedhpo.store.journal import Event
+from fedhpo.study import recall
 from fedhpo.study.advance import SearchOver
 from fedhpo.study.budget import Budget
-from fedhpo.study.first import identity
 from fedhpo.study.probes import Probe, jobs_of, summed_up
 from fedhpo.study.replay import Replay
 from fedhpo.study.sampler import Known, Sampler, plain
 from fedhpo.study.screening import Screen
 from fedhpo.trials.group import Group, TrialGroup, as_score
 from fedhpo.trials.ledger import Ledger
-from fedhpo.trials.objectives import Objectives, front_numbers
+from fedhpo.trials.objectives import Objectives
 from fedhpo.trials.work import Job, Outcome, Params, Runner, Stage
 
 if TYPE_CHECKING:
@@ -338,50 +338,17 @@ class Study:
 class DrivenStudy(Study):
     """A `Study` with the one call that is not its scheduler's to make."""
 
-    def _recall_better(self) -> None:
-        """Add the best earlier candidate, if it beats a winner that only the ranking has chosen."""
-        winner, sign = self._ledger.winner(), -1 if self._ledger.larger_better else 1
+    def _recall(self) -> None:
+        """Add the earlier runs' candidates that beat a winner which only the ranking has chosen."""
         if not self._known or self._ledger.named_winner:
             return
         if self._ledger.objectives:
-            self._recall_front()
-            return
-        round = winner.round if winner else self.cfg.federate.total_round_num
-        there = {identity(group.params) for group in self._ledger.groups if group.round >= round}
-        rivals = [
-            (one.scores[-1][0], -sign * as_score(one.scores[-1][1]), -number)
-            for number, one in enumerate(self._known)
-            if one.whole and one.scores[-1][0] >= round and identity(one.params) not in there
-        ]
-        if not rivals:
-            return
-        last, merit, place = max(rivals)
-        if not winner or winner.failed or (last, merit) > (round, -sign * winner.score):
-            event = {"event": "add", "params": self._known[-place].params}
-            self._decide(event | {"repeats": list(self.repeats)})
-            self._advancer.advance(self._ledger.groups[-1:], last)  # beyond the budget: it is free
-
-    def _recall_front(self) -> None:
-        """Add the earlier candidates that keep the constraints, and that nothing here dominates."""
-        objectives, groups = self._ledger.objectives, self._ledger.groups
-        round = next((group.round for group in objectives.finalists(groups)), self.course_rounds)
-        there = {identity(group.params) for group in groups if group.round >= round}
-        ended = [(one, one.scores[-1][0], one.values_at(-1)) for one in self._known if one.whole]
-        rivals = [
-            (one, last, objectives.losses(values))
-            for one, last, values in ended
-            if last >= round and identity(one.params) not in there
-            if not objectives.violation(values) and np.isfinite(objectives.losses(values)).all()
-        ]
-        furthest = max((last for _, last, _ in rivals), default=round)
-        rivals = [rival for rival in rivals if rival[1] == furthest]
-        front = [g for g in objectives.front(groups) if g.round == furthest and not g.failed]
-        own = [objectives.losses(group.values) for group in front]
-        depths = front_numbers([losses for _, _, losses in rivals] + own)
-        for (one, _, losses), depth in zip(rivals, depths, strict=False):
-            if not depth and losses not in own:
-                self._decide({"event": "add", "params": one.params, "repeats": list(self.repeats)})
-                self._advancer.advance(groups[-1:], furthest)  # beyond the budget: it is free
+            found = recall.for_front(self._known, self._ledger, self.course_rounds)
+        else:
+            found = recall.for_winner(self._known, self._ledger, self.cfg.federate.total_round_num)
+        for params, round in found:
+            self._decide({"event": "add", "params": params, "repeats": list(self.repeats)})
+            self._advancer.advance(self._ledger.groups[-1:], round)  # beyond the budget: it is free
 
     def _retest_winner(self) -> None:
         winner = self._ledger.winner()
@@ -401,7 +368,7 @@ class DrivenStudy(Study):
         try:
             if reason != "time":
                 self._sampler.warn_of_unused()
-                self._recall_better()
+                self._recall()
                 self._retest_winner()
         except SearchOver as over:
             reason = str(over)
