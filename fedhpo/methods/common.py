@@ -1,10 +1,12 @@
 """What several methods ask of a search."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from fedhpo import limits
 from fedhpo.config import CN
-from fedhpo.errors import ConfigError
+from fedhpo.errors import ConfigError, logger
 from fedhpo.method import Method
 from fedhpo.register import get_scheduler
 from fedhpo.search.space import Space
@@ -34,9 +36,27 @@ def require_trials(study: Study, candidates: int, keys: str, *, at_once: bool = 
         return
     limits.TRIALS.require(candidates * hpo.repeat + hpo.final_repeats, f"{keys} with hpo.repeat")
     if get_scheduler(hpo.scheduler).overrides and hpo.fedex.use:
-        searched = study.space.dimensions.get("hpo.table.num")
-        arms = max(searched.choices or [searched.upper]) if searched else hpo.table.num
+        arms = max(values_of(study, "hpo.table.num"))
         limits.ALL_ARMS.require(candidates * arms, f"{keys} with hpo.table.num")
+
+
+def values_of(study: Study, key: str) -> Sequence[Any]:
+    """A searched key's choices, or the ends of its range; else the config's one value."""
+    searched = study.space.dimensions.get(key)
+    if searched is None:
+        return [study.cfg.lookup(key)]
+    return searched.choices or [searched.lower, searched.upper]
+
+
+def last_round(cfg: CN) -> int:
+    """Where `rs` and Hyperband end. FederatedScope's files give that in `hpo.sha.budgets`."""
+    usual = cfg.federate.total_round_num
+    rounds = cfg.hpo.sha.budgets[-1] if cfg.hpo.sha.budgets else usual
+    if rounds != usual:
+        logger.warning(
+            "The last of hpo.sha.budgets replaces federate.total_round_num: %d rounds.", rounds
+        )
+    return rounds
 
 
 def within_budget(cfg: CN, candidates: int, rounds: int) -> int:

@@ -15,11 +15,12 @@ from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report import drawing
 from fedhpo.analysis.report.drawing import GREY, WINNER, Picture, dots, figure, label, thinned
 from fedhpo.analysis.wording import is_number, shown
-from fedhpo.errors import ConfigError, RunError
+from fedhpo.errors import ConfigError, RunError, logger
 from fedhpo.methods import per_client, untuned
 from fedhpo.methods.common import over_a_space
 from fedhpo.search.space import Space
 from fedhpo.study.study import Study
+from fedhpo.trials.group import TrialGroup
 from fedhpo.trials.work import Params
 
 TREES, TRIED = 32, 2000
@@ -81,7 +82,22 @@ def flora(study: Study) -> None:
     study.record("flora", {"clients": clients, "tried": candidates, "scores": scores})
     tuned, plain = study.add(best), study.add(per_client.untuned_params(study))
     study.advance([tuned, plain], to_round=rounds)
-    per_client.finish_beside_untuned(study, tuned, plain, None)
+    if not study.dry_run:  # scripted scores are not worth a warning
+        _finish(study, tuned, plain)
+
+
+def _finish(study: Study, tuned: TrialGroup, plain: TrialGroup) -> None:
+    """Name `tuned` the winner, and record the untuned course that it is to be compared with."""
+    study.record("untuned", {"tuned": tuned.number, "untuned": plain.number})
+    if tuned.failed > plain.failed:
+        logger.warning("The course with the tuned params diverged, so the untuned one is kept.")
+        return
+    if study.rank([tuned, plain])[0] is plain and plain.round == tuned.round:
+        logger.warning(
+            "The untuned course scored better than the tuned one: %.4g against %.4g.",
+            *(plain.score, tuned.score),
+        )
+    study.finish(tuned)
 
 
 def best_of_surfaces(

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fedhpo.errors import ConfigError, logger
+from fedhpo.errors import ConfigError
 from fedhpo.search.perturb import client_keys
 from fedhpo.study.probes import Probe
 from fedhpo.study.study import Study
-from fedhpo.trials.group import TrialGroup
 from fedhpo.trials.work import Params
 
 _OF_A_SCORE = ("hpo.metric", "hpo.larger_better", "hpo.repeat", "hpo.trial_index")
@@ -82,21 +81,3 @@ def with_table(study: Study, per_client: Mapping[str, Params]) -> Params:
     table = {name: own_settings(study, name) for name in study.clients}
     table = {name: own | per_client.get(name, {}) for name, own in table.items()}
     return {"clients": {name: own for name, own in table.items() if own}}
-
-
-def finish_beside_untuned(
-    study: Study, tuned: TrialGroup, untuned: TrialGroup, per_client: Mapping[str, Params] | None
-) -> None:
-    """Name `tuned` the winner, and record the course that it is to be compared with."""
-    if study.dry_run:  # scripted scores are not worth a warning
-        return
-    study.record("untuned", {"tuned": tuned.number, "untuned": untuned.number})
-    if tuned.failed > untuned.failed:
-        logger.warning("The course with the tuned params diverged, so the untuned one is kept.")
-        return
-    if study.rank([tuned, untuned])[0] is untuned and untuned.round == tuned.round:
-        logger.warning(
-            "The untuned course scored better than the tuned one: %.4g against %.4g.",
-            *(untuned.score, tuned.score),
-        )
-    study.finish(tuned, per_client)

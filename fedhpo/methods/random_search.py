@@ -11,7 +11,7 @@ from fedhpo.analysis.report import drawing
 from fedhpo.analysis.report.drawing import BLUE, GREY, STAR, Picture, axis, dots, label, thinned
 from fedhpo.config import CN
 from fedhpo.errors import logger
-from fedhpo.methods.common import over_a_space, require_trials, within_budget
+from fedhpo.methods.common import last_round, over_a_space, require_trials, within_budget
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup
 
@@ -51,16 +51,9 @@ def proposals(experiment: Experiment) -> list[Picture]:
 
 def candidates_and_rounds(cfg: CN) -> tuple[int, int]:
     """n and R, which FederatedScope's files give through the `hpo.sha` keys."""
-    count, rounds, sha = cfg.hpo.init_cand_num, cfg.federate.total_round_num, cfg.hpo.sha
-    if sha.iter > 0:
-        count = sha.iter
-        logger.warning("hpo.sha.iter replaces hpo.init_cand_num: %d candidates.", count)
-    if sha.budgets:
-        rounds = sha.budgets[-1]
-        logger.warning(
-            "The last of hpo.sha.budgets replaces federate.total_round_num: %d rounds.", rounds
-        )
-    return count, rounds
+    if cfg.hpo.sha.iter:
+        logger.warning("hpo.sha.iter replaces hpo.init_cand_num: %d candidates.", cfg.hpo.sha.iter)
+    return cfg.hpo.sha.iter or cfg.hpo.init_cand_num, last_round(cfg)
 
 
 def logarithmic_count(mean: int, rng: np.random.Generator) -> int:

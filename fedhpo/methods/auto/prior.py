@@ -5,14 +5,15 @@ squared distances from those. `benchmarks/prior.py` learns the numbers.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fedhpo.methods.auto.learnt import LEARNT
 from fedhpo.methods.auto.quantities import NEUTRAL, quantities
+from fedhpo.methods.common import values_of
 from fedhpo.search.space import Space
 from fedhpo.study.study import Study
 from fedhpo.trials.work import Params
@@ -152,13 +153,7 @@ def prior_of(study: Study) -> Prior | None:
     cfg, space = study.cfg, study.space
     if cfg.hpo.trainable or not set(_PACE) & set(space.keys) or cfg.train.schedule:
         return None
-
-    def values(key: str) -> Sequence[Any]:
-        searched = space.dimensions.get(key)
-        if searched is None:
-            return [cfg.lookup(key)]
-        return searched.choices or [searched.lower, searched.upper]
-
+    values = partial(values_of, study)
     methods = {name.lower() for name in values("federate.method")}
     has_server = any(values("fedopt.use")) or "fedopt" in methods
     if set(values("train.optimizer.type")) != {"SGD"} or "pfedme" in methods:

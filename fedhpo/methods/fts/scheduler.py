@@ -8,7 +8,7 @@ import numpy as np
 from fedhpo import limits
 from fedhpo.errors import RunError, logger
 from fedhpo.methods import per_client, shared_setting
-from fedhpo.methods.common import over_a_space
+from fedhpo.methods.common import over_a_space, values_of
 from fedhpo.methods.fts import cache, planning, privacy
 from fedhpo.methods.fts.client import FIRST_POINTS, Modelling
 from fedhpo.methods.fts.features import Kernel
@@ -32,8 +32,7 @@ def _check(study: Study) -> None:
     limits.ALL_RANDOM_FEATURES.require(
         (keys.M + keys.M_target) * len(study.clients), "hpo.fts.M and M_target"
     )
-    searched = study.space.dimensions.get(STEPS)
-    steps = max(searched.choices or [searched.upper]) if searched else cfg.lookup(STEPS)
+    steps = max(values_of(study, STEPS))
     limits.LOCAL_STEPS.require(
         steps * keys.local_bo_epochs, f"hpo.fts.local_bo_epochs with {STEPS}"
     )

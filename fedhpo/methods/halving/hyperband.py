@@ -6,7 +6,13 @@ from fractions import Fraction
 
 from fedhpo.config import CN
 from fedhpo.errors import ConfigError, logger
-from fedhpo.methods.common import over_a_space, require_last_round, require_trials, within_budget
+from fedhpo.methods.common import (
+    last_round,
+    over_a_space,
+    require_last_round,
+    require_trials,
+    within_budget,
+)
 from fedhpo.methods.halving.pictures import pictures
 from fedhpo.methods.halving.sha import Bracket, halve
 from fedhpo.study.study import Study
@@ -64,8 +70,7 @@ def _first_rung(study: Study, bracket: Bracket) -> list[TrialGroup]:
 
 
 def _round_range(cfg: CN) -> tuple[int, int]:
-    rounds = cfg.federate.total_round_num
-    budgets = list(cfg.hpo.sha.budgets) or [1, rounds]
+    budgets = list(cfg.hpo.sha.budgets) or [1, cfg.federate.total_round_num]
     low, high = budgets[0], budgets[-1]
     if low > high:
         raise ConfigError(
@@ -78,11 +83,7 @@ def _round_range(cfg: CN) -> tuple[int, int]:
             low,
             high,
         )
-    if high != rounds:
-        logger.warning(
-            "The last of hpo.sha.budgets replaces federate.total_round_num: %d rounds.", high
-        )
-    return low, high
+    return low, last_round(cfg)
 
 
 HB = over_a_space(hyperband, check=require_last_round, pictures=pictures)
