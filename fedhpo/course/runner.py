@@ -1,14 +1,12 @@
 """The runner whose trials are federated courses."""
 
-import hashlib
 import itertools
 import math
-import os
 import time
 import traceback
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,8 +15,7 @@ import torch
 from fedhpo.config import CN
 from fedhpo.course.advance import advance_cohort
 from fedhpo.course.cache import Cache
-from fedhpo.course.chain.links import voided
-from fedhpo.course.client_models import client_models
+from fedhpo.course.chain.private import require_covered
 from fedhpo.course.cohort import Cohort
 from fedhpo.course.costs import least_costs, noised
 from fedhpo.course.federation import Federation
@@ -27,22 +24,17 @@ from fedhpo.course.plan.noise import Noise
 from fedhpo.course.plan.planner import Planner, Shape
 from fedhpo.course.plan.segments import Plan
 from fedhpo.course.policy import build_policy
+from fedhpo.course.saving import write_model
 from fedhpo.course.state import Best, CheckpointChecks, CourseState, load_course, save_course
 from fedhpo.course.stock import Stock
 from fedhpo.course.trained import Trained
 from fedhpo.data.dataset import FederatedData
 from fedhpo.engines.interface import Weights
 from fedhpo.errors import FolderError, InputError, is_trials_fault
-from fedhpo.models.files import model_pieces
 from fedhpo.models.fingerprint import model_fingerprint
 from fedhpo.models.frozen import pretrained_digest
-from fedhpo.store.atomic import update_file
 from fedhpo.store.checkpoints import checkpoint_name
-from fedhpo.store.layout import clients_file
 from fedhpo.trials.work import Job, Outcome, Params, Stage
-
-_LISTED = 12  # clients
-_LARGE_BACKBONE = 1 << 20  # bytes
 
 T = TypeVar("T")
 Winner = tuple[tuple[Stage, ...], int, Path]  # its stages, its repeat and its model's file
@@ -131,18 +123,7 @@ class FederatedRunner:
 
     def describe(self) -> list[str]:
         """Lines on the data, the model, the criterion, the engine and the algorithms."""
-        plan = self.plan(self._base)
-        lines = [*self.data.describe(), *plan.shared.task.describe()]
-        if links := [link.name for link in plan.at(1).chain.links]:
-            lines.append(f"Algorithms: {', '.join(links)}")
-        rounds = self._cfg.federate.total_round_num
-        if noise := plan.at(rounds).noise:
-            lines.append(noise.in_words(rounds))
-        for role, clients in (("Unseen", plan.shared.unseen), ("Not scored", plan.shared.unscored)):
-            if names := [self.data.names[client] for client in sorted(clients)]:
-                more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-                lines.append(f"{role}: {', '.join(names[:_LISTED])}{more}")
-        return lines
+        return [*self.data.describe(), *self.plan(self._base).describe()]
 
     def export(self, stages: tuple[Stage, ...]) -> Params:
         """Dotted overrides on the config, under which a fresh course is exactly this trial."""
@@ -240,7 +221,9 @@ class FederatedRunner:
                 return [(Outcome(some[0].round, "failed", error=error), None)]
             return [ended for job in some for ended in attempt([job])]
 
-        private = [self._is_private(job, to_round) for job in jobs]
+        private = [self._cfg.privacy.use and self._outline(job.stages) for job in jobs]
+        for job in itertools.compress(jobs, private):
+            require_covered(self.plan(job.stages), job, to_round)
         # Repeats with frozen weights of their own cannot train together.
         runs = itertools.groupby(jobs, self._frozen_repeat)
         ended = [each for _, some in runs for each in attempt([*some])]
@@ -252,19 +235,6 @@ class FederatedRunner:
                 save_course(job.logdir / name, state)
                 self._checkpoints.written(job.logdir / name)
         return [outcome for outcome, _ in ended]
-
-    def _is_private(self, job: Job, to_round: int) -> bool:
-        """Also refuses a private job that epsilon would not cover."""
-        outline = self._outline(job.stages) if self._cfg.privacy.use else None
-        if outline is None:
-            return False
-        what = f"hpo.scheduler: {self._cfg.hpo.scheduler}"
-        if outline.noise is None:
-            raise voided(what, "turns it off for a course")
-        if job.checkpoint and job.trial_id == "probe":
-            raise voided(what, "probes from checkpoints, so that courses would share their noise")
-        outline.noise.require_within(to_round)
-        return True
 
     def _gather(self, jobs: Sequence[Job]) -> tuple[Cohort, list[Best | None]]:
         plans = [self.plan(job.stages, job.repeat) for job in jobs]
@@ -308,26 +278,9 @@ class FederatedRunner:
 
         A large backbone is left out if the file of `winner` holds the same.
         """
-        trained = self.trained(stages, repeat, checkpoint)
-        own = client_models(trained)
-        about = trained.about(self._given_model is not None, own.names if own else [])
-        weights, held = self.weights(stages, checkpoint, repeat), trained.task.held
-        is_large = sum(tensor.nbytes for tensor in held.tensors.values()) >= _LARGE_BACKBONE
-        if winner and is_large and self.plan(*winner[:2]).shared.task.held.digest == held.digest:
-            weights = {name: w for name, w in weights.items() if name not in held.tensors}
-            file = Path(os.path.relpath(winner[2], path.parent)).as_posix()
-            about["model"]["frozen"] = {
-                "file": file,
-                "names": [*held.tensors],
-                "digest": held.digest,
-            }
-        content = partial(model_pieces, weights, about, path)
-        if own:
-            tagged = replace(own, model=_sha256(content())).to_bytes()
-            update_file(clients_file(path), lambda: [tagged])
-        update_file(path, content)
-        if own is None and os.path.isfile(clients_file(path)):
-            clients_file(path).unlink()  # an earlier model's
+        saved = winner and (winner[2], self.plan(*winner[:2]).shared.task.held.digest)
+        trained, is_passed = self.trained(stages, repeat, checkpoint), self._given_model is not None
+        write_model(trained, self.weights(stages, checkpoint, repeat), is_passed, path, saved)
 
 
 def _unless_it_raises(call: Callable[..., T], *arguments: Any) -> T | None:
@@ -346,10 +299,3 @@ def _load(checkpoint: Path, plan: Plan, device: torch.device | None = None) -> C
     state = load_course(checkpoint, device or plan.shared.task.device)
     plan.shared.task.require_same_frozen(state.frozen, state.weights, checkpoint)
     return state
-
-
-def _sha256(pieces: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for piece in pieces:
-        digest.update(piece)
-    return digest.hexdigest()

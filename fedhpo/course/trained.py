@@ -1,7 +1,6 @@
 """A trial's model at a checkpoint: its outputs, its files, and the constant that it must beat."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -28,7 +27,6 @@ from fedhpo.metrics.names import GLOBAL, UNSEEN, WEIGHTED_AVG, MetricName
 from fedhpo.metrics.summaries import summarize
 from fedhpo.metrics.tokens import counted
 from fedhpo.models.criteria import Weighted, absolute_error
-from fedhpo.store.encoding import loosely_stored
 
 _RAREST = 1e-6  # the chance that the constant gives a class without training rows
 
@@ -109,30 +107,6 @@ class Trained:
         outputs, for_loss = (for_all_rows(_constant_row(task, y, best)) for best in (False, True))
         given = (torch.from_numpy(each).to(task.device) for each in (for_loss, held.y))
         return outputs, losses_of(task, *given).numpy(force=True)
-
-    def about(self, is_passed: bool, owners: list[str]) -> dict[str, Any]:
-        """What a model file says beside the weights, so that it can be used on its own.
-
-        `owners` are the clients whose own models are saved.
-        """
-        task, shared, source = self.task, self.plan.shared, self.task.data.source
-        model = {
-            "config": loosely_stored(task.model_cfg.to_dict()),
-            "passed": is_passed,
-            "tokens": source.tokens if source else task.data.splits["train"].x.dtype.kind == "i",
-            "outputs": task.reading,
-            "targets": task.data.outputs,
-            "personal": bool(owners) or self.segment.finetune is not None,
-            "partial": bool(owners and shared.local),
-            "finetuned": self.segment.finetune is not None,
-        }
-        if owners and (others := sorted(set(task.data.names) - set(owners))):
-            model["other_clients"] = others
-        encoding = task.data.encoding()
-        if task.data.targets.positions:  # a vocabulary may have tokens that no label has
-            encoding["classes"] = [*map(str, range(max(task.outputs, task.data.outputs)))]
-            model["token_outputs"] = task.outputs
-        return encoding | {"model": model}
 
 
 def _constant_for_tokens(task: Task, known: np.ndarray, y: np.ndarray) -> Outputs:

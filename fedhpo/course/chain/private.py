@@ -10,7 +10,7 @@ import torch
 from fedhpo.config.loading import searched_space
 from fedhpo.config.merging import INPUT_KEYS
 from fedhpo.course.chain.links import Link, voided
-from fedhpo.course.plan.segments import Segment
+from fedhpo.course.plan.segments import Plan, Segment
 from fedhpo.course.plan.shared import Shared
 from fedhpo.engines.calling import outputs_of
 from fedhpo.engines.device import reproducible
@@ -20,6 +20,7 @@ from fedhpo.errors import ConfigError
 from fedhpo.models.generators import all_seeded
 from fedhpo.models.state import carried_state
 from fedhpo.register import get_scheduler
+from fedhpo.trials.work import Job
 
 ON_CLIENTS = ("participates", "local", "personal", "uses_train_client", "train_client", "upload")
 
@@ -61,6 +62,17 @@ def require_private(shared: Shared, segment: Segment) -> None:
                 f"Epsilon holds only if the algorithm '{link.name}' treats each client by itself, "
                 "and its 'apply' uses nothing of the round's clients. fedhpo cannot check that."
             )
+
+
+def require_covered(plan: Plan, job: Job, to_round: int) -> None:
+    """Refuse a job of a private search that epsilon would not cover."""
+    first = plan.at(1)
+    what = f"hpo.scheduler: {first.trial_cfg.hpo.scheduler}"
+    if first.noise is None:
+        raise voided(what, "turns it off for a course")
+    if job.checkpoint and job.trial_id == "probe":
+        raise voided(what, "probes from checkpoints, so that courses would share their noise")
+    first.noise.require_within(to_round)
 
 
 def _part_for(buffer: str, shared: Shared) -> str:

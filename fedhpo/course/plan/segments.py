@@ -18,6 +18,7 @@ from fedhpo.course.chain.links import Chain, implied_flags, read_chain
 from fedhpo.course.plan.client_settings import ClientParams, Decay, Values, overlay, read_client
 from fedhpo.course.plan.noise import Noise, read_noise
 from fedhpo.course.plan.shared import Pool, Shared
+from fedhpo.data.dataset import listing
 from fedhpo.errors import ConfigError
 
 _SECTIONS = ("train", "dataloader", "grad", "finetune", "federate")
@@ -93,6 +94,19 @@ class Plan:
         """The segment that holds `round`; the first for round 0."""
         place = bisect.bisect_right(self.segments, round, key=lambda s: s.first_round)
         return self.segments[max(place - 1, 0)]
+
+    def describe(self) -> list[str]:
+        """Lines on the task, the algorithms, the privacy and the clients that are left out."""
+        shared, first = self.shared, self.at(1)
+        lines, rounds = shared.task.describe(), first.trial_cfg.federate.total_round_num
+        if links := [link.name for link in first.chain.links]:
+            lines.append(f"Algorithms: {', '.join(links)}")
+        if noise := self.at(rounds).noise:
+            lines.append(noise.in_words(rounds))
+        for role, clients in (("Unseen", shared.unseen), ("Not scored", shared.unscored)):
+            if names := [shared.task.data.names[client] for client in sorted(clients)]:
+                lines.append(f"{role}: {listing(names)}")
+        return lines
 
 
 def _in_force(cfg: CN, changes: Values) -> CN:
