@@ -248,6 +248,26 @@ def test_buffers_that_learn_are_refused_unless_they_stay_on_the_clients():
     assert torch.equal(on_blobs(model=model, **ON).weights["table"], model.table)
 
 
+@pytest.mark.parametrize(
+    ("normed", "names"),
+    [
+        (nn.utils.spectral_norm, "0.weight_orig 0.weight_u 0.weight_v"),
+        (
+            nn.utils.parametrizations.spectral_norm,
+            "0.parametrizations.weight.original 0.parametrizations.weight.0._u "
+            "0.parametrizations.weight.0._v",
+        ),
+    ],
+)
+def test_the_server_keeps_spectral_norm_true_to_the_noised_weights(normed, names):
+    model = network()
+    normed(model[0])
+    saved = on_blobs(model=model, **ON, privacy__clip=5).weights
+    weight, u, v = (saved[name] for name in names.split())
+    largest = torch.linalg.matrix_norm(weight, 2).item()
+    assert largest > 2 and (u @ weight @ v).item() == pytest.approx(largest, rel=1e-3)
+
+
 def test_the_advice_on_buffers_keeps_no_parameter_on_the_clients():
     layers = network(batch_norm=True)
     model = nn.Sequential(*layers[:-1], *[nn.Identity()] * (11 - len(layers)), layers[-1])

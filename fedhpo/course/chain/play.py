@@ -16,6 +16,7 @@ from fedhpo.course.chain.deltas import DeltaQueue, work_of
 from fedhpo.course.chain.links import Link
 from fedhpo.course.chain.memory import ClientRows, slices
 from fedhpo.course.chain.rounds import CohortRound, TrialRound
+from fedhpo.course.chain.spectral import singular_vectors
 from fedhpo.course.chain.terms import Term, ask, folded, local_terms
 from fedhpo.engines.average import Average
 from fedhpo.engines.device import upload
@@ -47,9 +48,8 @@ def play(cohort: CohortRound) -> Trained:
     try:
         return this.run()
     finally:
-        vars(
-            this
-        ).clear()  # its queues call back to it, and their tensors should not await the collector
+        # Its queues call back to it, and their tensors should not await the collector.
+        vars(this).clear()
 
 
 class _Play:
@@ -106,6 +106,8 @@ class _Play:
             self._personal.flush()
         trained = self._train_the_others(apart)
         weights = self._next_weights(trained.average)
+        if cohort.segments[0].noise:
+            weights = weights | singular_vectors(self._shared, weights)
         for rows, clients, values in self._keeps:  # not earlier: `round.losses` reads the old ones
             rows.put(clients, values)
         return Trained(weights, trained.steps + self._steps, trained.losses)

@@ -10,6 +10,7 @@ import torch
 from fedhpo.config.loading import searched_space
 from fedhpo.config.merging import INPUT_KEYS
 from fedhpo.course.chain.links import Link, voided
+from fedhpo.course.chain.spectral import spectral_norms
 from fedhpo.course.plan.segments import Plan, Segment
 from fedhpo.course.plan.shared import Shared
 from fedhpo.engines.calling import outputs_of
@@ -84,7 +85,8 @@ def _part_for(buffer: str, shared: Shared) -> str:
 def _learning_buffers(shared: Shared) -> list[str]:
     """The shared buffers that a training pass changes, or that lie outside the `state_dict`."""
     task = shared.task
-    if not (names := sorted(task.buffer_sizes.keys() - {*shared.local})):
+    derived = [name for norm in spectral_norms(shared) for name in (norm.u, norm.v)]
+    if not (names := sorted(task.buffer_sizes.keys() - {*shared.local, *derived})):
         return []
     model = shaken_copy(task.model).to(task.device).train()
     before = {name: value.clone() for name, value in carried_state(model).items()}
