@@ -66,8 +66,7 @@ def compare(
     """Tune each of `compare.methods` alike, and retrain the winners on the same fresh repeats.
 
     This resumes the comparison in `hpo.working_folder`, and writes its table and report there.
-    It returns the columns of `comparison.csv`, with a row for each label. A method that fails
-    has its cause under `error`.
+    Differences are from the first method.
 
     Args:
         cfg: A config with the section `compare`, or the path or mapping to load one from.
@@ -77,7 +76,11 @@ def compare(
         extend: Go on under other `hpo` settings, reusing what was trained.
         collate: Joins a list of rows of `data` to a batch, as for `tune`.
 
-    Example:
+    Returns:
+        The columns of `comparison.csv`, with a row for each label. A method that fails has its
+            cause under `error`.
+
+    Examples:
         >>> methods = {"FedAvg": {}, "SCAFFOLD": {"federate.method": "SCAFFOLD"}}
         >>> hpo = {"scheduler": "grid", "ss": {"train.optimizer.lr": [0.0001, 0.1]}}
         >>> cfg = {"data.type": "wine", "federate.total_round_num": 5, "hpo": hpo}

@@ -29,14 +29,23 @@ _NOT_METRICS = ("training_iteration", "trial_id")
 def train(
     cfg: Config, data: Any = None, model: Any = None, *, collate: Collate | None = None
 ) -> dict[str, float]:
-    """Train one course, and return its last evaluation by full metric name.
+    """Train one course, without a search.
 
-    Its config, history and model go to a new folder under `outdir`. `cfg`, `data`, `model` and
-    `collate` are as for `tune`. The scores of a course that diverged are not finite. With
-    `early_stop.keep_best`, the evaluation and the model are the course's best. With
-    `hpo.score_rounds`, 'performance' is added: the mean that a search would score the course by.
+    Its config, history and model go to a new folder under `outdir`.
 
-    Example:
+    Args:
+        cfg: A config, or the path or mapping to load one from.
+        data: In place of `data.type`, as for `tune`.
+        model: In place of `model.type`, as for `tune`.
+        collate: Joins a list of rows of `data` to a batch, as for `tune`.
+
+    Returns:
+        The last evaluation and the course's costs, by full metric name. The scores of a course
+            that diverged are not finite. With `early_stop.keep_best`, the scores and the saved
+            model are those of the best evaluation, and the costs still those of all rounds. With
+            `hpo.score_rounds`, 'performance' is added: the mean that a search would score it by.
+
+    Examples:
         >>> cfg = {"data.type": "wine", "federate.total_round_num": 10, "eval.metrics": ["acc"]}
         >>> fedhpo.train(cfg)["client_summarized_weighted_avg.val_acc"] > 0.7
         True

@@ -56,7 +56,7 @@ class Federation:
         """The training inputs and labels of `client`, or of all; `raw` ones are not scaled.
 
         Where inputs are no single array, each row's is one zero. With labels for each token, each
-        labelled token is such a row.
+        labelled token is such a row. A private search refuses a single `client`.
         """
         if client is not None:
             self._require_not_private()

@@ -17,15 +17,20 @@ _NO_CHANGE: Mapping[str, Any] = {}
 
 @dataclass(frozen=True, eq=False)
 class Feedback:
-    """What a round's clients report. Each array has an entry for each of `clients`.
+    """What a round's clients report, for `Policy.update`. Arrays have an entry for each client.
 
-    A loss is the mean over the client's validation rows. It is NaN without such rows, and
-    `loss_after` is infinite if the client diverged.
+    Attributes:
+        round: The round, from 1.
+        clients: The names of its clients.
+        params: Their params, as `choose` gave them.
+        loss_before: The mean loss on a client's validation rows before it trained; NaN without any.
+        loss_after: The same afterwards; infinite if the client diverged.
+        val_size: The number of those rows.
     """
 
     round: int
     clients: tuple[str, ...]
-    params: tuple[Mapping[str, Any], ...]  # as `choose` gave them
+    params: tuple[Mapping[str, Any], ...]
     loss_before: np.ndarray
     loss_after: np.ndarray
     val_size: np.ndarray
@@ -34,13 +39,15 @@ class Feedback:
 class Policy:
     """Picks hyperparameters for each sampled client, and may learn from what they report.
 
-    Register a `fn(cfg, client_names)` that makes one with `register_policy`.
+    Register a `fn(cfg, client_names)` that makes one with `register_policy`. At each entry of
+    `train.schedule` it is built from the config then in force, and given its old state. It starts
+    afresh if the entry has `restart_policy: true` or changes a key of arms, such as `hpo.fedex.ss`.
 
     Attributes:
         drops_diverged: Whether a client that diverges is left out of the round's average.
             Otherwise it ends the trial.
 
-    Example:
+    Examples:
         >>> @fedhpo.register_policy("cooling")
         ... class Cooling(fedhpo.Policy):
         ...     def __init__(self, cfg, client_names):
@@ -62,7 +69,13 @@ class Policy:
         raise NotImplementedError(f"{type(self).__name__} must define choose().")
 
     def update(self, feedback: Feedback) -> None:
-        """Learn from the `feedback` of the round that has just ended."""
+        """Learn from the round that has just ended.
+
+        Args:
+            feedback: It has the `round`, its `clients` and their `params`, and the arrays
+                `loss_before`, `loss_after` and `val_size`. A loss is a client's mean over its
+                validation rows, and NaN without any. `loss_after` is infinite if it diverged.
+        """
 
     def state_dict(self) -> dict[str, Any]:
         """All that was learnt: JSON data, NumPy arrays and tensors, nested in any way."""
@@ -72,7 +85,12 @@ class Policy:
         """Take up the `state` that `state_dict` gave."""
 
     def decision_record(self) -> dict[str, Any] | None:
-        """JSON data on the round that has just ended, for the trial's `policy.jsonl`."""
+        """JSON data on the round that has just ended, for the trial's `policy.jsonl`.
+
+        A record with `clients`, `scores` and `params` is also a step of a trajectory. In place of
+        `params` it may have `choices`: for each client, an index into each of the `factors`, the
+        lists of params that this or an earlier record holds.
+        """
         return None
 
 

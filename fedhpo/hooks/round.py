@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 class Round:
     """One round of one trial, with m clients and P shared parameters.
 
-    Tensors are on the training device, in float32 unless the model has float64 weights.
+    Each hook of an `Algorithm` is given one. Tensors are on the training device, in float32 unless
+    the model has float64 weights.
 
     Attributes:
         number: The round, from 1.
@@ -26,12 +27,14 @@ class Round:
         rows: Each client's training rows, [m].
         total_rows: The training rows of all clients that can train.
         lr: Each client's learning rate, with its decay, [m].
-        steps: The batches that each client takes, [m].
-        mu: The sum of the chain's `Local.mu`, [m], once the clients have trained.
+        steps: The batches that each client really takes, [m].
+        mu: The sum of the chain's `Local.mu`, [m]; known after `local`.
         server: This algorithm's lasting tensors by name: [P] and zero at first. It takes other
-            shapes, and plain numbers, by assignment.
+            shapes, plain numbers and text by assignment. They are checkpointed, inherited by a
+            child in PBT, and forgotten when a schedule turns the algorithm off.
         states: The same for the round's clients, [m, P]. A client takes memory once it has trained.
-        generator: A `torch.Generator`, keyed by seed, repeat, round and algorithm.
+        generator: A `torch.Generator` on the training device, keyed by seed, repeat, round and
+            algorithm.
     """
 
     number: int
@@ -55,14 +58,21 @@ class Round:
         raise NotImplementedError
 
     def losses(self) -> Tensor:
-        """Each client's mean loss on its training rows, before it trains: [m]."""
+        """Each client's mean loss on its training rows, before it trains: [m].
+
+        It is computed only if a hook asks for it.
+        """
         raise NotImplementedError
 
     def val_losses(self, weights: Tensor, count: int) -> Tensor | None:
         """The mean validation loss of each row of `weights`, [k, P], on up to `count` clients.
 
         They are drawn from those that were not sampled, or if there are none, from the round's
-        own. Without validation rows the result is None. The rows are counted in `policy.jsonl`.
+        own. In `apply`, the models have the round's new buffers. The rows are counted as
+        `server_val_rows` in `policy.jsonl`.
+
+        Returns:
+            A loss for each row, [k]; None if those clients have no validation rows.
         """
         raise NotImplementedError
 
