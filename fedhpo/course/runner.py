@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import os
+import sysconfig
 import time
 import traceback
 from collections.abc import Callable, Hashable, Sequence
@@ -12,6 +14,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from fedhpo import errors
 from fedhpo.config import CN
 from fedhpo.course.advance import advance_cohort
 from fedhpo.course.cache import Cache
@@ -216,7 +219,7 @@ class FederatedRunner:
             except BaseException as fault:
                 if fault is of_listener or not is_trials_fault(fault):
                     raise
-                done, error = done_before, traceback.format_exc()
+                done, error = done_before, _users_traceback(fault)
             if len(some) == 1:
                 return [(Outcome(some[0].round, "failed", error=error), None)]
             return [ended for job in some for ended in attempt([job])]
@@ -293,6 +296,16 @@ def _unless_it_raises(call: Callable[..., T], *arguments: Any) -> T | None:
         if not is_trials_fault(error):
             raise
         return None
+
+
+def _users_traceback(error: BaseException) -> str:
+    """From the first frame that is neither fedhpo's nor a library's; whole if there is none."""
+    folders = Path(errors.__file__).parent, *map(sysconfig.get_path, ("stdlib", "purelib"))
+    others = "<", *(f"{folder}{os.sep}" for folder in folders)
+    report = traceback.TracebackException.from_exception(error)
+    own = [*itertools.dropwhile(lambda frame: frame.filename.startswith(others), report.stack)]
+    report.stack[:] = own or report.stack
+    return "".join(report.format())
 
 
 def _load(checkpoint: Path, plan: Plan, device: torch.device | None = None) -> CourseState:

@@ -21,13 +21,21 @@ class Local:
     """How a round's clients train: from `start`, along `g + mu * (y - anchor) + shift`.
 
     There `g` is a batch's gradient and `y` the client's weights. Clipping and the optimiser follow.
+    The terms of all algorithms of a course add up. A shape [P] holds for all m clients.
 
-    Args:
-        start: [P] or [m, P]; by default the global weights.
-        anchor: [P] or [m, P]; by default the global weights.
-        mu: A number, or one for each client.
-        shift: [P] or [m, P].
-        steps: The batches that each client takes, in place of those of its settings.
+    Attributes:
+        start: The weights that a client starts from, [P] or [m, P]; by default the global ones.
+        anchor: Those that it is pulled to, [P] or [m, P]; by default the global ones.
+        mu: The strength of that pull: a number, or one for each client.
+        shift: What is added to each gradient, [P] or [m, P].
+        steps: The batches that each client takes, in place of those of its settings: a number, or
+            one for each client. Only one algorithm may give them, and partial stragglers do.
+
+    Examples:
+        >>> @fedhpo.register_algorithm("proximal", mu=0.1)
+        ... class Proximal(fedhpo.Algorithm):
+        ...     def local(self, round):
+        ...         return fedhpo.Local(mu=self.mu)
     """
 
     start: Tensor | None = None
@@ -41,12 +49,23 @@ class Local:
 class Traffic:
     """The bytes between the server and one client in a round, for `Algorithm.count_bytes`.
 
-    Args:
+    Attributes:
         sizes: How many numbers each shared parameter has, by name. They add up to P.
         update: The client's update; 4 for each number, unless a link has compressed it.
         weights: The same for the global weights, on their way to the client.
         other_up: What else the client sends, such as buffers.
         other_down: What else it receives.
+
+    Examples:
+        >>> @fedhpo.register_algorithm("one_bit")
+        ... class OneBit(fedhpo.Algorithm):
+        ...     def upload(self, round, deltas):
+        ...         return 0.01 * deltas.sign()
+        ...     def count_bytes(self, traffic):
+        ...         traffic.update = sum(traffic.sizes.values()) / 8
+        >>> costs = fedhpo.train({"data.type": "wine", "federate.method": "one_bit"})
+        >>> costs["cost.bytes_down"] // costs["cost.bytes_up"]
+        28
     """
 
     sizes: dict[str, int]
@@ -57,7 +76,7 @@ class Traffic:
 
 
 class CourseInfo:
-    """What holds for a whole course.
+    """What holds for a whole course, which is one federated training: `Algorithm.course`.
 
     Attributes:
         clients: The names of the clients that can train.
@@ -81,9 +100,14 @@ class CourseInfo:
 class Algorithm:
     """A federated algorithm, for `register_algorithm`. Define only the hooks that it changes.
 
-    The trained, shared parameters are one vector of P numbers, and the round's m clients are the
-    first axis. An instance serves many courses, so what lasts belongs in `round.server` and
-    `round.states`. The keys of the config section with its name are its attributes.
+    A hook sees one round of one trial, in plain torch. The trained, shared parameters are one
+    vector of P numbers, and the round's m clients are the first axis. A round calls `participates`,
+    `local`, `personal`, `uses_train_client`, `train_client`, `upload`, `combine` and `apply`, in
+    that order. Only `train_client` runs with autograd; elsewhere use `torch.enable_grad()`.
+
+    An instance serves many trials. So keep what lasts in `round.server` and `round.states`, never
+    on `self`, and draw only from the round. The keys of the config section with its name are its
+    attributes. The method, the add-ons and the algorithms that keys turn on form a course's chain.
 
     Attributes:
         cfg: The config in force.
@@ -103,7 +127,7 @@ class Algorithm:
         privacy_leak: What it does that would void a private course, such as 'sends a control
             variate'. `privacy.use` refuses it with these words.
 
-    Example:
+    Examples:
         >>> @fedhpo.register_algorithm("sign", rate=0.01)
         ... class Sign(fedhpo.Algorithm):
         ...     def upload(self, round, deltas):
@@ -124,6 +148,14 @@ class Algorithm:
     privacy_mechanism = False
     privacy_leak = ""
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if "course" in vars(self):  # the chain has been built, so a hook is running
+            self.course.warn(
+                f"{type(self).__name__} sets self.{name} in a hook, where other trials and repeats "
+                "see it and a resume loses it. Keep it in round.server or round.states."
+            )
+        super().__setattr__(name, value)
+
     def check(self, round: Round) -> None:
         """Raise a `ConfigError` if it cannot serve the settings or the clients of `round`.
 
@@ -139,14 +171,17 @@ class Algorithm:
         return ()
 
     def count_bytes(self, traffic: Traffic) -> None:
-        """Change `traffic` by what it saves or adds, for `cost.bytes_up` and `cost.bytes_down`."""
+        """Change `traffic` by what it saves or adds, for `cost.bytes_up` and `cost.bytes_down`.
+
+        Without this hook, an algorithm counts as FedAvg does.
+        """
 
     def participates(self, round: Round) -> Sequence[bool] | Tensor:
         """Which of the clients of `round` take part. The other hooks see only those."""
         return [True] * len(round.clients)
 
     def local(self, round: Round) -> Local | None:
-        """The terms under which the clients of `round` train."""
+        """The terms under which the clients of `round` train; None for plain training."""
         return None
 
     def personal(self, round: Round) -> Local | None:
@@ -168,7 +203,8 @@ class Algorithm:
         Args:
             round: The round.
             index: The client's place in `round.clients`.
-            model: The client's model at its start, to be trained in place.
+            model: The client's model at its start, to be trained in place. It serves every client
+                in turn, so remove any torch hooks that you put on it.
             batches: The `(x, y)` of each of its steps.
             loss: `loss(model(x), y)` is a batch's mean loss, with the chain's `Local` terms.
         """
@@ -179,11 +215,17 @@ class Algorithm:
             optimizer.step()
 
     def upload(self, round: Round, deltas: Tensor) -> Tensor:
-        """What the clients of `round` send, [m, P]. `deltas` are trained less global weights."""
+        """What the clients of `round` send, [m, P]. `deltas` are trained less global weights.
+
+        With this hook or `combine`, a round holds m copies of the model at once.
+        """
         return deltas
 
     def combine(self, round: Round, deltas: Tensor) -> Tensor:
-        """The update of `round`, [P], from the `deltas` that were sent."""
+        """The update of `round`, [P], from the `deltas` that were sent, [m, P].
+
+        By default it is `round.shares @ deltas`. Only one algorithm of a course may define this.
+        """
         return round.shares @ deltas
 
     def apply(self, round: Round, update: Tensor) -> Tensor:

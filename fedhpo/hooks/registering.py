@@ -5,11 +5,12 @@ from typing import Any
 
 from fedhpo.config import CN
 from fedhpo.config.declaring import declare
-from fedhpo.errors import ConfigError, logger
+from fedhpo.errors import ConfigError, did_you_mean, logger
 from fedhpo.hooks.algorithm import Algorithm
 from fedhpo.register import ALGORITHMS, CONFIGS
 
 _TAKEN = {*dir(Algorithm), *Algorithm.__annotations__}
+_HOOKS = [name for name, value in vars(Algorithm).items() if callable(value) and name[0] != "_"]
 
 
 def register_algorithm(name: str, thing: Any = None, *, override: bool = False, **keys: Any) -> Any:
@@ -21,9 +22,13 @@ def register_algorithm(name: str, thing: Any = None, *, override: bool = False, 
         override: Whether another plugin's algorithm of that name is replaced. Otherwise that is a
             `ConfigError`. A built-in one gives way with a notice, since a release may add any name.
         keys: Its keys with their defaults. `alpha=0.1` declares `<name>.alpha`, which is read as
-            `self.alpha` and can be searched and scheduled.
+            `self.alpha` and can be searched and scheduled. The default's type is the key's, so
+            write `1.0` for one that takes fractions.
 
-    Example:
+    Returns:
+        `thing`, or without it the decorator.
+
+    Examples:
         >>> @fedhpo.register_algorithm("damped", factor=0.5)
         ... class Damped(fedhpo.Algorithm):
         ...     def apply(self, round, update):
@@ -52,6 +57,12 @@ def register_algorithm(name: str, thing: Any = None, *, override: bool = False, 
         )
     if keys and "." in str(name):
         raise ConfigError(f"The algorithm {name!r} has keys, so its name cannot hold a dot.")
+    for method in _idle_methods(thing):
+        logger.warning(
+            "The method '%s' of the algorithm '%s' is no hook, so it has no effect.%s The hooks "
+            "are: %s.",
+            *(method, name, did_you_mean(method, _HOOKS), ", ".join(_HOOKS)),
+        )
     taken = ALGORITHMS.entries.get(str(name).lower())
     if taken and isinstance(taken[1], str) and taken[0] != "FedAvg" and not override:
         logger.info("The algorithm '%s' takes the place of the built-in %s.", name, taken[0])
@@ -65,6 +76,20 @@ def register_algorithm(name: str, thing: Any = None, *, override: bool = False, 
         declare_keys.__module__ = thing.__module__  # so that it goes to workers as the class does
         CONFIGS.register(f"algorithm {name}", declare_keys, override=True)
     return thing
+
+
+def _idle_methods(kind: type[Algorithm]) -> list[str]:
+    """Its public methods that are no hooks, and that none of its code names."""
+    members = [(name, value) for base in kind.__mro__ for name, value in vars(base).items()]
+    wrapped = (getattr(value, "fget", getattr(value, "func", value)) for _, value in members)
+    codes = [getattr(inspect.unwrap(value), "__code__", None) for value in wrapped]
+    used = set(_TAKEN)
+    for code in codes:  # which grows by the functions within each
+        if inspect.iscode(code):
+            used.update(code.co_names, (c for c in code.co_consts if isinstance(c, str)))
+            codes += code.co_consts
+    public = (name for name, value in members if inspect.isfunction(value) and name[0] != "_")
+    return sorted({*public} - used)
 
 
 def _declare(name: str, keys: dict[str, Any], cfg: CN) -> None:

@@ -342,3 +342,37 @@ def test_a_key_of_an_algorithm_that_is_off_is_reported(caplog):
         fedhpo.load_config(keys | {"personalization.regular_weight": 1})
     assert "feddyn.alpha (federate.method is not FedDyn); personalization.lr (" in caplog.text
     assert "regular_weight" not in caplog.text
+
+
+def test_a_method_that_is_no_hook_and_is_never_called_is_reported(caplog):
+    @fedhpo.register_algorithm("mine")
+    class Mine(fedhpo.Algorithm):
+        def combines(self, round, deltas):
+            return deltas.mean(0)
+
+        def halved(self, part):
+            return part / 2
+
+        def apply(self, round, update):
+            return torch.stack([self.halved(part) for part in update])
+
+    assert "'combines' of the algorithm 'mine' is no hook" in caplog.text
+    assert "Did you mean 'combine'?" in caplog.text and "halved" not in caplog.text
+
+
+def test_state_that_a_hook_keeps_on_self_is_reported(caplog):
+    def start(self):
+        self.momentum, self.beta = 0, 0.9
+
+    def apply(self, round, update):
+        self.momentum = self.beta * self.momentum + update
+        return self.momentum
+
+    on_q("auto", 2, federate__add_ons=spy(__init__=start, apply=apply))
+    assert caplog.text.count("sets self.") == caplog.text.count("Spy sets self.momentum") == 1
+
+
+def test_the_traceback_of_a_hook_starts_in_the_hook():
+    with pytest.raises(RuntimeError) as raised:
+        on_q("auto", 1, federate__add_ons=spy(apply=lambda self, round, update: 1 / 0))
+    assert str(raised.value).count('File "') == 1 and __file__ in str(raised.value)
