@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BASE := $(VENV)/.installed
 READY := $(VENV)/.installed-dev
+DOCS := $(VENV)/.installed-docs
 # pip would compile on one core, and the libraries' own tests too. Some ship files that do not compile.
 INSTALL := $(BIN)/pip install -q --no-compile
 COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ fedhpo $(VENV)/lib || true
@@ -24,6 +25,10 @@ $(READY): $(BASE)
 	$(COMPILE)
 	touch $@
 
+$(DOCS): $(BASE)
+	$(INSTALL) -c constraints.txt -e ".[docs]"
+	touch $@
+
 demo: $(BASE)
 	$(BIN)/fedhpo tune configs/digits_sha.yaml
 
@@ -36,5 +41,6 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: $(BASE)
+docs: $(DOCS)
 	$(BIN)/python docs/make_config_reference.py
+	$(BIN)/mkdocs build --strict

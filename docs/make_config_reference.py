@@ -19,7 +19,7 @@ INTRODUCTION = """\
 # Config reference
 
 Every built-in key. `fedhpo options [PREFIX]` prints the keys too, with those of installed plugins.
-[Configuration](config.md) says how files are read, and how to write a search space.
+[Configs and search spaces](config.md) says how files are read, and how to write a search space.
 A key [varies](plugins.md#config-keys) `never`, by `course` (it can be searched), by `round` (also
 scheduled) or by `client` (also set for each client).
 """

@@ -1,0 +1,32 @@
+"""What the site needs beyond the pages: CONTRIBUTING.md, and the names that load on first use."""
+
+import re
+import runpy
+from pathlib import Path
+from typing import Any
+
+import griffe
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.structure.files import File, Files
+
+ROOT = Path(__file__).parents[1]
+
+
+def on_files(files: Files, config: MkDocsConfig) -> None:
+    text = (ROOT / "CONTRIBUTING.md").read_text(encoding="utf-8").replace("](docs/", "](")
+    files.append(File.generated(config, "contributing.md", content=text))
+
+
+def on_page_markdown(markdown: str, **_: Any) -> str:
+    """The site holds no other file of the repository, so a link to one becomes its text."""
+    markdown = markdown.replace("](../CONTRIBUTING.md", "](contributing.md")
+    return re.sub(r"\[([^][]+)\]\(\.\./[^)]*\)", r"\1", markdown)
+
+
+class PublicNames(griffe.Extension):
+    """Griffe reads the source without running it, and so misses what `__getattr__` gives."""
+
+    def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
+        homes = runpy.run_path(str(pkg.filepath))["_HOME"]
+        for name, module in homes.items():
+            pkg.set_member(name, griffe.Alias(name, f"fedhpo.{module}.{name}"))
