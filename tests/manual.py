@@ -42,20 +42,24 @@ def steps(text):
             yield Block("sh", command[0].replace("\\\n", " ").strip(), line)
 
 
-class _Targets(HTMLParser):
-    def __init__(self):
+class Html(HTMLParser):
+    """All that a page `links` to, the part of that which it `loads`, and its `ids`."""
+
+    def __init__(self, text):
         super().__init__()
-        self.found = []
+        self.links, self.loads, self.ids = [], [], set()
+        self.feed(text)
 
     def handle_starttag(self, tag, attrs):
-        self.found += [value for name, value in attrs if name in ("href", "src")]
+        targets = [value for name, value in attrs if name in ("href", "src")]
+        self.links += targets
+        self.loads += targets if tag != "a" else []
+        self.ids.update(value for name, value in attrs if name == "id")
 
 
 def links(text):
     """The targets of all links and images, in Markdown or in HTML."""
-    targets = _Targets()
-    targets.feed(_MARKDOWN.render(text))
-    return targets.found
+    return Html(_MARKDOWN.render(text)).links
 
 
 @functools.cache

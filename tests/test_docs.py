@@ -7,6 +7,7 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -17,7 +18,7 @@ import pytest
 import fedhpo
 from fedhpo.config.plugins import load_plugins
 from tests.commands import ROOT, cli, write_config
-from tests.manual import PAGES, Block, anchors, links, steps, text_of
+from tests.manual import PAGES, Block, Html, anchors, links, steps, text_of
 from tests.released.interface import PUBLIC_MODULES
 
 # What is not run, as a pattern for the start of a command or a block, and why.
@@ -160,20 +161,45 @@ def exported_by(module):
 
 
 def test_the_api_page_lists_exactly_the_public_names():
-    sections = re.findall(r"^## `(.+?)`\n(.*?)(?=^## )", text_of("docs/api.md"), re.M | re.S)
-    listed = {
-        module: sorted(re.findall(r"`(\w+)", " ".join(re.findall(r"^\| (`.*?) \|", body, re.M))))
-        for module, body in sections
-    }
+    listed = re.findall(r"^::: (\S+)", text_of("docs/api.md"), re.M)
     adapters = [f"fedhpo.integrations.{p.stem}" for p in ROOT.glob("fedhpo/integrations/[!_]*.py")]
     modules = [*PUBLIC_MODULES, *adapters]
-    assert listed == {module: sorted(exported_by(module)) for module in modules}
+    public = [f"{module}.{name}" for module in modules for name in exported_by(module)]
+    assert sorted(listed) == sorted(public)
 
 
-def test_the_manual_names_every_member_of_the_public_classes():
-    words = set(re.findall(r"\w+", " ".join(map(text_of, PAGES))))
+def built_site(folder):
+    """The built pages, by path."""
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", folder]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    pages = (path for path in folder.glob("*.html") if path.name != "404.html")
+    return {path: Html(path.read_text("utf-8")) for path in pages}
+
+
+def test_the_site_builds_whole_and_loads_nothing_from_other_hosts(tmp_path):
+    site = built_site(tmp_path / "site")
+    assert len(site) == len(PAGES) - 1  # all but the README
+    for path, page in site.items():
+        assert [link for link in page.loads if urlsplit(link).netloc] == [], path.name
+        for url in map(urlsplit, page.links):
+            target = path.parent / unquote(url.path) if url.path else path
+            if not url.scheme:
+                assert target.exists(), (path.name, url)
+                assert not url.fragment or url.fragment in site[target].ids, (path.name, url)
+    (api,) = (page for path, page in site.items() if path.name == "api.html")
+    assert undocumented(api.ids) == []
+
+
+def undocumented(entries):
+    """The public classes' methods and properties that have no entry in the API reference."""
     modules = map(importlib.import_module, ("fedhpo", "fedhpo.trajectories"))
-    things = [getattr(module, name) for module in modules for name in module.__all__]
-    members = [(kind, name) for kind in filter(inspect.isclass, things) for name in vars(kind)]
-    missing = [(kind, name) for kind, name in members if name[0] != "_" and name not in words]
-    assert missing == []
+    members = [
+        f"{module.__name__}.{name}.{member}"
+        for module in modules
+        for name in module.__all__
+        if inspect.isclass(kind := getattr(module, name))
+        for member, value in vars(kind).items()
+        if member[0] != "_" and (inspect.isfunction(value) or isinstance(value, property))
+    ]
+    return [member for member in members if member not in entries]
