@@ -24,9 +24,15 @@ def on_page_markdown(markdown: str, **_: Any) -> str:
 
 
 class PublicNames(griffe.Extension):
-    """Griffe reads the source without running it, and so misses what `__getattr__` gives."""
+    """Shows the public names to griffe, which reads the source without running it."""
+
+    def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
+        """Griffe takes only the plural for a section of code."""
+        if obj.docstring:
+            obj.docstring.value = re.sub(r"(?m)^Example:$", "Examples:", obj.docstring.value)
 
     def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
+        """Add the names that `fedhpo.__getattr__` gives."""
         homes = runpy.run_path(str(pkg.filepath))["_HOME"]
         for name, module in homes.items():
             pkg.set_member(name, griffe.Alias(name, f"fedhpo.{module}.{name}"))

@@ -27,7 +27,7 @@ NOT_RUN = {
     r"make ": "installs packages",
     r"(\w+=\S+ )*python benchmarks/": "is a benchmark",
     r"fedhpo .*hpo\.executor=ray": "needs a Ray cluster",
-    r"from fedhpo\.integrations\.flower ": "needs a Flower federation",
+    r"from fedhpo\.integrations\.flower |flwr run ": "needs a Flower federation",
 }
 NOT_CODE = {"text"}
 FILE_NAME = re.compile(r"# (\w+\.(py|yaml))\n")
