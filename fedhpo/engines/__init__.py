@@ -50,6 +50,7 @@ def candidates(
         yield functools.partial(loop, reason="federate.engine asks for it")
         return
     reason, cause = "the model is too heavy for batching to pay on a CPU", habits.needs_loop()
+    sizes = habits.batch_sizes(int(train.sizes.max(initial=1)))
     if is_fed(model):
         cause = "its inputs are no single array"
     if choice != "native" and (source := source_of(model)) and source.uncut:
@@ -61,7 +62,7 @@ def candidates(
     if train.y.ndim == 2 and not train.y.is_floating_point():
         cause = "each token has a label"
     if choice == "native" or (choice == "auto" and _suits_kernel(model, train)):
-        fault = cause or (yield from _native(model, criterion, train, choice))
+        fault = cause or (yield from _native(model, criterion, train, sizes, choice))
         if choice == "native":
             raise ConfigError(
                 f"federate.engine: 'native' cannot run this model: {fault}. Use 'auto'."
@@ -73,7 +74,7 @@ def candidates(
     is_heavy = train.x.is_cpu and _cost(model, train.x.shape[1:]) > _HEAVY_COST
     if not cause and not (choice == "auto" and is_heavy):
         try:
-            passes = batched_passes(model, criterion, train)
+            passes = batched_passes(model, criterion, train, sizes)
         except NotBatchable as error:
             cause = str(error)
         else:
@@ -93,11 +94,11 @@ def _suits_kernel(model: nn.Module, train: DeviceSplit) -> bool:
 
 
 def _native(
-    model: nn.Module, criterion: Criterion, train: DeviceSplit, choice: str
+    model: nn.Module, criterion: Criterion, train: DeviceSplit, sizes: list[int], choice: str
 ) -> Generator[Maker, str, str]:
     """Offers the native engine if it can run the model, and returns what is wrong with it."""
     try:
-        program = compiled(model, criterion, train)
+        program = compiled(model, criterion, train, sizes)
     except NotRecordable as error:
         return str(error)
     if not libraries():

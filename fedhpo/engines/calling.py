@@ -1,4 +1,4 @@
-"""What both engines do around a call into a user's model or criterion."""
+"""What the engines do around a call into a user's model or criterion."""
 
 import functools
 from collections.abc import Callable
@@ -75,6 +75,12 @@ def token_mean(
     parts = zip(x.split(step), targets.split(step), strict=True)
     sums = torch.cat([token_sums(criterion, model(rows), y) for rows, y in parts])
     return sums.sum() / (targets != IGNORED).sum()
+
+
+def function_name(func: Any) -> str:
+    """The name of a function, method or property that a `TorchFunctionMode` is handed."""
+    name = getattr(func, "__name__", "a function")
+    return getattr(func, "__self__", func).__name__ if name == "__get__" else name
 
 
 def _describe(result: object) -> str:

@@ -1,5 +1,6 @@
 """What a user's module does beside computing outputs from its weights, seen on a few rows."""
 
+import functools
 import random
 import traceback
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from fedhpo.engines.calling import outputs_of
+from fedhpo.engines.calling import function_name, outputs_of
 from fedhpo.engines.interface import Weights
 from fedhpo.models.copies import copy_model, restored
 from fedhpo.models.generators import all_seeded
@@ -21,6 +22,9 @@ from fedhpo.models.state import attribute, is_dense, set_attribute
 
 _CHECKPOINTING = str(Path(torch.__file__).parent / "utils" / "checkpoint.py")
 _MUCH_LATER = 1_000_003  # added to a counter, to see whether it ever matters
+_SIZE_QUERIES = {"size", "shape", "numel", "nelement", "__len__"}
+_BATCH_SIZES = (*range(1, 17), 20, 24, 25, 30, 32, 40, 48, 50, 64, 96, 100, 128, 200, 256, 512)
+_MOST_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -32,8 +36,13 @@ class Habits:
     draws_outside_torch: bool = False
     recomputes_dropout: bool = False  # in the backward pass, which keyed masks do not reach
     half_precision: bool = False
+    reads_sizes: bool = False  # of tensors, so that it may branch on that of its batch
     # Batch norms that refuse a batch of one row, where `allow_single_rows` cannot reach them.
     scripted_norms: tuple[str, ...] = ()
+
+    def batch_sizes(self, most_rows: int) -> list[int]:
+        """Those to try the module at, if the largest client has `most_rows`."""
+        return sorted({*_BATCH_SIZES, min(most_rows, _MOST_ROWS)}) if self.reads_sizes else []
 
     def needs_loop(self) -> str:
         """Why the module cannot be batched; empty if nothing here says so."""
@@ -45,7 +54,11 @@ class Habits:
 
 
 class _Watch(TorchFunctionMode):
-    half_precision = recomputes_dropout = False
+    half_precision = recomputes_dropout = reads_sizes = False
+
+    def run(self, model: nn.Module, x: torch.Tensor) -> Any:
+        with self:
+            return model(x)
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -53,6 +66,7 @@ class _Watch(TorchFunctionMode):
         if func is nn.functional.dropout:
             files = {frame.f_code.co_filename for frame, _ in traceback.walk_stack(None)}
             self.recomputes_dropout |= _CHECKPOINTING in files
+        self.reads_sizes |= function_name(func) in _SIZE_QUERIES
         result = func(*args, **(kwargs or {}))
         if isinstance(result, torch.Tensor):
             self.half_precision |= result.dtype in (torch.float16, torch.bfloat16)
@@ -79,8 +93,7 @@ def habits_of(model: nn.Module, x: torch.Tensor) -> Habits:
     with restored(model), all_seeded(0, x.device), torch.enable_grad():
         # What a layer keeps of its last batch has another shape after each of these.
         for rows in (x, x[1:]):
-            with watch:
-                outputs_of(model, rows.clone())
+            outputs_of(functools.partial(watch.run, model), rows.clone())
             seen.append(_attributes(model))
         draws = untouched != (random.random(), np.random.random())
     changed = {
@@ -96,6 +109,7 @@ def habits_of(model: nn.Module, x: torch.Tensor) -> Habits:
         draws,
         watch.recomputes_dropout,
         watch.half_precision,
+        watch.reads_sizes,
         _scripted_norms(model, x),
     )
 

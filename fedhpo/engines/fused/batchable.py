@@ -21,8 +21,10 @@ class NotBatchable(Exception):
     """The model cannot be batched; the message says why."""
 
 
-def batched_passes(model: nn.Module, criterion: Criterion, train: DeviceSplit) -> FunctionalPasses:
-    """The passes of `model`, once they have been seen to work."""
+def batched_passes(
+    model: nn.Module, criterion: Criterion, train: DeviceSplit, sizes: list[int]
+) -> FunctionalPasses:
+    """The passes of `model`, once they have been seen to work, also for batches of `sizes`."""
     for name, layer in model.named_modules():
         if isinstance(layer, nn.RNNBase):
             raise NotBatchable(f"torch.vmap cannot batch the {type(layer).__name__} '{name}'")
@@ -43,6 +45,8 @@ def batched_passes(model: nn.Module, criterion: Criterion, train: DeviceSplit) -
         with seeded(0, train.x.device), torch.enable_grad():
             passes = FunctionalPasses(model, criterion)
             _dry_run(passes, train)
+            if sizes and _depends_on_size(passes, train, sizes):
+                passes.padding = False
     except Exception as error:  # whatever the user's code raises under vmap
         raise NotBatchable(f"its forward pass fails under torch.vmap ({gist(error)})") from error
     return passes
@@ -53,10 +57,15 @@ def gist(error: Exception) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0].split(". ")[0]
 
 
+def _inputs(train: DeviceSplit, pairs: int, rows: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Rows [pairs, rows, ...] from all over `train`, and seeds [pairs] for dropout."""
+    x = gather(train.x, np.linspace(0, len(train.x) - 1, rows).astype(np.int64))
+    seeds = torch.full((pairs,), 0x2545F491, dtype=torch.int32, device=x.device)
+    return torch.stack([x] * pairs), seeds
+
+
 def _dry_run(passes: FunctionalPasses, train: DeviceSplit) -> None:
-    x = gather(train.x, np.linspace(0, len(train.x) - 1, _ROWS).astype(np.int64))
-    x = torch.stack([x] * _PAIRS)
-    seeds = torch.full((_PAIRS,), 0x2545F491, dtype=torch.int32, device=x.device)
+    x, seeds = _inputs(train, _PAIRS, _ROWS)
     entries = passes.pack(carried_state(passes.model, keep_vars=True))
     start = {name: _shaken(value) for name, value in entries.items()}
     trained = {name: start[name] for name, value in entries.items() if value.requires_grad}
@@ -88,6 +97,24 @@ def _dry_run(passes: FunctionalPasses, train: DeviceSplit) -> None:
         and _close(evaluated[:, :, :_FEWER_ROWS], evaluated_fewer)
         and all(torch.equal(value, start[name]) for name, value in buffers.items())
     )
+
+
+@torch.no_grad()
+def _depends_on_size(passes: FunctionalPasses, train: DeviceSplit, sizes: list[int]) -> bool:
+    """Whether a row's outputs or a buffer would change if a batch of one of `sizes` were padded."""
+    x, seeds = _inputs(train, 1, max(sizes))
+    entries = passes.pack(carried_state(passes.model, keep_vars=True))
+    start = {name: _shaken(value)[:1] for name, value in entries.items()}
+    largest, depends = None, False
+    for rows in sorted(sizes, reverse=True):  # all of them, since vmap may refuse a branch
+        weights = {name: value.clone() for name, value in start.items()}
+        evaluated = passes.outputs(weights, x[:, :rows]).mT
+        trained, buffers = passes.forward(weights, x[:, :rows].clone(), seeds, 0.25)
+        outputs = torch.cat([evaluated, trained])  # [2, rows, outputs]
+        largest = outputs if largest is None else largest
+        depends |= bool((outputs - largest[:, :rows]).norm() > 1e-4 * outputs.norm() + 1e-5)
+        depends |= not all(torch.equal(value, start[name]) for name, value in buffers.items())
+    return depends
 
 
 def _shaken(value: torch.Tensor) -> torch.Tensor:

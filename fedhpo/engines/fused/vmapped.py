@@ -21,7 +21,7 @@ from fedhpo.models.state import HeldEntries, carried_state
 
 
 class FunctionalPasses:
-    """The passes of a user's module. `probe` fills in `padding` and `row_floats`."""
+    """The passes of a user's module. `batched_passes` fills in `padding` and `row_floats`."""
 
     padding = False
     row_floats = 1

@@ -1,7 +1,7 @@
 """The engine whose rounds run in the compiled kernel."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,14 +35,16 @@ _SPAN_ROWS = 1024  # of a prediction, that one thread takes at a time
 _STEP_COST = 1 << 13  # what any step takes, in multiplications
 
 
-def compiled(model: nn.Module, criterion: Criterion, train: DeviceSplit) -> Program:
+def compiled(
+    model: nn.Module, criterion: Criterion, train: DeviceSplit, sizes: Sequence[int] = ()
+) -> Program:
     """The kernel's program for `model`. `NotRecordable` says why there is none."""
     if not train.x.is_cpu:
         raise NotRecordable("the kernel runs on the CPU")
     loss_of(criterion)
     if train.x.dtype is not torch.float32:
         raise NotRecordable("its inputs are not float32")
-    steps = record(model, train.x, int(train.sizes.max(initial=1)))
+    steps = record(model, train.x, int(train.sizes.max(initial=1)), sizes)
     program = Program(steps, train.x.shape[1:].numel(), criterion)
     if fault := label_fault(program, train.y):
         raise NotRecordable(f"the kernel cannot take {fault}")

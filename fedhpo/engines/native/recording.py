@@ -1,7 +1,7 @@
 """A module's forward pass as a list of the kernel's operations, found by watching it run."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from fedhpo.engines.calling import outputs_of
+from fedhpo.engines.calling import function_name, outputs_of
 from fedhpo.engines.dropout import dropout_layers
 from fedhpo.engines.native.jobs import Kind
 from fedhpo.models.copies import copy_model, gradient_hooks
@@ -78,10 +78,7 @@ class _Recorder(TorchFunctionMode):
             try:
                 self._note(func, args, dict(kwargs), result)
             except (NotRecordable, LookupError, TypeError):
-                name = getattr(func, "__name__", "a function")
-                if name == "__get__":  # a property
-                    name = getattr(func, "__self__", func).__name__
-                self.fault = f"the kernel lacks its use of '{name.strip('_')}'"
+                self.fault = f"the kernel lacks its use of '{function_name(func).strip('_')}'"
         return result
 
     def value_of(self, tensor: Any) -> int:
@@ -130,11 +127,14 @@ class _Recorder(TorchFunctionMode):
         raise NotRecordable
 
 
-def record(model: nn.Module, x: Tensor, most_rows: int) -> list[Step]:
-    """The steps of `model` in training, on rows like `x`. Evaluation only lacks the dropout."""
+def record(model: nn.Module, x: Tensor, most_rows: int, sizes: Sequence[int] = ()) -> list[Step]:
+    """The steps of `model` in training, on rows like `x`. Evaluation only lacks the dropout.
+
+    They must be the same for batches of the further `sizes`.
+    """
     _require_plain_parameters(model)
     model, passes = copy_model(model), []
-    for rows in (*_ROWS, min(most_rows, _MOST_ROWS)):
+    for rows in (*_ROWS, min(most_rows, _MOST_ROWS), *sizes):
         sample = x[torch.arange(rows) % len(x)]
         passes += [_record_pass(model.train(mode), sample.clone()) for mode in (True, False)]
     steps = passes[0]
