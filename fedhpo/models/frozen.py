@@ -5,7 +5,7 @@ import hashlib
 import json
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import torch
 from torch import nn
@@ -15,6 +15,7 @@ from fedhpo.models.sharing import address, lazy_copy, memory_of, pieces_of
 from fedhpo.models.state import HELD, Weights, dense_state
 
 _LISTED = 6
+_FROZEN_BUFFERS: WeakKeyDictionary[nn.Module, frozenset[str]] = WeakKeyDictionary()
 
 
 def freezing(factory: Callable[..., Any], parts: Sequence[str]) -> Callable[..., Any]:
@@ -32,22 +33,25 @@ def freezing(factory: Callable[..., Any], parts: Sequence[str]) -> Callable[...,
 
 
 def freeze(model: nn.Module, parts: Sequence[str]) -> None:
-    """Freeze the parameters that have one of `parts` in their names.
+    """Freeze the parameters and buffers that have one of `parts` in their names.
 
-    A layer with no others stays in evaluation mode: its dropout is off, and its statistics stay.
+    A layer with no other parameters is frozen with its buffers, and stays in evaluation mode: its
+    dropout is off, and its statistics stay.
     """
     named = dict(model.named_parameters(remove_duplicate=False))
+    buffers = dict(model.named_buffers(remove_duplicate=False))
     chosen: set[int] = set()
     for part in parts:
         names = _matches(model, part, named)
-        if not names:
+        own_buffers = {id(buffer) for name, buffer in buffers.items() if part in name}
+        if not names and not own_buffers:
             layers = list(dict.fromkeys(name.rpartition(".")[0] or name for name in named))
             shown = layers if len(layers) <= _LISTED else [*layers[:3], "...", *layers[-3:]]
             raise ConfigError(
                 f"model.freeze: no parameter has '{part}' in its name. "
                 f"The model's layers are {', '.join(shown)}."
             )
-        chosen |= {id(named[name]) for name in names}
+        chosen |= {id(named[name]) for name in names} | own_buffers
     if not any(p.requires_grad and id(p) not in chosen for p in named.values()):
         raise ConfigError(f"model.freeze: {list(parts)} leaves no parameter to train. Name less.")
     for parameter in named.values():
@@ -58,6 +62,13 @@ def freeze(model: nn.Module, parts: Sequence[str]) -> None:
         if own and own <= chosen and not isinstance(layer, torch.jit.ScriptModule):
             layer.train = functools.partial(_stay_evaluating, layer)  # type: ignore[method-assign]
             layer.eval()
+            chosen.update(map(id, layer.buffers()))
+    _FROZEN_BUFFERS[model] = frozenset(name for name in buffers if id(buffers[name]) in chosen)
+
+
+def frozen_buffers(model: nn.Module) -> frozenset[str]:
+    """The buffers that `freeze` has frozen in this very model."""
+    return _FROZEN_BUFFERS.get(model, frozenset())
 
 
 def _matches(model: nn.Module, part: str, names: Collection[str]) -> list[str]:

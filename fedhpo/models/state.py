@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import nn
 
-from fedhpo.errors import ConfigError
 from fedhpo.models.sharing import lazy_copy, memory_of, same_values
 
 Weights = dict[str, torch.Tensor]
@@ -64,23 +63,15 @@ class HeldEntries:
     def __init__(self, model: nn.Module) -> None:
         held = HELD.get(model, ())
         entries = dense_state(model, keep_vars=True) if held else {}
-        buffers = {name for name, _ in model.named_buffers(remove_duplicate=False)}
         self._model = model
-        self._entries = [
-            (name, entry, lazy_copy(entry), name in buffers)
-            for name, entry in entries.items()
-            if name in held
-        ]
+        self._entries = [(n, entry, lazy_copy(entry)) for n, entry in entries.items() if n in held]
 
     def reset(self) -> None:
-        """Give them their first values. A buffer that has changed is refused: it was to be sent."""
-        for name, entry, first, is_buffer in self._entries:
-            if is_buffer and not same_values(attribute(self._model, name), first):
-                raise ConfigError(
-                    f"The model has changed its buffer '{name}', which its first steps left alone, "
-                    "so that it was taken for a constant. Write to it in each training pass, if "
-                    f"only by {name.rpartition('.')[2]}.add_(0), and it is averaged."
-                )
+        """Give them their first values."""
+        for name, entry, first in self._entries:
+            if not isinstance(entry, nn.Parameter):  # a buffer may have been assigned anew
+                owner, _, last = name.rpartition(".")
+                setattr(attribute(self._model, owner) if owner else self._model, last, entry)
             entry.requires_grad = False
             if not same_values(entry, first):
                 entry.data = lazy_copy(first)

@@ -105,10 +105,9 @@ class Functions(Net):
     def __init__(self):
         super().__init__(head=nn.Linear(8, 2))
         self.drop, self.hidden = nn.Dropout(0.3), nn.Linear(16, 8)
-        self.register_buffer("mean", torch.tensor([1.0, 1.0, 0.0]))
 
     def forward(self, x):
-        x = F.relu(self.hidden(self.drop(self.backbone(x - self.mean))))
+        x = F.relu(self.hidden(self.drop(self.backbone(x - 0.5))))
         return self.head(F.dropout(x, 0.2, self.training)) / 2
 
 
@@ -349,19 +348,45 @@ def test_a_buffer_that_changes_only_later_is_averaged(size, engine):
     assert saved["count"] == pytest.approx(np.ones(size))
 
 
-def test_a_buffer_that_is_written_under_another_name_is_named():
-    class Late(Prompted):
+class WritesByName(Net):
+    def __init__(self, size=1, frozen=True):
+        super().__init__(frozen=frozen)
+        self.backbone.register_buffer("count", torch.zeros(size))
+
+    def forward(self, x):
+        if self.training and len(x) == 6 and torch.equal(x, MARKED):
+            self.get_buffer("backbone.count").add_(1)
+        return super().forward(x)
+
+
+@pytest.mark.parametrize(("size", "frozen"), [(1, True), (20_000, False)])
+@pytest.mark.parametrize("engine", ["auto", "loop"])
+def test_a_buffer_that_one_batch_alone_writes_to_is_averaged(size, frozen, engine):
+    saved = train(made(lambda: WritesByName(size, frozen)), {"federate.engine": engine})[1]
+    # Client b, with 21 of the 33 rows, adds 1 in each of two rounds.
+    assert saved["backbone.count"] == pytest.approx(np.full(size, 2 * 21 / 33))
+
+
+def test_model_freeze_freezes_a_layers_buffers_too():
+    keys = {"federate.engine": "loop", "model.freeze": ["backbone"]}
+    assert train(made(WritesByName), keys)[1]["backbone.count"] == 0
+
+
+def test_model_freeze_may_name_a_buffer(caplog):
+    class Centring(Functions):
         def __init__(self):
             super().__init__()
-            self.backbone.register_buffer("count", torch.zeros(1))
+            self.register_buffer("mean", torch.tensor([1.0, 1.0, 0.0]))
 
         def forward(self, x):
-            if self.training and len(x) == 6 and torch.equal(x, MARKED):
-                self.get_buffer("backbone.count").add_(1)
-            return super().forward(x)
+            return super().forward(x - self.mean)
 
-    with pytest.raises(fedhpo.ConfigError, match=r"'backbone.count'.*count.add_\(0\)"):
-        train(made(Late), {"federate.engine": "loop"})
+    with caplog.at_level(logging.INFO, "fedhpo"):
+        expected = train(made(Centring))[0]
+        assert ONCE not in caplog.text
+        found = train(made(Centring), {"model.freeze": ["mean"]})[0]
+    assert ONCE in caplog.text
+    assert found == pytest.approx(expected, abs=1e-5)
 
 
 def test_restore_from_brings_its_backbone():
