@@ -52,7 +52,7 @@ class Method:
         revision: Raise it when `run` comes to decide otherwise. An interrupted search of another
             revision then goes on as an extension, where a replay would not match.
 
-    Example:
+    Examples:
         >>> def best_of_five(study):
         ...     study.advance([study.add(params) for params in study.sample(5)], to_round=10)
         >>> method = fedhpo.Method(best_of_five, searcher="sobol", needs_space=True)

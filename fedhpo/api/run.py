@@ -64,12 +64,16 @@ def run(
         name: The experiment's folder within `local_dir`; by default the trainable's name.
         local_dir: Where that folder is made; by default `runs`.
         stop: Ends a trial once any of these results is at or above its value, as in
-            `{"training_iteration": 9}`.
+            `{"training_iteration": 9}`, which is also the length that schedulers plan for. A
+            result with `done: True` ends it too.
         checkpoint_freq: Save a `Trainable` each time it has done this many iterations; 0 is only
             when it pauses.
-        checkpoint_at_end: Whether a `Trainable` is saved when it ends.
-        restore: A checkpoint from which each trial starts, with its iteration count.
-        search_alg: A `Searcher`, or the name of a registered one.
+        checkpoint_at_end: Whether a `Trainable` is saved when it ends. `run` never removes a
+            checkpoint.
+        restore: A checkpoint from which each trial starts, with its iteration count. A resume is
+            refused if it has changed.
+        search_alg: A `Searcher`, or the name of a registered one. A `Searcher` is asked for one
+            candidate for each worker at a time, so a resume needs the same `num_workers`.
         scheduler: The name of a registered one that needs no clients; by default 'rs'.
         repeat: How many trials for each candidate. With several, or with `final_repeats`, each
             finds its index in `config[TRIAL_INDEX]`.
@@ -79,10 +83,14 @@ def run(
         resume: Whether to go on with the run in the folder. Otherwise that moves to `previous/`.
         hpo: More keys of the section `hpo`, such as `{"sha.elim_rate": 2}`.
         verbose: If not 0, print a line to stderr as each trial pauses or ends.
-        extend: Go on as with `resume`. If the ranges, the counts or the scheduler have changed,
-            start a new run that reuses what the earlier ones trained.
+        extend: Go on as with `resume`. If the ranges, counts, iterations, scheduler or metric have
+            changed, start a new run that reuses what the earlier ones trained. Constants, and which
+            keys are searched, must stay.
 
-    Example:
+    Returns:
+        The results. Its configs hold your own objects, where the folder has their names.
+
+    Examples:
         >>> def objective(config):
         ...     fedhpo.report(loss=(config["x"] - 2) ** 2)
         >>> config = {"x": fedhpo.grid_search([1, 2, 3])}

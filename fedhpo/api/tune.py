@@ -51,7 +51,10 @@ def tune(
         collate: Joins a list of the parts' rows to a batch `(x, y)`, as a DataLoader's
             `collate_fn` does. `x` may be a mapping, which the model gets as keywords.
 
-    Example:
+    Returns:
+        The results, as `ExperimentAnalysis` also reads them from the folder.
+
+    Examples:
         >>> hpo = {"scheduler": "grid", "ss": {"train.optimizer.lr": [0.0001, 0.1]}}
         >>> analysis = fedhpo.tune({"data.type": "wine", "federate.total_round_num": 5, "hpo": hpo})
         >>> analysis.best_config

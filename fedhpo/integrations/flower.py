@@ -28,10 +28,12 @@ _LOSS, _LOSS_BEFORE, _SIZE = "val-loss", "val-loss-before", "val-examples"
 class FedEx(FedAvg):
     """FedAvg that sends each client an arm, and learns from their losses which arms are good.
 
-    A train reply reports `val-loss`, `val-examples` and, for `diff`, `val-loss-before`.
+    A train reply reports `val-loss`, `val-examples` and, for `diff`, `val-loss-before`. A further
+    `start` on the same object goes on from what it has learnt.
 
     Args:
-        arms: A list of values for each key, or a mapping of params for each named arm.
+        arms: A list of values for each key, or a mapping of params for each named arm. Any keys
+            will do, and the values must fit a `ConfigRecord`.
         flatten_ss: Whether each combination of the lists is one arm. Otherwise each key is
             learnt on its own.
         eta0: The base step size; 0 or less is sqrt(2 ln k) for k choices.
@@ -39,10 +41,17 @@ class FedEx(FedAvg):
         gamma: The discount on earlier rounds in the baseline, from 0 to 1.
         cutoff: The entropy below which learning stops and the likeliest arm is played.
         diff: Whether an arm is scored by the change of the validation loss.
-        seed: Fixes the draws of arms, but not which nodes Flower samples.
+        seed: Fixes the draws of arms, which go to the nodes in order of id. Flower picks the ids
+            and samples the nodes.
         clip: Each update is scaled down to this multiple of the round's median norm. 0 is off,
-            and 3 keeps one arm that is too bold from wrecking the average.
+            and 3 keeps one arm that is too bold from wrecking the average. An update is all
+            floating-point arrays of a reply, buffers included, less those that were sent.
         **fedavg: For `FedAvg`.
+
+    Examples:
+        >>> from fedhpo.integrations.flower import FedEx
+        >>> FedEx({"lr": [0.01, 0.1]}, clip=3, fraction_train=0.5).probabilities
+        [[({'lr': 0.01}, 0.5), ({'lr': 0.1}, 0.5)]]
     """
 
     def __init__(

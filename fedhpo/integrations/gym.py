@@ -30,9 +30,14 @@ class FederatedTuningEnv(gymnasium.Env):
     """Each step trains `hpo.cem.interval` rounds under a point of the unit cube of `hpo.ss`.
 
     The observation is (share of the rounds done, gain so far), and the reward is the signed gain
-    in `hpo.metric`. `cfg`, `data` and `model` are as for `tune`. Nothing is written to disk.
+    in `hpo.metric`. Nothing is written to disk.
 
-    Example:
+    Args:
+        cfg: A config, or the path or mapping to load one from.
+        data: As for `tune`.
+        model: As for `tune`.
+
+    Examples:
         >>> from fedhpo.integrations.gym import FederatedTuningEnv
         >>> hpo = {"ss": {"train.optimizer.lr": [0.01, 0.1]}, "cem.interval": 2}
         >>> env = FederatedTuningEnv({"data.type": "wine", "hpo": hpo})

@@ -47,7 +47,7 @@ class Computed:
 def uniform(lower: float, upper: float, *, step: float | None = None) -> Range:
     """A float drawn uniformly between `lower` and `upper`, or from `lower` on in each `step`.
 
-    Example:
+    Examples:
         >>> analysis = fedhpo.run(lambda config: 0.0, {"momentum": fedhpo.uniform(0.5, 0.9)})
         >>> 0.5 <= analysis.trials[0].config["momentum"] <= 0.9
         True
@@ -60,7 +60,7 @@ def loguniform(lower: float, upper: float, *, step: float | None = None) -> Rang
 
     With `step`, it is rounded to `lower` plus a multiple of that.
 
-    Example:
+    Examples:
         >>> analysis = fedhpo.run(lambda config: 0.0, {"lr": fedhpo.loguniform(1e-4, 1)})
         >>> 1e-4 <= analysis.trials[0].config["lr"] <= 1
         True
@@ -71,7 +71,7 @@ def loguniform(lower: float, upper: float, *, step: float | None = None) -> Rang
 def randint(lower: int, upper: int, *, step: int | None = None) -> Range:
     """An integer from `lower` up to, but not including, `upper`; with `step`, as in `range`.
 
-    Example:
+    Examples:
         >>> analysis = fedhpo.run(lambda config: 0.0, {"layers": fedhpo.randint(1, 4)})
         >>> analysis.trials[0].config["layers"] in (1, 2, 3)
         True
@@ -82,7 +82,7 @@ def randint(lower: int, upper: int, *, step: int | None = None) -> Range:
 def choice(categories: Iterable[Any]) -> Values:
     """One of `categories`, drawn uniformly.
 
-    Example:
+    Examples:
         >>> analysis = fedhpo.run(lambda config: 0.0, {"optimizer": fedhpo.choice(["sgd", "adam"])})
         >>> analysis.trials[0].config["optimizer"] in ("sgd", "adam")
         True
@@ -93,7 +93,9 @@ def choice(categories: Iterable[Any]) -> Values:
 def grid_search(values: Iterable[Any]) -> Values:
     """Each of `values` in turn, in every combination with the config's other grids.
 
-    Example:
+    Of several grids, the last varies fastest.
+
+    Examples:
         >>> config = {"a": fedhpo.grid_search([1, 2]), "b": fedhpo.grid_search([3, 4])}
         >>> [trial.config for trial in fedhpo.run(lambda config: 0.0, config).trials]
         [{'a': 1, 'b': 3}, {'a': 1, 'b': 4}, {'a': 2, 'b': 3}, {'a': 2, 'b': 4}]
@@ -104,7 +106,9 @@ def grid_search(values: Iterable[Any]) -> Values:
 def sample_from(func: Callable[..., Any]) -> Computed:
     """What `func` returns. It takes nothing, or a `spec` whose `config` holds the other values.
 
-    Example:
+    The `seed` of `run` also fixes its draws from the global generators.
+
+    Examples:
         >>> double = fedhpo.sample_from(lambda spec: 2 * spec.config.a)
         >>> config = {"a": fedhpo.grid_search([1, 2]), "b": double}
         >>> [trial.config for trial in fedhpo.run(lambda config: 0.0, config).trials]

@@ -14,12 +14,20 @@ _REPORTED = 1  # the round that a member has arrived at once it has reported
 class Repeater(Searcher):
     """Hands out each suggestion of a searcher several times, and tells it their mean.
 
+    Results that are missing or not finite are left out of the mean. `run` refuses a `repeat` of its
+    own beside it.
+
     Args:
-        search_alg: That searcher, which is kept as `searcher`.
+        search_alg: That searcher.
         repeat: How many trials each suggestion gets. `num_samples` of `run` counts suggestions.
         set_index: Whether each copy has its index, from 0, under `TRIAL_INDEX`.
 
-    Example:
+    Attributes:
+        searcher: The inner searcher.
+        repeat: As given.
+        set_index: As given.
+
+    Examples:
         >>> class Fixed(fedhpo.Searcher):
         ...     def suggest(self, trial_id):
         ...         return {"x": 10}

@@ -11,16 +11,18 @@ class Searcher:
     """Proposes params, and may learn from their results. Register one with `register_searcher`.
 
     A resume asks for each suggestion again. A searcher for which that is slow can define
-    `on_trial_replayed(trial_id, params)`, which is then told the recorded params instead.
+    `on_trial_replayed(trial_id, params)`, which is then told the recorded params instead. It is
+    also told the params of first candidates and of earlier runs, whose results `on_trial_complete`
+    gets under ids that it has not suggested.
 
     Args:
         metric: The entry of a result that is optimised. The search sets it.
         mode: 'min' or 'max'. The search sets it.
 
     Attributes:
-        suggestions_at_once: How many candidates `rs` and `hb` ask for before they tell results.
+        suggestions_at_once: How many candidates `rs` and `hb` ask for before they tell results: 4.
 
-    Example:
+    Examples:
         >>> @fedhpo.register_searcher("middle")
         ... class Middle(fedhpo.Searcher):
         ...     def __init__(self, space, seed):

@@ -22,6 +22,7 @@ class Space:
     """Keys with their ranges or choices, conditions on them, and forbidden combinations.
 
     All params that it gives are on their steps, within their branches and not forbidden.
+    Its `len` is the number of keys.
 
     Args:
         mapping: A search space, written as for `hpo.ss`.
@@ -32,7 +33,7 @@ class Space:
             and `choices`. For a key with branches these span them all, and `under(params)` gives
             the same for the branch that applies.
 
-    Example:
+    Examples:
         >>> space = fedhpo.Space({"steps": {"type": "int", "lower": 1, "upper": 3}, "b": [8, 16]})
         >>> space.from_unit([0.5, 1.0])
         {'steps': 2, 'b': 16}
@@ -76,7 +77,8 @@ class Space:
     def to_unit(self, params: Mapping[str, Any]) -> np.ndarray:
         """The point of the unit cube for `params`, with 0.5 for each key that is absent.
 
-        The axis of a key with branches runs over the branch that applies.
+        Choices are equal bins in their order. The axis of a key with branches runs over the branch
+        that applies.
         """
         point = np.full(len(self), 0.5)
         for axis, (key, whole) in enumerate(self.dimensions.items()):
@@ -124,7 +126,10 @@ class Space:
         return any(combination.holds(params) for combination in self._spec.forbidden)
 
     def grid(self) -> list[dict[str, Any]]:
-        """Every distinct combination, of at most 100,000. The last key varies fastest."""
+        """Every distinct combination, of at most 100,000. The last key varies fastest.
+
+        A range of floats without a step is refused.
+        """
         if smooth := [key for key, each in self.dimensions.items() if not each.is_finite]:
             raise ConfigError(
                 f"{smooth[0]} is a range of floats, which has no grid. "
@@ -150,7 +155,7 @@ class Space:
         return [{key: copy_value(p[key]) for key in self.keys if key in p} for p in grid]
 
     def to_dict(self) -> dict[str, Any]:
-        """The mapping of an equal space, as JSON data."""
+        """The mapping of an equal space, as JSON data, which `Space` takes."""
         return self._spec.to_dict()
 
     def _at(self, point: list[float]) -> Wanted:

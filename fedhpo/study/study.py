@@ -55,6 +55,8 @@ class Advancing(Protocol):
 class Study:
     """What a scheduler is given. It owns repeats, ranking, the journal and the budget.
 
+    A resume runs the scheduler again, and holds each of its decisions against the journal.
+
     Attributes:
         cfg: The frozen config.
         space: The search space.
@@ -76,7 +78,7 @@ class Study:
         dry_run: Whether nothing is trained or written and the scores are made up, as for `check`.
         will_overwrite: In a method's `check`: whether `--overwrite` is about to remove its files.
 
-    Example:
+    Examples:
         >>> @fedhpo.register_scheduler("halve_once")
         ... def halve_once(study):
         ...     groups = [study.add(params) for params in study.sample(8)]
@@ -122,7 +124,21 @@ class Study:
 
     @property
     def federation(self) -> "Federation":
-        """The clients' rows, and who trains when. A search over a trainable is refused here."""
+        """The clients' rows, and who trains when. A search over a trainable is refused here.
+
+        | member | gives |
+        |---|---|
+        | `trainable` | The names of the clients that take part and have rows to train on. |
+        | `tunable` | Those of them that also have rows for `hpo.metric`. |
+        | `rows(client=None, raw=False)` | The training inputs and labels; `raw` is unscaled. |
+        | `sampled(round, repeat)` | The names of the clients that train in that round. |
+        | `classes` | The label of each class index; None for regression. |
+        | `is_table` | Whether the inputs are columns of numbers. |
+        | `model_takes_any_width` | Whether the model is built in, and fits any number of inputs. |
+        | `fingerprint` | JSON data that differs if the data or the model does. |
+
+        Under private training, what tells of single clients raises a `ConfigError`.
+        """
         if not self.clients:
             name = self.cfg.hpo.scheduler
             raise ConfigError(f"{name} tunes on clients, and a trainable has none.")
@@ -147,6 +163,12 @@ class Study:
         """The next `n` param dicts: `first_candidates`, then the searcher's until it runs out.
 
         A suggestion whose costs are known to break `hpo.constraints` gives way to the next.
+
+        Args:
+            n: How many are wanted.
+
+        Returns:
+            Params by dotted key, for `add`.
         """
         limits.TRIALS.require(n, "study.sample")
         return self._sampler.sample(n, self._excess)
@@ -213,6 +235,10 @@ class Study:
 
         A group that is there or further, or is ruled out, stays as it is. If `hpo.budget` does not
         cover all groups, the first that fit are trained and the search ends.
+
+        Args:
+            groups: Those to train. They advance together.
+            to_round: The round to arrive at, counted from the start of the course.
         """
         to_round = operator.index(to_round)
         if to_round < 1:
@@ -266,6 +292,9 @@ class Study:
 
         They count against the budget, and get no folder or row. A score is not finite if any
         repeat's is not.
+
+        Args:
+            probes: Each `Probe`.
         """
         lengths = {probe.rounds for probe in probes}
         if len(lengths) > 1:
@@ -306,6 +335,11 @@ class Study:
         """Name the `winner`, which must have a finite score, and the params `per_client`.
 
         It is passed over if it breaks `hpo.constraints`, or is not on the front of the objectives.
+        Without this call, the first by `rank` wins.
+
+        Args:
+            winner: One of the groups.
+            per_client: The params of each client by its name, for the summary.
         """
         self._decide({"event": "finish", "winner": winner.number, "per_client": per_client})
 

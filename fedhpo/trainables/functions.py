@@ -51,7 +51,7 @@ def report(metrics: Mapping[str, Any] | float | None = None, /, **more: Any) -> 
         metrics: Values by name, or one number, which is recorded as `_metric`.
         **more: More values by name. `done=True` ends the trial.
 
-    Example:
+    Examples:
         >>> def halve(config):
         ...     for step in range(100):
         ...         fedhpo.report(loss=0.5**step)
@@ -73,7 +73,7 @@ def checkpoint_dir(step: int) -> Iterator[str]:
 
     A function with an argument `checkpoint_dir` is given its latest checkpoint there, or None.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> def count(config, checkpoint_dir=None):
         ...     done = int(Path(checkpoint_dir, "step").read_text()) if checkpoint_dir else 0

@@ -9,14 +9,15 @@ class Trainable:
     Define `step`, and to be paused or copied, `save_checkpoint` and `load_checkpoint`.
 
     Args:
-        config: The trial's config, which is kept as `config` and given to `setup`.
+        config: The trial's config, which is given to `setup`.
 
     Attributes:
+        config: The trial's config.
         iteration: How many steps are done.
         trial_id: The trial's id.
         logdir: The trial's folder.
 
-    Example:
+    Examples:
         >>> class Descent(fedhpo.Trainable):
         ...     def setup(self, config):
         ...         self.x = 1.0

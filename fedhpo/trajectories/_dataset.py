@@ -19,7 +19,9 @@ _PATH = ("observations", "actions", "rewards", "next_observations", "terminals")
 class TrajectoryDataset:
     """A map-style data set of transitions. Only its last trajectory may be unfinished.
 
-    It keeps copies of what it is given. A call that raises leaves it as it was.
+    A torch `DataLoader` takes it. Indexing gives a copy of a transition as a dict, which has
+    `truncated` too if any transition is. It keeps copies of what it is given. An inconsistent
+    trajectory or a damaged file raises a `ValueError` that says where, and leaves it as it was.
 
     Args:
         seed: Fixes its draws. Without one, it draws from NumPy's global generator.
@@ -27,10 +29,12 @@ class TrajectoryDataset:
     Attributes:
         trajectories: Each `Trajectory`.
         samples: All their transitions, in order.
-        state_space, action_space, state_action_space: Counts, with `contains` and `n_samples`,
-            as of the last `construct_tabular_state_action_space`.
+        state_space: Counts of the observations, with `contains(value)` and `n_samples(value)`, as
+            of the last `construct_tabular_state_action_space`.
+        action_space: The same for the actions.
+        state_action_space: The same for pairs of an observation and an action.
 
-    Example:
+    Examples:
         >>> from fedhpo.trajectories import TrajectoryDataset
         >>> episodes = TrajectoryDataset()
         >>> episodes.append_observation_action_reward("start", "left", 1.0)

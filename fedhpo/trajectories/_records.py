@@ -103,7 +103,12 @@ def check_step(previous: Transition, step: Transition, index: int) -> None:
 
 
 class Trajectory:
-    """The `transitions` of one episode, and a dict of any `info` about it."""
+    """One episode.
+
+    Attributes:
+        transitions: Each `Transition`, in order.
+        info: A dict of anything about it.
+    """
 
     def __init__(self) -> None:
         self.transitions: list[Transition] = []

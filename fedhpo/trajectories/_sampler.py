@@ -21,7 +21,7 @@ class ExploreSampler:
     Attributes:
         initial_state: The environment's `state_vector()` at the last reset, if it has that.
 
-    Example:
+    Examples:
         >>> from fedhpo.trajectories import ExploreSampler, TrajectoryDataset
         >>> class Echo:
         ...     def reset(self):
@@ -58,6 +58,7 @@ class ExploreSampler:
 
         Args:
             env: A Gymnasium environment, or one with the older `reset` and four-value `step`.
+                Any `convert_to_active_observation` of it gives what the policy sees.
             policy: `fn(observation)`, which gives an action, or an object with a batched
                 `actions_np([observations])`. Any `reset()` of it is called after each path.
             pool: Its `add_path` gets each path. A `TrajectoryDataset` will do.
@@ -67,7 +68,12 @@ class ExploreSampler:
         self._observation: Any = None
 
     def sample(self) -> tuple[Any, Any, bool, Any]:
-        """Take one step, after a reset if needed: (next observation, reward, terminal, info)."""
+        """Take one step, after a reset if needed: (next observation, reward, terminal, info).
+
+        A path that terminates, is truncated or reaches `max_path_length` goes to `pool.add_path`,
+        as the arrays 'observations', 'actions', 'rewards', 'terminals', 'next_observations' and
+        'infos'. One that is cut short is done and truncated, but not terminal.
+        """
         if self._env is None:
             raise ValueError("Call initialize(env, policy, pool) before sample().")
         if not self._steps:

@@ -65,16 +65,22 @@ def params_for_client(
 ) -> dict[str, Any]:
     """The params, by dotted key, that a finished pFedHPO search gives a client with these rows.
 
-    If the search fell back to the best shared setting, every client gets that.
+    If the search fell back to the best shared setting, every client gets that. The call does not
+    import torch.
 
     Args:
         folder: The search's experiment folder.
-        x: The client's training inputs, [rows, ...], as the model gets them. Only for a table are
-            they the raw numbers: they are standardised and filled in as the table's own were.
+        x: The client's training inputs, [rows, ...], as the model gets them: images are floats.
+            Only for a table are they the raw numbers, in its order and without the label, client,
+            split and left-out columns. They are standardised as the table's own were, and NaN gets
+            the mean. A text column is given one-hot, over its sorted training categories.
         y: Its labels as the data writes them, or its regression targets.
         encoded: `x` is standardised already, and `y` holds class indices from 0.
 
-    Example:
+    Raises:
+        DataError: For a wrong shape, an unknown label or a number that is not finite.
+
+    Examples:
         >>> from sklearn.datasets import load_wine
         >>> own = {"ss": {"train.optimizer.lr": [0.01, 0.1]}, "target_fl_total_round": 2}
         >>> hpo = {"scheduler": "pfedhpo", "pfedhpo": own, "working_folder": "runs/personal"}
