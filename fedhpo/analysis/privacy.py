@@ -12,7 +12,6 @@ from fedhpo.errors import FolderError
 from fedhpo.metrics.costs import EPSILON
 from fedhpo.store import layout
 from fedhpo.store.folder import read_journal
-from fedhpo.trials.group import Group
 
 NOT_COVERED = (
     "This is a simulation. Epsilon does not cover validation scores and other metrics, the table's "
@@ -30,7 +29,7 @@ def privacy_of(experiment: Experiment) -> dict[str, Any]:
     if not _is_private(experiment):
         return {}
     keys = experiment.config["privacy"]
-    last = _last_result(experiment, experiment.winner) if experiment.winner else {}
+    last = experiment.winner.sound()[0].last_result if experiment.winner else {}
     found = {
         "epsilon": last.get(EPSILON),
         "delta": keys["delta"],
@@ -55,12 +54,6 @@ def _is_private(experiment: Experiment) -> bool:
     """Otherwise a summary's `privacy` is a method's own, and a config's an old plugin's."""
     keys = experiment.config.get("privacy")
     return isinstance(keys, dict) and "accountant" in keys and bool(keys.get("use"))
-
-
-def _last_result(experiment: Experiment, winner: Group) -> dict[str, Any]:
-    """Of the course that is saved. Under `keep_best` too, all its rounds count."""
-    trial = winner.sound()[0]
-    return experiment.history(trial)[-1] if experiment.keeps_best else trial.last_result
 
 
 def _noised(run: Experiment) -> Iterator[tuple[str, Noised]]:

@@ -34,6 +34,7 @@ def advance_cohort(
     outcomes = [Outcome(cohort.round) for _ in range(len(cohort))]
     states: dict[int, CourseState] = {}
     latest: dict[int, Evaluation] = {}
+    costs: dict[int, dict[str, float]] = {}  # of the whole course, where its best is kept
     names: list[str] = []  # of the metrics, once a diverged trial needs them
     diverged: set[int] = set()
     rule = shared.early_stop
@@ -82,6 +83,7 @@ def advance_cohort(
                     names = names or list((latest.get(job) or cohort.evaluate()[0]).result)
                 if bests:
                     states[job] = bests.closed(job, outcomes[job], cohort.state(trial))
+                    costs[job] = cohort.costs(trial)
                 elif status != "diverged":
                     states[job] = cohort.state(trial)
             if ends:
@@ -98,7 +100,7 @@ def advance_cohort(
         if outcome.status == "diverged":
             states.pop(job, None)
         elif outcome.results and (best := states[job].best) and not states[job].is_best:
-            outcome.best = best.result
+            outcome.best = best.result | costs[job]
             _add_clients(outcome, best.client_table, shared)
         elif job in latest:
             _add_clients(outcome, _client_table(latest[job], shared), shared)

@@ -219,13 +219,16 @@ class Cohort:
     def evaluate(self) -> list[Evaluation]:
         """Each trial's metrics as it stands, and its costs so far."""
         evaluations = evaluate(self.shared, self.round, self.weights, *self._columns())
-        for now, course, totals in zip(
-            evaluations, self._courses, self._totals.tolist(), strict=True
-        ):
-            now.result.update(as_metrics(course.plan, totals, self.round))
-            if noise := course.plan.at(self.round).noise:
-                now.result[NOISE_MULTIPLIER] = noise.multiplier
+        for trial, now in enumerate(evaluations):
+            now.result.update(self.costs(trial))
         return evaluations
+
+    def costs(self, trial: int) -> dict[str, float]:
+        """What a trial has cost so far, and the noise of a private one, by their names."""
+        plan = self._courses[trial].plan
+        costs = as_metrics(plan, self._totals[trial].tolist(), self.round)
+        noise = plan.at(self.round).noise
+        return costs | ({NOISE_MULTIPLIER: noise.multiplier} if noise else {})
 
     def finite(self) -> np.ndarray:
         """Whether each trial's weights are finite: bool [trials]."""

@@ -256,8 +256,7 @@ def _first_result(sources: list[Source], round: int) -> dict[str, Any] | None:
             if not math.isfinite(as_score(scores[0])):
                 return None
             ended = [e for e in source.entries if e["target"] == round and "last" in e]
-            rows = [e["last"] | e.get("costs", {}) for e in ended]
-            rows = rows or source.run.history(source.trial)
+            rows = [e["last"] for e in ended] or source.run.history(source.trial)
             reached = [row for row in rows if row.get("training_iteration", 0) <= round]
             return flattened(reached[-1]) if reached else None
     return None

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedhpo.metrics.costs import is_cost
 from fedhpo.store import trial_files as files
 from fedhpo.store.atomic import write_atomically
 from fedhpo.store.encoding import flattened, to_json
@@ -43,7 +42,6 @@ def journal_entry(trial: TrialState, outcome: Outcome, target: int, metric: str)
         entry |= {"rounds": entry["rounds"] + outcome.repeated, "rebuilt": outcome.repeated}
     if outcome.results and outcome.best:
         entry["score"] = outcome.best[metric]
-        optional["costs"] = {n: cost for n, cost in outcome.results[-1].items() if is_cost(n)}
     elif outcome.results and metric not in flattened(outcome.scored):  # the latest value counts
         reported = [row[metric] for row in map(flattened, outcome.results) if metric in row]
         entry["score"] = as_score(reported[-1]) if reported else trial.score

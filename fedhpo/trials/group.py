@@ -51,11 +51,6 @@ class TrialState:
     error: str | None = None
     trained: bool = False  # whether this run has worked on it, and not only reused it
     borrowed: bool = False  # whether its present round was reached by an earlier run alone
-    # Under `keep_best`: those of the whole course, which has gone on after `last_result`.
-    costs: dict[str, float] = field(default_factory=dict)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"costs": {}} | state)  # 0.1.0 pickled none
 
     def absorb(self, entry: dict[str, Any]) -> None:
         """Take in one entry of a `results` event."""
@@ -67,7 +62,7 @@ class TrialState:
         for round, name in entry.get("checkpoints", {}).items():
             self.checkpoints[int(round)] = f"{self.trial_id}/{name}"
         if "last" in entry:
-            self.last_result, self.costs = entry["last"], entry.get("costs", {})
+            self.last_result = entry["last"]
             self.score = as_score(entry.get("score", self.curve[-1][1]))
             self.client_scores = dict(entry.get("client_scores", {}))
         elif "rebuilt" in entry:  # in place, for the group's settled copy
@@ -88,7 +83,6 @@ class TrialState:
         if self.status != "ok" and self.round <= at_round:
             child.status, child.error, child.score = self.status, self.error, self.score
             child.last_result, child.client_scores = self.last_result, self.client_scores
-            child.costs = self.costs
         return child
 
 
@@ -166,7 +160,7 @@ class Group(TrialGroup):
 
     @property
     def metrics(self) -> dict[str, float]:  # type: ignore[override]
-        results = [flattened(trial.last_result) | trial.costs for trial in self.sound()]
+        results = [flattened(trial.last_result) for trial in self.sound()]
         return _means([{k: v for k, v in r.items() if not isinstance(v, str)} for r in results])
 
     @property

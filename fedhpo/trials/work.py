@@ -55,7 +55,8 @@ class Outcome:
     restored: int = 0  # rounds that came with a checkpoint from outside, and were not trained
     repeated: int = 0  # rounds before the job's that were run again, for lack of a checkpoint
     error: str | None = None  # the traceback of a failed trial
-    best: dict[str, Any] | None = None  # a result, maybe of an earlier job, that beats the last
+    # A result, maybe of an earlier job, that beats the last. Its costs are the whole course's.
+    best: dict[str, Any] | None = None
 
     @property
     def scored(self) -> dict[str, Any]:

@@ -61,6 +61,7 @@ def test_a_course_that_diverges_after_an_evaluation_keeps_it(points, wrecked, st
     assert math.isnan(outcome.results[-1][LOSS])
     if status == "stopped":
         assert (outcome.scored[LOSS], made.weights(job, outcome)["w"].item()) == (1 / 16, 0.75)
+        assert outcome.scored["cost.local_steps"] == outcome.round
 
 
 def test_a_score_on_other_clients_is_no_best_to_beat(points):
@@ -88,9 +89,11 @@ def test_all_outputs_of_a_search_are_of_the_best_evaluation(words):
     cli("tune", write_config(SPOILT), "hpo.pbt.perf_threshold=0", *words)
     best = cli_json("show", "hpo")["best"]
     assert (best["rounds"], kept_round()) == (9, 4)
+    sent = fedhpo.ExperimentAnalysis("hpo").best_result["cost.bytes_up"]
     cut = ["federate.total_round_num=4", "early_stop.keep_best=false"]
     for number, more in enumerate([[], cut], 1):
         again = cli_json("train", "hpo/best_config.yaml", "outdir=again", *more)
+        assert 9 * again["cost.bytes_up"] == (4 if more else 9) * sent
         assert again[LOSS] == pytest.approx(best["performance"], rel=1e-5)
         assert {name: again[name] for name in best["test"]} == pytest.approx(best["test"], rel=1e-5)
         models = [f"again/train_{number}/model.safetensors", "hpo/best_model.safetensors"]
