@@ -1,12 +1,14 @@
 """The default config: what the registered sections declare."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from fedhpo.config.merging import add_sections
 from fedhpo.config.node import CN
-from fedhpo.config.tree import copy_value, leaves, meta
+from fedhpo.config.takeover import later_keys, taken_keys
+from fedhpo.config.tree import copy_value, leaves, meta, value_at
 from fedhpo.register import CONFIGS
 
 
@@ -82,3 +84,18 @@ def filled_global_cfg() -> CN:
     if not dict.__len__(global_cfg):
         _catch_up()
     return global_cfg
+
+
+def built_in_part(header: Mapping[str, Any]) -> dict[str, Any]:
+    """A folder's config without its plugins' keys where this release has built their names in."""
+    config, own = header["config"], header.get("plugin_keys")
+    is_first = own is None and header.get("versions", {}).get("fedhpo") == "0.1.0"
+    if not (own or is_first):
+        return config
+    defaults, config = frozen_defaults(), copy_value(config)
+    for key in [*later_keys(defaults), *taken_keys(defaults)]:
+        if is_first or key in own:
+            section, _, name = key.rpartition(".")
+            with suppress(KeyError, TypeError):
+                del (value_at(config, section) if section else config)[name]
+    return config

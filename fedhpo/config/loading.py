@@ -19,6 +19,7 @@ from fedhpo.config.searched import checked_arms, checked_space
 from fedhpo.config.sections.changes import Clients
 from fedhpo.config.sections.text import settle_pretrained
 from fedhpo.config.spaces import landmarks
+from fedhpo.config.takeover import plugin_keys, taken_keys
 from fedhpo.config.tree import keys_of_kind, leaves, meta, say, set_meta
 from fedhpo.config.yaml_text import read_mapping
 from fedhpo.errors import ConfigError
@@ -67,7 +68,8 @@ def load_config(
     settle_pretrained(cfg, searched_space(cfg))
     for key, node, name in leaves(cfg):
         with at(meta(node).places.get(name), key):
-            _require_storable([name, node[name]])
+            _require_storable([name, dict.get(node, name)])
+    _report_taken_keys(cfg)
     _report_idle_keys(cfg)
     return cfg
 
@@ -165,6 +167,16 @@ def _require_storable(value: Any) -> None:
             raise ConfigError(
                 f"{value!a} is not UTF-8 text, which a config must be. Rename it."
             ) from None
+
+
+def _report_taken_keys(cfg: CN) -> None:
+    if taken := [key for key in taken_keys(cfg) if key in plugin_keys(cfg)]:
+        say(
+            cfg,
+            logging.WARNING,
+            f"Your own keys take the place of built-in ones, whose features stay off: "
+            f"{', '.join(taken)}. To set a built-in key instead, use cfg.merge_from_list.",
+        )
 
 
 def idle_keys(cfg: CN) -> dict[str, str]:

@@ -3,11 +3,11 @@
 import difflib
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from fedhpo.config import federatedscope, tree
+from fedhpo.config import federatedscope, takeover, tree
 from fedhpo.config.entries import Entries, combine
 from fedhpo.config.kinds import Arguments, Kind, ListOf, PathOrMapping, Text
 from fedhpo.config.places import absolute_input, at, find_input, place_of
@@ -150,24 +150,40 @@ def load_named_plugins(mappings: list[Any], folder: Path | None) -> list[str]:
         return load_plugins(ListOf(Text()).convert(last.get("plugins", [])), folder)
 
 
+def _add_section(cfg: Node, name: str, rules: AbstractContextManager[None]) -> None:
+    set_meta(cfg, sections=(*meta(cfg).sections, name))
+    before = {key for key, node, leaf in leaves(cfg) if leaf in meta(node).places}
+    count = len(meta(cfg).checks)
+    with rules:
+        CONFIGS[name](cfg)
+    set_meta(cfg, section_checks=meta(cfg).section_checks + meta(cfg).checks[count:])
+    # What a section assigns is a default, not a choice of the user's.
+    for key, node, leaf in leaves(cfg):
+        if leaf in meta(node).places and key not in before:
+            set_leaf(node, leaf, tree.copy_value(node[leaf]), None)
+
+
+def add_built_in_sections(cfg: Node) -> None:
+    """Give an empty node the keys that fedhpo itself declares."""
+    for name in CONFIGS.names()[: len(CONFIGS.built_in)]:
+        _add_section(cfg, name, nullcontext())
+    takeover.mark_later(cfg)
+
+
 def add_sections(cfg: Node) -> None:
     """Extend `cfg` by the registered sections that it lacks."""
+    if not meta(cfg).sections:
+        add_built_in_sections(cfg)
     for name in CONFIGS.names():
         if name not in meta(cfg).sections:
-            set_meta(cfg, sections=(*meta(cfg).sections, name))
-            before = {key for key, node, leaf in leaves(cfg) if leaf in meta(node).places}
-            count = len(meta(cfg).checks)
-            CONFIGS[name](cfg)
-            set_meta(cfg, section_checks=meta(cfg).section_checks + meta(cfg).checks[count:])
-            # What a section assigns is a default, not a choice of the user's.
-            for key, node, leaf in leaves(cfg):
-                if leaf in meta(node).places and key not in before:
-                    set_leaf(node, leaf, tree.copy_value(node[leaf]), None)
+            _add_section(cfg, name, takeover.extending(cfg))
 
 
 def adopt(cfg: Node, other: Node) -> None:
     """Give `cfg` the checks of `other`, and the sections that were added to `other` by hand."""
     for name, value in other.items():
+        if isinstance(value, Node) and name in meta(other).taken and name in meta(cfg).later:
+            takeover.take_over(cfg, name)
         if isinstance(value, Node) and isinstance(cfg.get(name), Node):
             for check in meta(value).checks:
                 cfg[name].register_cfg_check_fun(check)
@@ -199,7 +215,9 @@ def merge(cfg: Node, mappings: list[Any], check: bool, folder: Path | None = Non
     """Take the values of `mappings`, whose paths start from `folder`; or on an error, none."""
     with _all_or_nothing(cfg):
         plugins = []
-        if meta(cfg).sections:  # a section alone, or a node built by hand, takes no plugins
+        # A plugin that changes defaults works on a config that is not whole yet.
+        is_whole = not meta(cfg).extending
+        if meta(cfg).sections and is_whole:  # a section alone, or a bare node, takes no plugins
             plugins = load_named_plugins(mappings, folder)
             add_sections(cfg)
         if mappings and isinstance(mappings[0], Node):
@@ -211,9 +229,9 @@ def merge(cfg: Node, mappings: list[Any], check: bool, folder: Path | None = Non
         if folder:
             set_meta(cfg, folder=folder)
             for key in (*INPUT_KEYS, *tree.keys_of_kind(cfg, PathOrMapping)):
-                if key in entries and (found := slot(cfg, key)):
+                if key in entries and not takeover.is_taken(cfg, key) and (found := slot(cfg, key)):
                     node, name = found
                     is_path = node[name] and isinstance(node[name], str)
                     if is_path and (path := find_input(node[name], folder)):
                         node[name] = str(path)
-        cfg.assert_cfg(check)
+        cfg.assert_cfg(check and is_whole)

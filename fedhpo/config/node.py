@@ -11,9 +11,8 @@ from typing import Any
 
 from yacs.config import CfgNode
 
-from fedhpo.config import merging, tree
+from fedhpo.config import merging, takeover, tree
 from fedhpo.config.entries import read_overrides
-from fedhpo.config.federatedscope import ALIASES
 from fedhpo.config.kinds import Key, Role, kind_of, refusal
 from fedhpo.config.plugins import load_plugins
 from fedhpo.config.tree import Check, Node, copy_value, leaves, meta, set_meta
@@ -28,6 +27,8 @@ class _KeyOrMethod:
         if node is None:
             return CfgNode.freeze
         method, value = functools.partial(CfgNode.freeze, node), dict.get(node, "freeze")
+        if takeover.is_read_by_built_in():
+            value = meta(node).taken.get("freeze", value)
         return _CallableList(value, method) if isinstance(value, list) else method
 
 
@@ -83,6 +84,8 @@ class CN(Node):
 
     def __setattr__(self, name: str, value: Any) -> None:
         tree.require_mutable(self)
+        if _takes_over(self, name, value):
+            takeover.take_over(self, name)
         keys = meta(self).keys
         is_parts = name == "freeze" and isinstance(value, list)
         if name not in self and hasattr(CN, name) and not is_parts:
@@ -92,7 +95,6 @@ class CN(Node):
             )
         if isinstance(value, dict) and name not in keys:
             if isinstance(value, CN):
-                # Copying and freezing know a section by its exact type.
                 value = value if type(value) is CN else value.clone()
             else:
                 is_open = value.is_new_allowed() if isinstance(value, CfgNode) else not value
@@ -203,12 +205,12 @@ class CN(Node):
 
     def lookup(self, key: str) -> Any:
         """The value, or the section, at the dotted `key`."""
-        value: Any = self
-        for name in ALIASES.get(key, key).split("."):
-            if not isinstance(value, dict) or name not in value:
-                raise tree.unknown_key(self, key)
-            value = value[name]
-        return value
+        for built_in in (takeover.is_read_by_built_in(), False):
+            try:
+                return tree.value_at(self, key, built_in)
+            except KeyError:
+                pass
+        raise tree.unknown_key(self, key)
 
     def role_of(self, key: str) -> Role:
         """The `varies`, `affects` and `needs` with which the dotted `key` was declared."""
@@ -250,17 +252,35 @@ class CN(Node):
             node.__dict__[CfgNode.IMMUTABLE] = is_immutable
 
 
+def _takes_over(node: CN, name: str, value: Any) -> bool:
+    """Whether an assignment makes a built-in name the user's own.
+
+    Beside a plugin's keys, 0.1.0 let a program put sections of its own at the top of a config.
+    """
+    about = meta(node)
+    if name not in about.later:
+        return False
+    if about.extending:
+        return True
+    is_copy = isinstance(value, CN) and any(key.help for key in meta(value).keys.values())
+    return bool(about.sections) and not is_copy
+
+
+def _blank(about: tree.Meta) -> CN:
+    return dict.__new__(takeover.overlaid(CN) if about.taken else CN)
+
+
 def _copy(source: CN, copy_leaf: Callable[[Any], Any], frozen: bool) -> CN:
-    node = dict.__new__(CN)
+    node = _blank(meta(source))
     dict.update(node, source)
     node.__dict__.update(source.__dict__)
     node.__dict__[CfgNode.IMMUTABLE] = frozen
     for name, value in source.items():
         kind = type(value)
-        if kind is CN:
-            node[name] = _copy(value, copy_leaf, frozen)
-        elif kind is list or kind is dict:
+        if kind is list or kind is dict:
             node[name] = copy_leaf(value)
+        elif isinstance(value, CN):
+            node[name] = _copy(value, copy_leaf, frozen)
     return node
 
 
@@ -305,29 +325,51 @@ def _unpickle(contents: bytes, plugins: list[str] | None, folder: Path | None) -
     if plugins is not None:
         load_plugins(plugins, folder)
     values, state = _Unpickler(io.BytesIO(contents)).load()
-    node = dict.__new__(CN)
+    node = _blank(state.get("_meta", tree.Meta()))
     dict.update(node, values)
     # 0.1.0 kept each field of `Meta` as an attribute.
     old = {name: state.pop(f"_{name}") for name in tree.Meta._fields if f"_{name}" in state}
     node.__dict__.update(state)
     set_meta(node, **old)
-    if "sections" in old:  # the methods' keys have since become sections of their own
-        frozen = node.is_frozen()
-        node.defrost()
-        merging.add_sections(node)
-        merging.add_sections(defaults := CN())
-        _add_missing(node, defaults)
-        if frozen:
-            node.freeze()
-    return node
+    return _upgraded(node) if "sections" in old else node
 
 
-def _add_missing(node: CN, defaults: CN) -> None:
-    """Give a config of an earlier release the keys that its sections have gained since."""
-    for name, value in defaults.items():
-        if name not in node:
-            node[name] = value
-            if declared := meta(defaults).keys.get(name):
-                set_meta(node, keys={**meta(node).keys, name: declared})
-        elif isinstance(value, CN) and isinstance(node[name], CN):
-            _add_missing(node[name], value)
+def _upgraded(old: CN) -> CN:
+    """A config of 0.1.0 with the keys that have been built in since."""
+    cfg = CN()
+    merging.add_built_in_sections(cfg)
+    _graft(cfg, old)
+    about = meta(old)
+    own = [check for check in about.checks if not _is_built_in(check)]
+    set_meta(
+        cfg,
+        sections=tuple(dict.fromkeys((*meta(cfg).sections, *about.sections))),
+        checks=(*meta(cfg).checks, *own),
+        section_checks=(*meta(cfg).section_checks, *(c for c in own if c in about.section_checks)),
+        folder=about.folder,
+    )
+    for name in (CfgNode.DEPRECATED_KEYS, CfgNode.RENAMED_KEYS):
+        cfg.__dict__[name] = old.__dict__[name]
+    if old.is_frozen():
+        cfg.freeze()
+    return cfg
+
+
+def _is_built_in(check: Check) -> bool:
+    return str(getattr(check, "__module__", "")).startswith("fedhpo.")
+
+
+def _graft(node: CN, old: CN) -> None:
+    """Give `node` the values of `old`, and the declarations of those that are not built in."""
+    for name, value in old.items():
+        if name in meta(node).later:
+            takeover.take_over(node, name)
+        if isinstance(value, CN) and isinstance(node.get(name), CN):
+            _graft(node[name], value)
+            set_meta(node[name], checks=meta(value).checks)
+        elif isinstance(value, CN):
+            node[name] = _copy(value, copy_value, frozen=False)
+        else:
+            if name not in node and name in meta(old).keys:
+                set_meta(node, keys={**meta(node).keys, name: meta(old).keys[name]})
+            tree.set_leaf(node, name, value, meta(old).places.get(name))

@@ -16,6 +16,7 @@ from fedhpo.config.roles import why_not_searchable, without_effect
 from fedhpo.config.sections.changes import client_params, require_client_key
 from fedhpo.config.space_spec import FORBIDDEN, Dimension
 from fedhpo.config.spaces import HOW_TO_BRANCH, HOW_TO_FORBID, convert_freely, distinct, parse_space
+from fedhpo.config.takeover import release
 from fedhpo.config.tree import say, unknown_key
 from fedhpo.errors import ConfigError
 from fedhpo.register import get_scheduler
@@ -86,6 +87,8 @@ def _unknown_in_space(cfg: CN, key: str) -> ConfigError:
 def checked_space(cfg: CN, mapping: Any) -> tuple[dict[str, Any], dict[str, list[Any]]]:
     """A space in its usual spelling, and some values of each of its keys that `cfg` has."""
     trainable = cfg.hpo.trainable
+    if trainable:
+        release(cfg, parse_space(mapping, lambda key, value: value).dimensions)
 
     def require_searchable(key: str) -> None:
         if kind_at(cfg, key) is None:

@@ -28,6 +28,9 @@ class Meta(NamedTuple):
     places: Mapping[str, str] = {}  # for keys that the user set; '' if not in a file
     role: Role | None = None  # of the keys below that have none
     checks: tuple[Check, ...] = ()
+    later: frozenset[str] = frozenset()  # built-in names that a plugin can take over
+    taken: Mapping[str, Any] = {}  # the built-in defaults of those that it has
+    extending: bool = False  # while a plugin's function declares its keys
     # The rest is for the root alone.
     section_checks: tuple[Check, ...] = ()  # those of `checks` that came with `sections`
     sections: tuple[str, ...] = ()
@@ -73,6 +76,21 @@ def leaves(node: Node, prefix: str = "") -> Iterator[tuple[str, Node, str]]:
             yield from leaves(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", node, name
+
+
+def value_at(node: Any, key: str, built_in: bool = False) -> Any:
+    """The value or the section at a dotted key; a KeyError if there is none.
+
+    With `built_in`, a name that has been taken over gives the built-in default.
+    """
+    for name in ALIASES.get(key, key).split("."):
+        if built_in and isinstance(node, Node) and name in meta(node).taken:
+            node = meta(node).taken[name]
+        elif isinstance(node, dict):
+            node = node[name]
+        else:
+            raise KeyError(key)
+    return node
 
 
 def keys_of_kind(cfg: Node, wanted: type[Kind]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from fedhpo.config.kinds import Flag, Kind, Whole, plain, refusal, structure
 from fedhpo.config.merging import checked_value, slot
 from fedhpo.config.node import CN
 from fedhpo.config.places import at, place_of
-from fedhpo.config.tree import unknown_key
+from fedhpo.config.tree import meta, unknown_key
 from fedhpo.errors import ConfigError, did_you_mean, logger
 
 _ENTRY_FIELDS = ("round", "params", "restart_policy")
@@ -99,9 +99,7 @@ class Schedule(Kind):
             found = {"round": Whole(1).check(Whole().convert(entry["round"]))}
         params = entry.get("params", {})
         given = params.items() if isinstance(params, Mapping) else ()
-        free = {
-            key: plain(v, exact=True) for key, v in given if str(key).split(".")[0] not in defaults
-        }
+        free = {key: plain(v, exact=True) for key, v in given if _is_free(defaults, str(key), v)}
         if free:  # a trainable's own keys, which `check_schedule` refuses for a course
             params = {key: value for key, value in params.items() if key not in free}
         found["params"] = _params(params, _require_round_key, defaults) | free
@@ -111,10 +109,18 @@ class Schedule(Kind):
         return found
 
 
+def _is_free(defaults: CN, key: str, value: Any) -> bool:
+    """Whether `key` can only be a trainable's, which may be older than a section of its name."""
+    section = key.partition(".")[0]
+    if section in meta(defaults).later:
+        return not slot(defaults, key) and not isinstance(value, Mapping)
+    return section not in defaults
+
+
 def check_schedule(cfg: CN) -> None:
     """Only `hpo.trainable` can be given keys that the config does not have."""
     for entry in () if cfg["hpo"]["trainable"] else cfg["train"]["schedule"]:
         for key in entry["params"]:
-            if key.split(".")[0] not in cfg:
+            if not slot(cfg, key):
                 error = unknown_key(cfg, key)
                 raise ConfigError(f"train.schedule, round {entry['round']}: {error}")

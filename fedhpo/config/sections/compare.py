@@ -11,6 +11,7 @@ from fedhpo.config.kinds import Count, Kind, plain, refusal, structure
 from fedhpo.config.merging import assign, slot
 from fedhpo.config.node import CN
 from fedhpo.config.places import at, place_of
+from fedhpo.config.tree import value_at
 from fedhpo.config.yaml_text import interpret
 from fedhpo.errors import ConfigError
 
@@ -43,7 +44,7 @@ def _overrides(value: Any) -> dict[str, Any]:
             found[SPACE] = scratch.lookup(SPACE)
         else:
             found[key] = (
-                plain(scratch.lookup(key), exact=True) if slot(scratch, key) else plain(item)
+                plain(value_at(scratch, key), exact=True) if slot(scratch, key) else plain(item)
             )
     return found
 

@@ -16,6 +16,7 @@ from fedhpo.config.sections.objectives import (
     named_scores,
     parts_of,
 )
+from fedhpo.config.takeover import is_taken
 from fedhpo.config.tree import copy_value, keys_of_kind, meta, nodes, say, set_leaf, unknown_key
 from fedhpo.errors import ConfigError
 from fedhpo.metrics.costs import is_cost
@@ -169,7 +170,8 @@ def _imply_for_data(cfg: CN) -> None:
         _imply(cfg, "federate.make_global_eval", True)
     kind = cfg["data"]["type"]
     is_of_graphs = DATA.built_in.get(kind) == DATA.built_in["tu"] and not DATA.took_over(kind)
-    if is_of_graphs and cfg["model"]["task"] != "node":  # which the reader refuses
+    # The reader refuses the task 'node'.
+    if is_of_graphs and cfg["model"]["task"] != "node" and not is_taken(cfg, "model.task"):
         _imply(cfg, "model.task", "graph")
 
 
