@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from fedhpo.config.defaults import built_in_part
 from fedhpo.config.paths import require_path
 from fedhpo.config.space_spec import BRANCHES
 from fedhpo.config.spaces import parse_space
@@ -46,7 +47,7 @@ class Experiment:
         require_header(header, str(path / layout.HEADER))
         running = is_locked(path)
         try:
-            ledger = Ledger.of(header["run"], header["config"]["hpo"])
+            ledger = Ledger.of(header["run"], built_in_part(header)["hpo"])
             journal = read_journal(path)
             for number, event in enumerate(journal.events, 1):
                 require_event(event, f"{journal.path}, line {number}")
@@ -91,10 +92,10 @@ class Experiment:
         earlier = self.path.parts[-2:] == (layout.PREVIOUS, str(self.header["run"]))
         return self.path.parent.parent if earlier else self.path
 
-    @property
+    @cached_property
     def config(self) -> dict[str, Any]:
-        """The config, as nested JSON data."""
-        return self.header["config"]
+        """The config, as nested JSON data, without built-in names that a plugin took over."""
+        return built_in_part(self.header)
 
     @property
     def larger_better(self) -> bool:
@@ -137,7 +138,7 @@ class Experiment:
     @property
     def hpo(self) -> dict[str, Any]:
         """The `hpo` section of the config."""
-        return self.header["config"]["hpo"]
+        return self.config["hpo"]
 
     @property
     def federated(self) -> bool:

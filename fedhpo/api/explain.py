@@ -82,7 +82,7 @@ def explain_telling(
     ):
         # The search has given the notices on its config, and the variants are not the user's.
         with logging_only(lambda record: record.levelno >= logging.ERROR):
-            cfg = load_config(experiment.config)
+            cfg = load_config(experiment.header["config"])
             runner = _same_runner(experiment, cfg, data, model)
             jobs = _winners_jobs(experiment, winner, runner, Path(scratch))
             found = _compare(cfg, Rivals(cfg, runner, jobs, winner.round), tell)

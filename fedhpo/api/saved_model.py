@@ -15,6 +15,7 @@ from torch import nn
 
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.config import CN, global_cfg
+from fedhpo.config.defaults import built_in_part
 from fedhpo.config.kinds import plain
 from fedhpo.config.paths import require_path
 from fedhpo.config.plugins import load_plugins
@@ -159,7 +160,10 @@ def _with_shapes(factory: Any, path: Path) -> Any:
 
 
 def _model_cfg(stored: Mapping[str, Any]) -> CN:
-    return CN(global_cfg.model.to_dict() | dict(stored))
+    section = global_cfg.model.clone()  # which knows the names that a plugin has taken over
+    section.defrost()
+    section.update(CN(stored))
+    return section
 
 
 def _as_of_today(
@@ -266,7 +270,7 @@ def _personalized(path: Path) -> ClientModels | None:
         logger.warning("%s was saved with another model than %s, and is left out.", file, path)
     elif path.name == layout.BEST_MODEL:
         with suppress(FolderError, LookupError, TypeError):
-            if layout.read_header(path.parent)["config"]["hpo"]["personalize"]:
+            if built_in_part(layout.read_header(path.parent))["hpo"]["personalize"]:
                 logger.warning(
                     "%s is missing, so the shared model predicts. Run `fedhpo tune` on its config "
                     "again, which repeats only the stage of hpo.personalize.",

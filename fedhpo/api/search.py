@@ -11,6 +11,7 @@ from fedhpo.api.outputs import require_safe_outputs
 from fedhpo.api.personalize import copy_personalized, require_personalizable, write_personalized
 from fedhpo.api.tuned_on import for_retraining
 from fedhpo.config import CN
+from fedhpo.config.takeover import plugin_keys
 from fedhpo.execution.choice import open_executor
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import Space
@@ -57,7 +58,7 @@ class Search:
         require_safe_outputs(cfg, cfg.hpo.working_folder, overwrites=start == "overwrite")
         check_methods(cfg, self.space, runner, overwrites=start == "overwrite")
         path = Path(cfg.hpo.working_folder).expanduser().absolute()
-        described = self.described | {"config": cfg.to_dict()}
+        described = self.described | {"config": cfg.to_dict(), "plugin_keys": plugin_keys(cfg)}
         with (
             writing_to(path),
             open_executor(cfg, runner) as executor,

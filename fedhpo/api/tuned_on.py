@@ -6,6 +6,7 @@ from typing import Any
 from fedhpo.config import CN
 from fedhpo.config.defaults import frozen_defaults
 from fedhpo.config.merging import INPUT_KEYS
+from fedhpo.config.takeover import is_taken
 from fedhpo.errors import ConfigError, logger
 from fedhpo.store.files import digest
 from fedhpo.trials.work import Stage
@@ -22,6 +23,7 @@ def for_retraining(cfg: CN, runner: Any, stages: tuple[Stage, ...]) -> CN:
             "tuned_on.passed_data": "" if data is None else cfg.data.type,
             "tuned_on.passed_model": "" if model is None else cfg.model.type,
         }
+    notes = {key: note for key, note in notes.items() if not is_taken(cfg, key)}
     return cfg.with_params(notes, check=False)
 
 

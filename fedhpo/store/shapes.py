@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fedhpo.config.defaults import built_in_part
 from fedhpo.errors import FolderError
 from fedhpo.store.encoding import to_json
 
@@ -132,7 +133,8 @@ def _require(value: Any, shape: Any, place: str) -> None:
 
 
 def require_header(header: dict[str, Any], place: str) -> None:
-    _require(header, _HEADER, place)
+    _require(header, {"config": dict, "versions?": dict, "plugin_keys?": [str]}, place)
+    _require(header | {"config": built_in_part(header)}, _HEADER, place)
 
 
 def require_event(event: dict[str, Any], place: str) -> None:

@@ -12,6 +12,7 @@ from fedhpo.config import CN
 from fedhpo.config.conditions import ADD_ONS, METHOD, holds
 from fedhpo.config.roles import policy_name
 from fedhpo.config.sections.objectives import named_metrics
+from fedhpo.config.takeover import hidden_defaults
 from fedhpo.errors import FolderError, logger
 from fedhpo.hooks.placing import placed_as, rounds_key
 from fedhpo.register import ALGORITHMS, POLICIES, Registry, find_scheduler, get_scheduler
@@ -81,7 +82,9 @@ class EarlierRuns:
     def _changed(self) -> dict[int, list[str]]:
         """For each run, the keys in which its config differs from the present one."""
         config = self._folder.header["config"]
-        return {run.header["run"]: [*changed_keys(run.config, config)] for run in self._runs}
+        return {
+            run.header["run"]: [*changed_keys(run.header["config"], config)] for run in self._runs
+        }
 
     @cached_property
     def _sources(self) -> dict[tuple[bytes, int], list[Source]]:
@@ -125,7 +128,8 @@ class EarlierRuns:
 
     def _settings(self, stages: tuple[Stage, ...]) -> list[Params]:
         """The config's values under each stage, and under each entry of a schedule."""
-        staged = [self._usual | stage.params for stage in stages] if self._usual else []
+        hidden = hidden_defaults(self._cfg)
+        staged = [self._usual | stage.params | hidden for stage in stages] if self._usual else []
         return staged + [v | entry["params"] for v in staged for entry in v["train.schedule"]]
 
     def _policies(self, stages: tuple[Stage, ...]) -> set[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fedhpo.config.defaults import built_in_part
 from fedhpo.store.encoding import flattened
 from fedhpo.trials.group import Group, TrialState, as_score, mean_and_std
 from fedhpo.trials.work import Outcome
@@ -15,7 +16,7 @@ Curve = Iterable[tuple[int, Any]]  # (round, value of the metric), oldest first
 
 def score_rounds(header: Mapping[str, Any]) -> int:
     """`hpo.score_rounds` of the run with this header."""
-    return header["config"]["hpo"].get("score_rounds", 1)
+    return built_in_part(header)["hpo"].get("score_rounds", 1)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from fedhpo.api.explaining.bench import Reached, Stages, signed, train_candidate
 from fedhpo.config import CN, global_cfg
 from fedhpo.config.kinds import Switch
 from fedhpo.config.loading import searched_space
+from fedhpo.config.takeover import built_in_params
 from fedhpo.config.tree import keys_of_kind
 from fedhpo.course.chain.links import choosing_keys
 from fedhpo.course.runner import FederatedRunner
@@ -149,7 +150,7 @@ class Rivals:
             "eval.metrics": [],
         }
         scoring |= {"hpo.metric": self._target.full, "hpo.ss": ""}
-        cfg = cfg.with_params(changes | scoring, check=False)
+        cfg = cfg.with_params(built_in_params(cfg, changes | scoring), check=False)
         if not (cfg.early_stop.patience or cfg.early_stop.keep_best):
             cfg = cfg.with_params({"eval.freq": self._rounds}, check=False)
         return FederatedRunner(cfg, *self._runner.passed, self._models[0].task.data)

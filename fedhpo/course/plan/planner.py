@@ -5,6 +5,7 @@ from typing import Any
 
 from fedhpo.config import CN, global_cfg
 from fedhpo.config.loading import searched_space
+from fedhpo.config.tree import value_at
 from fedhpo.course.cache import Cache, Notices
 from fedhpo.course.chain.checks import check_chains
 from fedhpo.course.chain.links import choosing_keys
@@ -116,7 +117,7 @@ class Planner:
             (key, repr(value), affects)
             for key in sorted(keys)
             if (affects := cfg.role_of(key).affects) not in ("nothing", "step")
-            and (value := cfg.lookup(key)) != self._usual.get(key, ...)
+            and (value := value_at(cfg, key)) != self._usual.get(key, ...)
         )
         if cfg.model.dropout != self._cfg.model.dropout:
             usual = cfg.with_params({"model.dropout": self._cfg.model.dropout}, check=False)

@@ -154,7 +154,7 @@ def prior_of(study: Study) -> Prior | None:
     if cfg.hpo.trainable or not set(_PACE) & set(space.keys) or cfg.train.schedule:
         return None
     values = partial(values_of, study)
-    methods = {name.lower() for name in values("federate.method")}
+    methods = {str(name).lower() for name in values("federate.method")}
     has_server = any(values("fedopt.use")) or "fedopt" in methods
     if set(values("train.optimizer.type")) != {"SGD"} or "pfedme" in methods:
         return None

@@ -54,7 +54,7 @@ def _arms_around(study: Study, params: Params) -> dict[str, Params]:
     """The candidate's own client params, then others near them."""
     cfg, space = study.cfg, study.space
     rng = np.random.default_rng([cfg.seed, _ARM_STREAM, len(study.groups)])
-    table = {name: params.get(f"hpo.table.{name}", usual) for name, usual in cfg.hpo.table.items()}
+    table = {name: params.get(f"hpo.table.{name}", cfg.hpo.table[name]) for name in cfg.hpo.table}
     keys, spread = client_keys(cfg, space), Spread(table["eps"], table["lr_decades"])
     arms = [params, *(nearby(space, params, keys, rng, spread) for _ in range(table["num"] - 1))]
     return {f"arm{k}": {key: arm[key] for key in keys if key in arm} for k, arm in enumerate(arms)}

@@ -3,6 +3,7 @@
 import math
 
 from fedhpo.config import CN
+from fedhpo.config.takeover import built_in_params
 from fedhpo.errors import ConfigError, logger
 from fedhpo.methods.fts.server import Mechanism
 from fedhpo.study.study import Study
@@ -29,7 +30,8 @@ def check(cfg: CN) -> None:
 
 def course_overrides(study: Study) -> Params:
     """For every course, so that no row that chose params is a test row in the closing ones."""
-    return {"data.independent_splits": True} if study.cfg.hpo.fts.dp.use else {}
+    is_private = study.cfg.hpo.fts.dp.use
+    return built_in_params(study.cfg, {"data.independent_splits": True}) if is_private else {}
 
 
 def probe_overrides(study: Study) -> Params:
@@ -37,7 +39,7 @@ def probe_overrides(study: Study) -> Params:
     if not study.cfg.hpo.fts.dp.use:
         return {}
     encoded = "all" if study.federation.model_takes_any_width else "values"
-    return course_overrides(study) | {"data.local_encoding": encoded}
+    return course_overrides(study) | built_in_params(study.cfg, {"data.local_encoding": encoded})
 
 
 def warn_of_weak_signal(study: Study) -> None:

@@ -9,6 +9,7 @@ import math
 
 from fedhpo import limits
 from fedhpo.config import CN, global_cfg
+from fedhpo.config.takeover import is_taken
 from fedhpo.errors import ConfigError, logger
 from fedhpo.methods.common import over_a_space, require_last_round, require_trials, round_keys
 from fedhpo.search.perturb import client_keys, mutated, warn_of_idle_decades
@@ -16,6 +17,7 @@ from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup
 
 _TRIES = 8  # for a perturbation whose costs do not rule it out
+_MOVE = "hpo.table.always_move"
 
 
 def pbt(study: Study) -> None:
@@ -97,6 +99,6 @@ FEDPOP = over_a_space(
     check=_check_fedpop,
     policy="fedpop",
     # Slots are drawn inside the course, so a best_config.yaml without this key draws as it did.
-    overrides=lambda study, params: {"hpo.table.always_move": True},
+    overrides=lambda study, params: {} if is_taken(study.cfg, _MOVE) else {_MOVE: True},
     revision=1,
 )
