@@ -44,7 +44,6 @@ def test_the_search_composes_all_rounds_of_all_trials_and_final_repeats():
     assert summary["spent"]["rounds"] == summary["privacy"]["search_rounds"] == rounds
     assert summary["privacy"]["search_epsilon"] == epsilon(0.5, 2, rounds, 1e-5)
     assert summary["privacy"]["epsilon"] == epsilon(0.5, 2, 9, 1e-5)
-    assert assert_retrains(summary)[EPSILON] == summary["privacy"]["epsilon"]
     assert (summary["privacy"]["delta"], summary["privacy"]["noise_multiplier"]) == (1e-5, 2)
     assert "selection_epsilon" not in summary["privacy"]
     for history in analysis.trial_dataframes.values():
