@@ -43,6 +43,7 @@ plugins:
             show_bases: false
             separate_signature: true
             merge_init_into_class: true
+            inherited_members: true
             members_order: source
             filters: ["!^_"]
             docstring_section_style: list
