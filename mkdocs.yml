@@ -41,13 +41,14 @@ plugins:
             show_root_heading: true
             show_source: false
             show_bases: false
+            show_attribute_values: false
             separate_signature: true
             merge_init_into_class: true
             inherited_members: true
             members_order: source
             filters: ["!^_"]
             docstring_section_style: list
-            docstring_options: {warn_missing_types: false, returns_multiple_items: false, returns_named_value: false}
+            docstring_options: {warn_missing_types: false, returns_multiple_items: false}
 
 nav:
   - Home: index.md

@@ -32,7 +32,12 @@ class PublicNames(griffe.Extension):
             obj.docstring.value = re.sub(r"(?m)^Example:$", "Examples:", obj.docstring.value)
 
     def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
-        """Add the names that `fedhpo.__getattr__` gives."""
+        """Add the names that `fedhpo.__getattr__` gives, and hide what is private in them."""
         homes = runpy.run_path(str(pkg.filepath))["_HOME"]
         for name, module in homes.items():
             pkg.set_member(name, griffe.Alias(name, f"fedhpo.{module}.{name}"))
+        for name in ("Study", "Trial"):  # fedhpo alone calls their constructors
+            pkg[name].final_target.del_member("__init__")
+        for name in pkg["kinds"].exports:  # of these, only the constructors are public
+            for member in pkg["kinds"][str(name)].all_members.values():
+                member.docstring = member.docstring if member.name == "__init__" else None
