@@ -18,7 +18,9 @@ WAYS = {
     "constant": "the same answer for every row",
 }
 LISTED_SITES = 12  # that get a sentence each
-_SHAPE = dict.fromkeys(("overall", "clients", "sensitivity", "intervals", "leads", "rows"), dict)
+_SHAPE = dict.fromkeys(
+    ("overall", "clients", "sensitivity", "intervals", "lead_intervals", "test_rows"), dict
+)
 
 
 def stored_explanation(experiment: Experiment) -> dict[str, Any] | None:
@@ -28,8 +30,9 @@ def stored_explanation(experiment: Experiment) -> dict[str, Any] | None:
 
 
 def with_findings(found: dict[str, Any]) -> dict[str, Any]:
-    """The stored fields, and the sentences that follow from them."""
-    return found | {"findings": [*overall_findings(found), *site_findings(found)]}
+    """The stored fields but for the winner's stamp, and the sentences that follow from them."""
+    fields = {name: value for name, value in found.items() if name != "winner"}
+    return fields | {"findings": [*overall_findings(found), *site_findings(found)]}
 
 
 def metric_word(name: str) -> str:
@@ -50,7 +53,7 @@ class _Scores:
     def __init__(self, found: dict[str, Any], site: str | None = None) -> None:
         self.values, self._leads = (
             part["overall"] if site is None else part["clients"][site]
-            for part in (found, found["leads"])
+            for part in (found, found["lead_intervals"])
         )
         self._sign = 1 if found["larger_better"] else -1
 
@@ -134,7 +137,7 @@ def site_findings(found: dict[str, Any]) -> list[str]:
 
 
 def _of_site(found: dict[str, Any], site: str, scores: _Scores) -> str:
-    metric, rows = metric_word(found["metric"]), found["rows"][site]
+    metric, rows = metric_word(found["metric"]), found["test_rows"][site]
     if not scores.has("alone"):
         return f"{site} has no answer: {metric} is undefined on its {rows:,} test rows."
     gain = scores.gain("alone")

@@ -22,8 +22,8 @@ def front_of(experiment: Experiment) -> dict[str, Any]:
     if objectives.constraints:
         fields |= {"constraints": experiment.hpo["constraints"], "ruled_out": ruled_out(experiment)}
     if group := nearest(experiment):
-        breaks = [constraint.name for constraint in broken(experiment, group)]
-        fields["nearest"] = _entry(group, objectives.names) | {"breaks": breaks}
+        violated = [constraint.name for constraint in broken(experiment, group)]
+        fields["nearest"] = _entry(group, objectives.names) | {"violated": violated}
     return fields
 
 

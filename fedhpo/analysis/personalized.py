@@ -10,10 +10,11 @@ from fedhpo.store import layout
 
 _SHAPE: dict[str, type] = {
     **dict.fromkeys(("test", "val", "shared"), dict),
-    "gain": list,
+    "gain": object,  # a number, or null
+    "gain_interval": list,
     "fell_back": bool,
-    "taken_back": int,
-    "rates": list,
+    "clients_fell_back": int,
+    "learning_rates": list,
     **dict.fromkeys(("spent", "per_client"), dict),
 }
 MISSING = "hpo.personalize has left no result. Run the same command again to repeat that stage."
@@ -46,7 +47,7 @@ def outcome(found: dict[str, Any]) -> str:
         return "Fell back to the shared model for all clients: fine-tuning does no better."
     clients = found["per_client"].values()
     text = f"{sum(bool(c['mix']) for c in clients):,} of {len(clients):,} clients are fine-tuned."
-    if count := found["taken_back"]:
+    if count := found["clients_fell_back"]:
         text += f" Another {count:,} fell back to the shared model, which validates better."
     return text
 
@@ -54,10 +55,11 @@ def outcome(found: dict[str, Any]) -> str:
 def gain_in_words(found: dict[str, Any]) -> str:
     """The change of the test loss; empty if there is none to tell."""
     shared = found["shared"]["test"].get(f"{WEIGHTED_AVG}.test_avg_loss")
-    if found["fell_back"] or not found["gain"] or not all(map(is_number, [*found["gain"], shared])):
+    values = [found["gain"], *found["gain_interval"]]
+    if found["fell_back"] or not all(map(is_number, [*values, shared])):
         return ""
-    sign = 1 if found["gain"][0] >= 0 else -1
-    gain, *ends = (sign * value for value in found["gain"])
+    sign = 1 if found["gain"] >= 0 else -1
+    gain, *ends = (sign * value for value in values)
     low, high = (shown(end, 3) for end in sorted(ends))
     # The interval is that of the difference. As a share of the shared loss it could pass 100%.
     way = f"{gain / shared:.1%} " if shared > 0 else ""
@@ -67,6 +69,6 @@ def gain_in_words(found: dict[str, Any]) -> str:
 
 def cost_in_words(found: dict[str, Any]) -> str:
     """What the stage has spent."""
-    steps, rates = found["spent"]["local_steps"], found["rates"]
+    steps, rates = found["spent"]["local_steps"], found["learning_rates"]
     tried = f", at rates from {shown(rates[0], 2)} to {shown(rates[-1], 2)}" if rates else ""
     return f"It took {steps:,} local steps{tried}."

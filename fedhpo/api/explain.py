@@ -208,6 +208,6 @@ def _scores(held: HeldOut, name: MetricName, outputs: dict[str, Outputs]) -> dic
         "intervals": table(
             lambda w, k: interval(name.metric, values[w, k], spread[:, w, k], telling[k])
         ),
-        "leads": table(lambda w, k: leads[:, w, k].tolist()),
-        "rows": dict(zip(held.clients, rows[1:], strict=True)),
+        "lead_intervals": table(lambda w, k: leads[:, w, k].tolist()),
+        "test_rows": dict(zip(held.clients, rows[1:], strict=True)),
     }

@@ -122,7 +122,7 @@ def test_without_a_group_that_keeps_the_constraints_there_is_no_winner():
     assert (summary["best"], summary["front"], analysis.best_config) == (None, [], None)
     assert analysis.best_group is None
     least = min(trial.last_result[LOSS] for trial in analysis.trials)
-    assert (summary["nearest"]["values"][LOSS], summary["nearest"]["breaks"]) == (least, [LOSS])
+    assert (summary["nearest"]["values"][LOSS], summary["nearest"]["violated"]) == (least, [LOSS])
     assert f"Nearest  {summary['nearest']['group_id']}" in output
     assert f"The nearest is {summary['nearest']['group_id']}" in Path("hpo/report.html").read_text()
     assert not Path("hpo/best_config.yaml").exists() and not Path("hpo/front").exists()

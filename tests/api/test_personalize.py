@@ -172,7 +172,8 @@ def test_test_rows_change_no_choice():
 
 
 def test_the_interval_of_a_large_gain_is_in_the_unit_of_the_loss():
-    found = {"shared": {"test": {LOSS: 2.0}}, "fell_back": False, "gain": [1.9, 1.25, 2.75]}
+    found = {"shared": {"test": {LOSS: 2.0}}, "fell_back": False}
+    found |= {"gain": 1.9, "gain_interval": [1.25, 2.75]}
     told = "The test loss is 95.0% lower, by 1.9 (95% interval 1.25 to 2.75)."
     assert gain_in_words(found) == told
 
@@ -237,7 +238,7 @@ def test_a_client_falls_back_where_the_tuned_metric_would_get_worse():
     fedhpo.register_metric("doubt", doubt, larger_better=False)
     rows = table()
     found = searched(rows, {"hpo.metric": "val_doubt"})["personalized"]
-    assert found["taken_back"] == 1 and choices(found)["south"] == (0, 0, 0)
+    assert found["clients_fell_back"] == 1 and choices(found)["south"] == (0, 0, 0)
     assert found["val"][f"{MEAN}val_doubt"] == found["shared"]["val"][f"{MEAN}val_doubt"]
     assert found["val"][f"{MEAN}val_avg_loss"] < found["shared"]["val"][f"{MEAN}val_avg_loss"]
     assert "Another 1 fell back" in cli("show", "hpo").stdout
@@ -331,7 +332,9 @@ def test_the_commands(caplog):
     assert f"The test loss is {1 - own / shared:.1%} lower" in shown
     assert f"{found['spent']['local_steps']:,} local steps" in shown
     # Each copy takes 4 batches an epoch: 8 epochs at each rate, and then those that were chosen.
-    epochs = 3 * 8 * len(found["rates"]) + sum(chosen[1] for chosen in choices(found).values())
+    epochs = 3 * 8 * len(found["learning_rates"]) + sum(
+        chosen[1] for chosen in choices(found).values()
+    )
     assert found["spent"]["local_steps"] == 4 * epochs
     for model in ("hpo", "m.safetensors"):
         cli("predict", model, "test.csv", "-o", "scored.csv")

@@ -440,7 +440,7 @@ def check_front(drawn, folder, summary):
 def check_constraints(summary):
     """The winner keeps them. Without one, the nearest is named."""
     if summary["best"] is None:
-        assert summary["nearest"]["breaks"] and not summary.get("front")
+        assert summary["nearest"]["violated"] and not summary.get("front")
         return
     for name, bounds in summary["constraints"].items():
         assert summary["best"]["values"][name] <= bounds["max"]

@@ -63,7 +63,7 @@ def test_the_table_is_a_paired_t_test_of_the_winners_retrained_on_fresh_repeats(
     assert row["difference"][LOSS] == pytest.approx(gap, abs=1e-6)
     expected = tuple(stats.ttest_rel(own, base).confidence_interval())
     assert row["interval"][LOSS] == pytest.approx(expected, abs=1e-6)
-    assert (row["params"], row["edges"]) == ({LR: 0.1}, {LR: "upper"})
+    assert (row["params"], row["at_edge"]) == ({LR: 0.1}, {LR: "upper"})
     assert row["spent"]["rounds"] == (3 + 3) * 4
     assert twin["costs"]["cost.bytes_up"] == 4 * 4 * (13 * 3 + 3) * 4
     assert set(twin["difference"].values()) == {0}
@@ -222,7 +222,7 @@ def test_unequal_terms_are_flagged_by_name_everywhere():
     run = cli("compare", config(methods))
     keys = {*unequal, "data.standardize"} - {"hpo.ss"}
     found = cli_json("show", "hpo")["methods"]
-    assert [set(row["unlike"]) for row in found.values()] == [keys, set(), set()]
+    assert [set(row["unequal_keys"]) for row in found.values()] == [keys, set(), set()]
     files = [Path("hpo", name).read_text() for name in ("report.html", "comparison.csv")]
     latex = Path("hpo/comparison.tex").read_text().replace("\\_", "_")
     assert all(key in text for key in keys for text in (run.stderr, run.stdout, latex, *files))

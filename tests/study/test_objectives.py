@@ -181,7 +181,7 @@ def test_a_group_that_was_dropped_early_does_not_win_by_its_few_bytes():
     summary = summarize(search(drop_one, Priced(known=False), objectives=[BYTES], **at_most(500)))
     assert (summary["best"], summary["front"]) == (None, [])
     nearest = summary["nearest"]
-    assert (nearest["params"], nearest["breaks"], nearest["rounds"]) == ({LR: 0.7}, [BYTES], 9)
+    assert (nearest["params"], nearest["violated"], nearest["rounds"]) == ({LR: 0.7}, [BYTES], 9)
     summary = summarize(search(drop_one, start="overwrite", objectives=[BYTES, "val_loss"]))
     assert [member["params"][LR] for member in summary["front"]] == [0.7, 0.9]
     assert summary["best"]["params"] == {LR: 0.7}

@@ -175,7 +175,7 @@ def test_a_lead_of_a_few_rows_is_not_clear(ahead, is_clear):
     assert found["overall"]["federated"] - found["overall"]["constant"] == approx(
         ahead / (ahead + 60)
     )
-    assert (found["leads"]["overall"]["constant"][1] < 0) == is_clear
+    assert (found["lead_intervals"]["overall"]["constant"][1] < 0) == is_clear
 
 
 def test_a_perfect_score_on_few_rows_has_a_wide_interval():

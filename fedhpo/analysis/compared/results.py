@@ -162,8 +162,8 @@ class Comparison:
             "rounds": row.rounds,
             "costs": row.costs,
             "spent": asdict(row.spent),
-            "edges": row.edges,
-            "unlike": row.unlike,
+            "at_edge": row.edges,
+            "unequal_keys": row.unlike,
             "folder": row.entry.folder,
         }
         if row.experiment:

@@ -32,7 +32,7 @@ def records(comparison: Comparison) -> list[dict[str, Any]]:
     """Each method's summary as one flat mapping, all with the same columns."""
     parts, main = [], metrics(comparison)
     for label, found in comparison.summary()["methods"].items():
-        notes = {name: " ".join(found[name]) for name in ("edges", "unlike")}
+        notes = {name: " ".join(found[name]) for name in ("at_edge", "unequal_keys")}
         parts.append(
             [
                 {"method": label, "status": found["status"], "error": found["error"] or ""},

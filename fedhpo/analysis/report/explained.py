@@ -90,7 +90,10 @@ def _gains(found: dict[str, Any]) -> list[Picture]:
     if not sites:
         return []
     ends = [
-        [-end if is_number(end) else None for end in found["leads"]["clients"][site]["alone"][::-1]]
+        [
+            -end if is_number(end) else None
+            for end in found["lead_intervals"]["clients"][site]["alone"][::-1]
+        ]
         for site in sites
     ]
     colours = [

@@ -125,17 +125,17 @@ class Judge:
                     entry = by_client.setdefault(client, {})
                     entry = entry if model == _OWN else entry.setdefault("shared", {})
                     entry[part.split] = dict(zip(names, row, strict=True))
-        return own | {"shared": shared, "gain": self._gain(shared["test"], own["test"])}, by_client
+        return own | {"shared": shared} | self._gain(shared["test"], own["test"]), by_client
 
-    def _gain(self, shared: dict[str, float], own: dict[str, float]) -> list[float]:
-        """How much lower the mean test loss is, and the ends of the 95% interval of that."""
+    def _gain(self, shared: dict[str, float], own: dict[str, float]) -> dict[str, Any]:
+        """How much lower the mean test loss is, and the 95% interval of that."""
         name = MetricName(WEIGHTED_AVG, "test", "avg_loss")
         for part in (part for part in self._parts if part.split == "test" and not part.unseen):
             (noise,) = part.held.noise([name], part.scored, _MOST_OUTPUTS)
             ends = lead_margins(name.metric, noise[:, _SHARED, 0] - noise[:, _OWN, 0], 0)
             gain = shared[name.full] - own[name.full]
-            return [gain, *(gain + ends).tolist()]
-        return []
+            return {"gain": gain, "gain_interval": (gain + ends).tolist()}
+        return {"gain": None, "gain_interval": [None, None]}
 
 
 def _worse(name: MetricName, shared: Any, own: Any) -> Any:

@@ -57,8 +57,8 @@ class _Stage:
         }
         return scores | {
             "fell_back": not len(kept),
-            "taken_back": int(tuned.sum()) - len(kept),
-            "rates": sorted(grid.losses),
+            "clients_fell_back": int(tuned.sum()) - len(kept),
+            "learning_rates": sorted(grid.losses),
             "spent": self._tuner.spent,
             "per_client": per_client,
         }
