@@ -45,7 +45,6 @@ from fedhpo.store import changes, layout
 from fedhpo.store.atomic import writing_to
 from fedhpo.store.encoding import as_stored
 from fedhpo.store.folder import Start
-from fedhpo.study.dry_run import check_methods
 from fedhpo.study.progress import Progress
 
 if TYPE_CHECKING:
@@ -180,8 +179,7 @@ class Plan:
         """Before anything trains, refuse a subfolder that holds results under other settings."""
         cfg, path = search.cfg, self.folder / entry.folder
         overwrites = start == "overwrite" or _is_outdated(entry, path)
-        require_safe_outputs(cfg, str(path), overwrites)
-        check_methods(cfg, search.space, search.runner, overwrites)
+        search.check(overwrites)
         if overwrites or not (path / layout.HEADER).exists():
             return
         old = Experiment.open(path)

@@ -1,6 +1,7 @@
 """A search whose parts have passed their checks, and the files that sum it up."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from fedhpo.api.tuned_on import for_retraining
 from fedhpo.config import CN
 from fedhpo.config.takeover import plugin_keys
 from fedhpo.execution.choice import open_executor
+from fedhpo.register import get_scheduler
 from fedhpo.search.searcher import Searcher
 from fedhpo.search.space import Space
 from fedhpo.store import front, layout
@@ -46,17 +48,27 @@ class Search:
         if self.cfg.hpo.personalize:
             require_personalizable(self.cfg, self.runner)
 
+    def check(self, overwrites: bool = False) -> None:
+        """Refuse what cannot run, before the folder is touched."""
+        cfg = self.cfg
+        require_safe_outputs(cfg, cfg.hpo.working_folder, overwrites)
+        check_methods(cfg, self.space, self.runner, overwrites)
+        if cfg.privacy.use and get_scheduler(cfg.hpo.scheduler).dry_run_first:
+            self._dry_run  # noqa: B018 (it refuses rounds beyond privacy.epsilon)
+
+    @cached_property
+    def _dry_run(self) -> Spent:
+        return cost_of(self.cfg, self.space, self.runner)
+
     def cost(self) -> Spent:
         """What the search will spend, at most."""
-        require_safe_outputs(self.cfg, self.cfg.hpo.working_folder)
-        check_methods(self.cfg, self.space, self.runner)
-        return cost_of(self.cfg, self.space, self.runner)
+        self.check()
+        return self._dry_run
 
     def run(self, start: Start = "resume", progress: Progress = _UNWATCHED) -> Experiment:
         """Carry the search out, and write its results."""
         cfg, runner = self.cfg, self.runner
-        require_safe_outputs(cfg, cfg.hpo.working_folder, overwrites=start == "overwrite")
-        check_methods(cfg, self.space, runner, overwrites=start == "overwrite")
+        self.check(overwrites=start == "overwrite")
         path = Path(cfg.hpo.working_folder).expanduser().absolute()
         described = self.described | {"config": cfg.to_dict(), "plugin_keys": plugin_keys(cfg)}
         with (

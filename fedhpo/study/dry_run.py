@@ -10,7 +10,6 @@ from fedhpo.config.merging import kind_at
 from fedhpo.config.roles import active_methods
 from fedhpo.errors import InputError
 from fedhpo.limits import LimitError
-from fedhpo.register import get_scheduler
 from fedhpo.search.sampling import RandomSearcher, SobolSearcher
 from fedhpo.search.space import Space
 from fedhpo.study.first import first_candidates
@@ -93,8 +92,6 @@ def check_methods(cfg: CN, space: Space, runner: Runner, overwrites: bool = Fals
     _check_largest(cfg, space, runner)
     for check in filter(None, dict.fromkeys(method.check for method in active_methods(cfg))):
         check(_dry_study(cfg, space, runner, Ledger(1, cfg.hpo.larger_better), overwrites))
-    if cfg.privacy.use and get_scheduler(cfg.hpo.scheduler).dry_run_first:
-        cost_of(cfg, space, runner)  # which refuses rounds beyond privacy.epsilon
 
 
 def _check_largest(cfg: CN, space: Space, runner: Runner) -> None:
