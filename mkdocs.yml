@@ -37,12 +37,14 @@ plugins:
           paths: [.]
           options:
             extensions: [docs/site_hooks.py:PublicNames]
+            allow_inspection: false  # the compiled kernels would import torch
             heading_level: 3
             show_root_heading: true
             show_source: false
             show_bases: false
             show_attribute_values: false
             separate_signature: true
+            line_length: 80
             merge_init_into_class: true
             inherited_members: true
             members_order: source
