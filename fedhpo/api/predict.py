@@ -14,13 +14,11 @@ from torch.utils._pytree import tree_map_only
 
 from fedhpo.api.saved_model import Saved, open_model
 from fedhpo.config.paths import require_path
-from fedhpo.data.arrays import as_array
 from fedhpo.data.dataset import listing
 from fedhpo.data.new_arrays import array_inputs, read_arrays
-from fedhpo.data.parts import is_table
 from fedhpo.data.readers import NewInputs, read_new
 from fedhpo.data.source import Source
-from fedhpo.data.tables.new_rows import NewRows, same_texts
+from fedhpo.data.tables.new_rows import NewRows, as_table, same_texts
 from fedhpo.engines.calling import outputs_of
 from fedhpo.engines.threads import one_torch_thread
 from fedhpo.errors import ConfigError, DataError, did_you_mean, logger
@@ -154,15 +152,7 @@ class InUse:
             return NewInputs(x, table=table, clients=clients)
         if not stored:
             return NewInputs(array_inputs(rows, "rows", self.about))
-        if not (isinstance(rows, Path) or is_table(rows)):
-            cells, names = as_array(rows, "rows"), [column["name"] for column in stored]
-            if cells.shape[1:] != (len(names),):
-                raise DataError(
-                    f"rows has the shape {cells.shape}, but the model was trained on a table with "
-                    f"the columns {listing(names, 30)}. Give a DataFrame or a path."
-                )
-            rows = pd.DataFrame(cells, columns=names)
-        table = NewRows(rows, self.about)
+        table = NewRows(as_table(rows, [column["name"] for column in stored]), self.about)
         return NewInputs(table.inputs(), table=table)
 
     def apply(self, rows: Any, client: Any, with_probabilities: bool = False) -> "Applied":

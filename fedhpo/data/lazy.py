@@ -12,7 +12,7 @@ import numpy as np
 from fedhpo.data import mappings
 from fedhpo.data.arrays import as_array
 from fedhpo.data.dataset import FederatedData, listing
-from fedhpo.data.parts import from_parts, is_frame, x_and_y
+from fedhpo.data.parts import from_parts, is_frame, refuse_loader, x_and_y
 from fedhpo.data.readers import NewInputs
 from fedhpo.data.row_source import Collate, Rows, mapped, typed
 from fedhpo.data.settings import DataSettings
@@ -62,8 +62,7 @@ def has_datasets(data: Any) -> bool:
 
 def _indexable(part: Any, place: str, lazy: bool) -> Any:
     """A part as rows that have a length and an index."""
-    if hasattr(part, "dataset") and hasattr(part, "batch_sampler"):
-        raise DataError(f"{place} is a DataLoader. Give its .dataset; fedhpo makes the batches.")
+    refuse_loader(part, place)
     if isinstance(part, list) and not _is_pair(part):
         return part
     if not _is_dataset(part):

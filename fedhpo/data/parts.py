@@ -172,9 +172,14 @@ def _clients(data: Any, source: str) -> dict[str, Mapping[str, Any]]:
     return clients
 
 
-def _read_part(part: Any, where: str, columns: _Names) -> tuple[Inputs, np.ndarray]:
+def refuse_loader(part: Any, where: str) -> None:
+    """Raise if the part is a torch DataLoader."""
     if hasattr(part, "dataset") and hasattr(part, "batch_sampler"):
         raise DataError(f"{where} is a DataLoader. Give its .dataset; fedhpo makes the batches.")
+
+
+def _read_part(part: Any, where: str, columns: _Names) -> tuple[Inputs, np.ndarray]:
+    refuse_loader(part, where)
     # A subclass of TensorDataset may transform its rows, so only the class itself is read whole.
     if type(part).__name__ == "TensorDataset" and hasattr(part, "tensors"):
         part = part.tensors

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedhpo.data.source import Source
+from fedhpo.data.source import Source, logits_in
 from fedhpo.errors import ConfigError
 from fedhpo.store import hub
 
@@ -69,20 +69,13 @@ class Tokens(Source):
             return super().outputs(forward, handles, training)
         order = np.argsort(-lengths, kind="stable")
         results = (forward(**self.inputs(handles[some], False)) for some in _runs(order, lengths))
-        return torch.cat([r if torch.is_tensor(r) else _logits(r) for r in results])[
-            order.argsort()
-        ]
+        return torch.cat([*map(logits_in, results)])[order.argsort()]
 
     def fingerprint(self) -> bytes:
         digest = hashlib.sha256()
         for array in (self.offsets, *self.values.values()):
             digest.update(array.data)
         return digest.digest()
-
-
-def _logits(result: Any) -> Tensor:
-    logits: Tensor = result["logits"] if isinstance(result, dict) else result.logits
-    return logits
 
 
 def _runs(order: np.ndarray, lengths: np.ndarray) -> Iterator[np.ndarray]:

@@ -122,7 +122,7 @@ def _federate(batches: list[_Batch], settings: DataSettings) -> FederatedData:
 
     labels = Labels(y, _CLASSES, "labels: classes")
     dealt = partition(labels, None, splits, replace(settings, subsample=1.0))
-    return dealt.fill(inputs, ["inputs: images, scaled from 0..255 to 0..1", *understood])
+    return dealt.fill(inputs, [images.SCALED, *understood])
 
 
 def _subsample(splits: np.ndarray, settings: DataSettings) -> np.ndarray:

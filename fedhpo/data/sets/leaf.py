@@ -80,7 +80,7 @@ def _folder(settings: DataSettings) -> Path:
     raise DataError(
         f"data.{key}: there is no .json file in '{named / 'train'}'. Nothing is downloaded: make "
         "the folders train and test with the scripts of https://github.com/TalwalkarLab/leaf, "
-        "and name the folder that holds them in data.file_path."
+        "and put them there, or name their folder in data.file_path."
     )
 
 
@@ -108,14 +108,22 @@ def _row_type(values: np.ndarray) -> str:
     return f"{'text' if values.dtype.kind == 'U' else 'numbers'} of shape {list(values.shape[1:])}"
 
 
-def _read(path: Path, split: int) -> Iterator[_Part]:
+def read_leaf(path: Path, form: str) -> dict[str, Any]:
+    """A file's JSON, which has `user_data`. `form` tells in an error what is expected."""
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise DataError(f"{path} cannot be read as JSON: {error}. Make the file again.") from None
-    users = content.get("user_data") if isinstance(content, dict) else None
-    if not isinstance(users, dict) or not isinstance(content.get("users", []), list):
-        raise DataError(f"{path} has no 'user_data' by user, or no list of 'users'. {_FORM}")
+    if not (isinstance(content, dict) and isinstance(content.get("user_data"), dict)):
+        raise DataError(f"{path} has no 'user_data' by user. {form}")
+    return content
+
+
+def _read(path: Path, split: int) -> Iterator[_Part]:
+    content = read_leaf(path, _FORM)
+    users = content["user_data"]
+    if not isinstance(content.get("users", []), list):
+        raise DataError(f"{path} has no list of 'users'. {_FORM}")
     for user in map(str, content.get("users", [])):
         if user not in users:
             raise DataError(f"{path}: user '{user}' is listed but has no 'user_data'. {_FORM}")

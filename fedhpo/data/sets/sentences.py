@@ -1,6 +1,5 @@
 """Sets of labelled sentences: LEAF's Sent140, and GLUE's SST-2 and CoLA."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from fedhpo.data.dataset import SPLITS, FederatedData
 from fedhpo.data.holdout import TEST, TRAIN, VAL
 from fedhpo.data.labels import array_labels
 from fedhpo.data.partition import partition
+from fedhpo.data.sets.leaf import read_leaf
 from fedhpo.data.settings import PARTITION_KEYS, DataSettings
 from fedhpo.data.tables.columns import type_column
 from fedhpo.data.tables.file import read_file
@@ -114,14 +114,7 @@ def _tweet_files(settings: DataSettings) -> dict[Path, int]:
 
 
 def _tweets(path: Path, split: int) -> Iterator[_Row]:
-    try:
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise DataError(f"{path} cannot be read as JSON: {error}. Make the file again.") from None
-    users = content.get("user_data") if isinstance(content, dict) else None
-    if not isinstance(users, dict):
-        raise DataError(f"{path} has no 'user_data' by user. {_LEAF}")
-    for user, own in users.items():
+    for user, own in read_leaf(path, _LEAF)["user_data"].items():
         where = f"{path}, user '{user}'"
         x, y = (own.get(key) if isinstance(own, dict) else None for key in "xy")
         if not (isinstance(x, list) and isinstance(y, list) and len(x) == len(y)):

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedhpo.data.arrays import value_key
+from fedhpo.data.arrays import as_array, value_key
 from fedhpo.data.dataset import listing
+from fedhpo.data.parts import is_table
 from fedhpo.data.tables.aligning import Alignment
 from fedhpo.data.tables.cells import Cells, cell_text, folded
 from fedhpo.data.tables.columns import type_column
@@ -52,7 +53,8 @@ class NewRows:
             raise DataError(
                 f"{cells.source} has no column {listing([repr(name) for name in lacking])}, which "
                 f"the model needs.{did_you_mean(lacking[0], cells.columns)} Its columns: "
-                f"{listing(list(cells.columns), 30)}."
+                f"{listing(list(cells.columns), 30)}. A column whose values are unknown can be "
+                "added with empty cells."
             )
         stored = [each for each in stored if "text" not in each]
         return inputs_of([self._column(each) for each in stored], stored)(np.arange(cells.rows))
@@ -111,6 +113,23 @@ class NewRows:
                 listing([f"'{texts[code]}' ({counts[code]:,})" for code in unseen], 5),
             )
         return Column(name, np.where(np.append(is_missing, True)[codes], -1, codes), tuple(texts))
+
+
+def as_table(rows: Any, names: list[str]) -> Any:
+    """`rows` as `NewRows` takes them. An array or a list has the columns `names`, in that order."""
+    if isinstance(rows, Path) or is_table(rows):
+        return rows
+    if hasattr(rows, "detach") or hasattr(rows, "toarray"):
+        rows = as_array(rows, "rows")
+    cells = rows if isinstance(rows, np.ndarray) else np.array(rows, object)  # words beside numbers
+    cells = cells[:, None] if cells.ndim == 1 and len(names) == 1 else cells
+    if cells.shape[1:] != (len(names),):
+        found = f"has the shape {cells.shape}" if cells.ndim > 1 else f"is a {type(rows).__name__}"
+        raise DataError(
+            f"rows {found}, but the model was trained on a table with the columns "
+            f"{listing(names, 30)}. Give a DataFrame or a path."
+        )
+    return pd.DataFrame(cells, columns=names).infer_objects()
 
 
 def same_texts(cells: Any, known: list[str]) -> list[str]:

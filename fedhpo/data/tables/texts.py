@@ -8,20 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fedhpo.data.dataset import FederatedData, listing
 from fedhpo.data.partition import Partition
-from fedhpo.data.parts import is_table
 from fedhpo.data.readers import NewInputs
 from fedhpo.data.settings import DataSettings
 from fedhpo.data.source import handles_of
 from fedhpo.data.tables.cells import folded
 from fedhpo.data.tables.encoding import Column, Stored, encode
-from fedhpo.data.tables.new_rows import NewRows
+from fedhpo.data.tables.new_rows import NewRows, as_table
 from fedhpo.data.tokens import length_limit, tokenize, vocabulary_digest
 from fedhpo.data.words import SparseRows, word_counts
-from fedhpo.errors import ConfigError, DataError
+from fedhpo.errors import ConfigError
 
 _DENSE_CELLS = 2**26  # 256 MB. Up to here word counts are one array, which every engine takes.
 
@@ -122,7 +120,10 @@ def _with_words(
 def read_new(rows: Any, about: dict[str, Any]) -> NewInputs:
     """A table, or a list of texts or of rows, as the model's inputs."""
     stored = [each for each in about["columns"] if "text" in each]
-    table = NewRows(_as_table(rows, [each["name"] for each in about["columns"]]), about)
+    names = [each["name"] for each in about["columns"]]
+    if isinstance(rows, Path) and len(names) == 1:
+        rows = _bare_lines(rows, names[0]) or rows
+    table = NewRows(as_table(rows, names), about)
     others, every = table.inputs(), np.arange(table.cells.rows)
     texts = [_texts_of(table.free_text(each["name"]), every) for each in stored]
     if not (tokenizer := about.get("tokenizer")):
@@ -144,18 +145,3 @@ def _bare_lines(path: Path, column: str) -> list[str]:
             if text and "\t" not in text and folded(column) not in map(folded, header):
                 return text.split("\n")
     return []
-
-
-def _as_table(rows: Any, names: list[str]) -> Any:
-    if isinstance(rows, Path) and len(names) == 1 and (lines := _bare_lines(rows, names[0])):
-        return pd.DataFrame({names[0]: lines})
-    if isinstance(rows, Path) or is_table(rows):
-        return rows
-    cells = np.array(rows, object)
-    cells = cells[:, None] if cells.ndim == 1 else cells
-    if cells.shape[1:] != (len(names),):
-        raise DataError(
-            f"rows has the shape {cells.shape}, but the model was trained on a table with the "
-            f"columns {listing(names, 30)}. Give a DataFrame or a path."
-        )
-    return pd.DataFrame(cells, columns=names).infer_objects()
