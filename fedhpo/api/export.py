@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from fedhpo.api.predict import InUse
-from fedhpo.errors import ConfigError, RunError
+from fedhpo.errors import ConfigError, RunError, logger
 from fedhpo.models.build import first_outputs
+from fedhpo.models.copies import copy_model
 from fedhpo.models.feeding import logits_of
 from fedhpo.models.files import METADATA_KEY
 
@@ -28,6 +29,20 @@ class _Logits(torch.nn.Module):
         return logits_of(self.model(x))
 
 
+def _without_bfloat16(module: torch.nn.Module, example: torch.Tensor) -> torch.nn.Module:
+    """ONNX Runtime has few operations for that type, and float32 holds its values exactly."""
+    if all(t.dtype != torch.bfloat16 for t in (*module.parameters(), *module.buffers())):
+        return module
+    wide = copy_model(module).float()
+    try:
+        with torch.no_grad():
+            wide(example.clone())
+    except RuntimeError:  # its forward pass casts to bfloat16
+        return module
+    logger.info("The model has bfloat16 weights, and is exported in float32.")
+    return wide
+
+
 def onnx_bytes(model: InUse, client: str | None) -> bytes:
     """The network from encoded `inputs` to raw `outputs`, with the model file's metadata."""
     if "keys" in model.about or model.about.get("reader") not in _OF_ONE_ARRAY:
@@ -38,7 +53,8 @@ def onnx_bytes(model: InUse, client: str | None) -> bytes:
         )
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise ConfigError("Export needs onnx and onnxscript. pip install 'fedhpo[onnx]'")
-    module, example = model.module_of(client), model.saved.example()
+    example = model.saved.example()
+    module = _without_bfloat16(model.module_of(client), example)
     with torch.no_grad():
         result, dtype = first_outputs(module, example)
     example = example.to(dtype)
@@ -69,7 +85,13 @@ def onnx_bytes(model: InUse, client: str | None) -> bytes:
             "torch.onnx can export this model only for a fixed number of rows. In its forward "
             "pass, write x.shape[0] for len(x), and do not branch on that number."
         )
-    for node in program.model.graph.all_nodes():
+    nodes = list(program.model.graph.all_nodes())
+    if any(str(value.dtype) == "BFLOAT16" for node in nodes for value in node.outputs):
+        logger.warning(
+            "The model's forward pass computes in bfloat16, so ONNX Runtime may not load the "
+            "file. For one that it loads, cast to a weight's dtype, and not to torch.bfloat16."
+        )
+    for node in nodes:
         node.metadata_props.clear()  # stack traces, with this machine's paths
     program.model.metadata_props[METADATA_KEY] = json.dumps(model.about)
     return bytes(program.model_proto.SerializeToString())

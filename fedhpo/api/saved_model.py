@@ -24,7 +24,7 @@ from fedhpo.course.state import load_course
 from fedhpo.errors import ConfigError, FolderError, logger
 from fedhpo.models.build import build_model, lazy_names, model_factory
 from fedhpo.models.client_files import ClientModels, read_client_models
-from fedhpo.models.files import METADATA_KEY, load_weights
+from fedhpo.models.files import METADATA_KEY, is_torch_file, load_weights
 from fedhpo.models.readings import reading_of
 from fedhpo.register import CRITERIA, MODELS
 from fedhpo.store import layout
@@ -122,9 +122,11 @@ def _read_about(path: Path) -> tuple[dict[str, Any], dict[str, list[int]]]:
             return about, shapes
     except (OSError, LookupError, TypeError, ValueError, safetensors.SafetensorError):
         pass
+    damaged = "damaged, or is " * (path.suffix.lower() == ".safetensors")
+    of_torch = " A file of torch.save does not say how to read rows." * is_torch_file(path)
     raise FolderError(
-        f"{path} is damaged, or is no model file of fedhpo's. Name an experiment folder, or a "
-        "safetensors file that `tune` or `train` wrote. A .pt file does not say how to read rows."
+        f"{path} is {damaged}no model file of fedhpo's. As the model, name an experiment folder, "
+        f"or a safetensors file that `tune` or `train` wrote.{of_torch}"
     )
 
 

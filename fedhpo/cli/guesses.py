@@ -12,6 +12,7 @@ from fedhpo.data.arrays import SPLIT_NAMES
 from fedhpo.data.dataset import listing
 from fedhpo.data.settings import DEFAULT_CLIENTS
 from fedhpo.data.tables.cells import find_column
+from fedhpo.data.tables.columns import AS_PLAIN_NUMBERS
 from fedhpo.data.tables.outline import ColumnOutline, outline
 from fedhpo.data.tables.sheets import EACH, has_several_sheets, sheets_as_csv
 from fedhpo.errors import ConfigError, DataError, did_you_mean, logging_only
@@ -167,7 +168,11 @@ class _Table:
             return [Guess("client_column", self._take(client).name, why)]
         count = min(max(self._columns[0].rows // _LEAST_ROWS, 1), DEFAULT_CLIENTS)
         simulated = Guess("client_num", count, "simulated clients", section="federate")
-        return [Guess("splitter", "iid", _SIMULATED), simulated]
+        doubt = (
+            f"No column is called client or site, so the rows are dealt to {count} simulated "
+            f"clients. If one names the sites, {_again('client')}"
+        )
+        return [Guess("splitter", "iid", _SIMULATED, doubt), simulated]
 
     def _label(self) -> list[Guess]:
         why, doubt = "as given", ""
@@ -186,14 +191,17 @@ class _Table:
             if not named:
                 doubt = (
                     f"No column is called label or target, so the last one, "
-                    f"'{self._labels[0].name}', is predicted. For another, delete the config and "
-                    "run init with --label COLUMN."
+                    f"'{self._labels[0].name}', is predicted. For another, {_again('label')}"
                 )
         names = [label.name for label in self._labels]
         guesses = [Guess("label_column", names if len(names) > 1 else names[0], why, doubt)]
-        if blank := max(self._labels, key=lambda label: label.missing).missing:
-            told = f"{blank:,} of the {self._labels[0].rows:,} rows have no label"
-            guesses.append(Guess("skip_unlabelled", True, told, f"{told}, and are passed over."))
+        # Stray words count as missing, but they are left to correct.
+        if blank := max(label.missing * (not label.stray_words) for label in self._labels):
+            verb = "has" if blank == 1 else "have"
+            told = f"{blank:,} of the {self._labels[0].rows:,} rows {verb} no label"
+            guesses.append(
+                Guess("skip_unlabelled", True, told, f"{told}. Such rows are passed over.")
+            )
         return guesses
 
     def _groups(self) -> list[Guess]:
@@ -208,10 +216,13 @@ class _Table:
 
     def _drops(self) -> list[Guess]:
         others = [column for column in self.free if not column.is_text]
+        varied = list(filter(_is_too_varied, others))
+        measured = [column for column in varied if column.unit]
         reasons = {
             "as given": self._dropped,
+            "numbers with a unit are read as texts": measured,
             "they look like identifiers": [c for c in others if c.id_like or c.groups_rows],
-            "too many different texts to learn from": list(filter(_is_too_varied, others)),
+            "too many different texts to learn from": varied,
             "they are constant": [
                 c for c in self.free if c.distinct + bool(c.missing) < 2 and not c.fault
             ],
@@ -223,7 +234,10 @@ class _Table:
         whys = list(dict.fromkeys(why_of.values()))
         if len(whys) > 1:
             whys = [f"{listing([n for n in why_of if why_of[n] == why], 4)}: {why}" for why in whys]
-        return [Guess("drop_columns", list(why_of), "; ".join(whys))] if why_of else []
+        doubt = " ".join(
+            f"'{c.name}' is left out for its unit '{c.unit}'. {AS_PLAIN_NUMBERS}" for c in measured
+        )
+        return [Guess("drop_columns", list(why_of), "; ".join(whys), doubt)] if why_of else []
 
     def _cells(self) -> list[Guess]:
         """How the inputs' cells are read."""
@@ -254,6 +268,10 @@ class _Table:
         if any(column.missing and not column.is_text for column in self.free):
             guesses.append(Guess("missing", "mark", "that a cell is blank may tell something"))
         return guesses
+
+
+def _again(flag: str) -> str:
+    return f"delete the config and run init with --{flag} COLUMN."
 
 
 def _is_too_varied(column: ColumnOutline) -> bool:

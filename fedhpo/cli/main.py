@@ -21,6 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _NEGATIVE_VALUES = {"ignore_unknown_options": True}  # the -1 of `grad.grad_clip -1` is no option
+_DATA_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".arff", ".npz")
 DEMO, STARTER = Path(__file__).with_name("demo.yaml"), Path("tune.yaml")
 
 Words = Annotated[
@@ -58,7 +59,10 @@ def _load(words: list[str] | None, file: str | None, client_file: str | None) ->
         raise ConfigError(
             "Name a config file. `fedhpo init` writes one, and `fedhpo demo` needs none."
         )
-    cfg = load_config(file or words.pop(0), words, client_cfg=client_file)
+    file = file or words.pop(0)
+    if Path(file).suffix.lower() in _DATA_SUFFIXES:
+        raise ConfigError(f"{file} is data, not a config. `fedhpo init` writes a config for it.")
+    cfg = load_config(file, words, client_cfg=client_file)
     set_verbosity(cfg.verbose)
     return cfg
 
@@ -224,7 +228,7 @@ def predict(
         str | None, typer.Option(help="For a model of a graph's nodes: the edges between the rows.")
     ] = None,
 ) -> None:
-    """Add the model's predictions to new rows."""
+    """Add a model's predictions to new rows, as in: fedhpo predict hpo new.csv -o scored.csv"""
     with guarded():
         from fedhpo.cli.predictions import write_predictions
 

@@ -1,6 +1,7 @@
 """`fedhpo init`: a commented config that runs as it is."""
 
 import json
+import logging
 import os
 import shlex
 from pathlib import Path
@@ -40,19 +41,13 @@ def write_starter(data_file: str | None, output: Path, flags: Flags) -> None:
     for path in filter(None, [output, data_file]):
         require_path(path)
     if output.exists():
-        raise ConfigError(f"{output} exists, and was left as it is. Name another file with -o.")
+        raise ConfigError(
+            f"{output} exists, and was left as it is. Delete it, or name another file with -o."
+        )
     if not data_file:
         flags.require_none("no file is given")
     guesses = guess_data(data_file, flags) if data_file else _DIGITS
-    data, fault = None, ""
-    try:
-        # No advice to set a key that will be set.
-        with logging_only(lambda record: f"data.{_SCALED.key}" not in str(record.msg)):
-            data = load_data(load_config({f"{g.section}.{g.key}": g.value for g in guesses}))
-    except InputError as error:
-        if guesses[0].value != "csv":  # no key would mend those files
-            raise
-        fault = str(error)
+    data, fault, is_warned = _tried(guesses)
     if data and not data.classifies:
         guesses = [*guesses, _SCALED]
     text = _STARTER.format(
@@ -65,11 +60,32 @@ def write_starter(data_file: str | None, output: Path, flags: Flags) -> None:
         output.write_text(text, encoding="utf-8")
     except OSError as error:
         raise ConfigError(f"{output} cannot be written: {error.strerror}.") from None
-    print_lines(_report(output, guesses, data, fault))
+    print_lines(_report(output, guesses, data, fault, is_warned))
+
+
+def _tried(guesses: list[Guess]) -> tuple[FederatedData | None, str, bool]:
+    """The data under these keys, or else its fault; and whether loading gave a warning."""
+    levels = set()
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        if f"data.{_SCALED.key}" in str(record.msg):  # advice to set a key that will be set
+            return False
+        levels.add(record.levelno)
+        return True
+
+    data, fault = None, ""
+    try:
+        with logging_only(is_shown):
+            data = load_data(load_config({f"{g.section}.{g.key}": g.value for g in guesses}))
+    except InputError as error:
+        if guesses[0].value != "csv":  # no key would mend those files
+            raise
+        fault = str(error)
+    return data, fault, logging.WARNING in levels
 
 
 def _report(
-    output: Path, guesses: list[Guess], data: FederatedData | None, fault: str
+    output: Path, guesses: list[Guess], data: FederatedData | None, fault: str, is_warned: bool
 ) -> list[str]:
     lines = [
         f"Wrote {output}. Guessed:",
@@ -77,7 +93,9 @@ def _report(
     ]
     if data:
         lines += ["Understood:", *(f"  {line}" for line in data.describe())]
-    if doubts := [f"  {guess.to_check}" for guess in guesses if guess.to_check]:
+    doubts = [f"  {guess.to_check}" for guess in guesses if guess.to_check]
+    doubts += ["  The warnings above: the config does not act on them."] * is_warned
+    if doubts:
         lines += ["Please check:", *doubts]
     name = shlex.quote(str(output))
     if not fault:

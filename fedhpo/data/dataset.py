@@ -93,10 +93,10 @@ class FederatedData:
         rows = {name: len(self.splits[name].y) for name in SPLITS}
         sizes = np.diff(np.sum([split.offsets for split in self.splits.values()], axis=0))
         by_split = ", ".join(f"{count:,} {name}" for name, count in rows.items())
+        span = " to ".join(f"{size:,}" for size in sorted({sizes.min(), sizes.max()}))
         return [
             f"clients: {len(self.names):,} ({listing(self.names)})",
-            f"rows: {sum(rows.values()):,} ({by_split}); "
-            f"{sizes.min():,} to {sizes.max():,} for a client",
+            f"rows: {sum(rows.values()):,} ({by_split}); {span} for a client",
             f"input shape: {' x '.join(map(str, self.input_shape))}",
             f"classes: {len(self.classes):,} ({listing(self.classes)})"
             if self.classes

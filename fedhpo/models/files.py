@@ -15,9 +15,13 @@ from fedhpo.models.frozen import digest_of
 from fedhpo.models.sharing import pieces_of
 from fedhpo.models.state import Weights, is_dense, tied_names
 
-_TORCH_SUFFIXES = (".pt", ".pth")
 # There is one key only, since safetensors writes several in an order that differs between runs.
 METADATA_KEY = "fedhpo"
+
+
+def is_torch_file(path: Path) -> bool:
+    """Whether a model file of that name has torch's format."""
+    return path.suffix.lower() in (".pt", ".pth")
 
 
 def model_pieces(
@@ -26,7 +30,7 @@ def model_pieces(
     """The content of a model file by that name. Only safetensors has a place for `encoding`."""
     import safetensors.torch
 
-    if path.suffix.lower() in _TORCH_SUFFIXES:
+    if is_torch_file(path):
         buffer = io.BytesIO()
         # Copies, since a view would drag its whole storage along.
         torch.save({n: _own(v) if is_dense(v) else v for n, v in state_dict.items()}, buffer)
@@ -111,7 +115,7 @@ def load_weights(path: Path, model: nn.Module, place: str, way_out: str) -> None
     if not path.is_file():
         raise ConfigError(f"{place} is not a file. Name one that federate.save_to has written.")
     try:
-        if path.suffix.lower() in _TORCH_SUFFIXES:
+        if is_torch_file(path):
             found = torch.load(path, map_location="cpu", weights_only=True)
         else:
             found = safetensors.torch.load(path.read_bytes())
@@ -120,7 +124,7 @@ def load_weights(path: Path, model: nn.Module, place: str, way_out: str) -> None
             f"{place} cannot be read ({type(error).__name__}). It must hold a state_dict of plain "
             "tensors: from torch.save if its name ends in .pt or .pth, else as safetensors."
         ) from error
-    if path.suffix.lower() not in _TORCH_SUFFIXES:
+    if not is_torch_file(path):
         found |= _frozen_elsewhere(path, place)
     if isinstance(found, Mapping) and isinstance(found.get("model"), Mapping):
         found = found["model"]  # FederatedScope stores the round beside the model

@@ -35,7 +35,7 @@ def test_encoding_uses_training_rows_alone(load_csv):
     assert (data.names, data.classes) == (("03",), ("no", "yes"))
     assert data.splits["train"].y.tolist() == [1, 0, 0]
     lines = data.describe()
-    assert "rows: 5 (3 train, 1 val, 1 test); 5 to 5 for a client" in lines
+    assert "rows: 5 (3 train, 1 val, 1 test); 5 for a client" in lines
     assert "missing cells, imputed: Age (2), colour (1)" in lines
 
 

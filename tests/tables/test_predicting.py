@@ -283,3 +283,14 @@ def test_rows_that_may_have_been_lost_or_changed_are_named(caplog):
     assert len(model.predict("new.csv")) == 2 and "1 empty rows" in caplog.text
     model.predict(pd.read_csv("new.csv"))
     assert "keep_default_na=False" in caplog.text
+
+
+def test_a_model_in_bfloat16_is_exported_so_that_it_loads():
+    runtime = pytest.importorskip("onnxruntime")
+    fedhpo.register_model("narrow", lambda cfg, shape: torch.nn.Linear(2, 2).bfloat16())
+    trained(patients(), {"model.type": "narrow", "federate.total_round_num": 1})
+    assert "exported in float32" in cli("export", "exp/train_1").stderr
+    model = fedhpo.load_model("exp/train_1")
+    x = model.encode(patients())
+    (outputs,) = runtime.InferenceSession("model.onnx").run(None, {"inputs": x.numpy()})
+    np.testing.assert_allclose(outputs, model.module.float()(x).detach(), atol=1e-6)

@@ -14,6 +14,7 @@ from fedhpo.errors import DataError
 CORRECT_OR_DROP = (
     "Correct it, or list it in data.missing_values, or list the column in data.drop_columns."
 )
+AS_PLAIN_NUMBERS = "Save the column as plain numbers, without a unit, a currency or a percent sign."
 _FORMATTED_NUMBER = r"\(?[-+]?[$€£]?\s?[-+]?[0-9][0-9.,\s]*[%$€£]?\)?-?"
 _MOST_LEVELS = 10
 _LEAST_LEVEL_SHARE = 0.02
@@ -72,6 +73,10 @@ def type_column(
     recurring = counts[worded] >= max(2, _LEAST_LEVEL_SHARE * len(codes))
     if kind or (mostly_numbers and not (like_numbers.sum() <= _MOST_LEVELS and recurring.all())):
         row = int(worded[codes].argmax())
+        if (signed := counts[worded & like_numbers].sum()) > counts[numeric].sum():
+            drop = " Or list it in data.drop_columns." * (way_out == CORRECT_OR_DROP)
+            way_out = f"Cells of such a form: {signed:,}. {AS_PLAIN_NUMBERS}{drop}"
+            row = int((worded & like_numbers)[codes].argmax())
         error = StrayWords(f"{cell(row)}: '{words.iloc[codes[row]]}' is not a number. {way_out}")
         error.words = tuple(words[worded])
         raise error

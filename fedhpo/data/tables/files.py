@@ -19,6 +19,7 @@ from fedhpo.data.tables.cells import Cells, folded, is_unnamed
 from fedhpo.data.tables.file import read_file
 from fedhpo.data.tables.frames import frame_cells
 from fedhpo.data.tables.sheets import EACH
+from fedhpo.data.tables.totals import warn_of_totals
 from fedhpo.errors import DataError, logger
 
 _PASSED = "the table passed in"
@@ -42,14 +43,18 @@ def read_cells(
 
     `verbatim` and `named` are as for `read_file`.
     """
+
+    def taken(cells: Cells) -> Cells:
+        warn_of_totals(cells)
+        return alignment.renamed(cells)
+
     if isinstance(source, pd.DataFrame):
-        return alignment.renamed(frame_cells(source, _PASSED))
+        return taken(frame_cells(source, _PASSED))
     if isinstance(source, Mapping):
         if len(names := [tidy(str(name)) for name in source]) > len(set(names)):
             raise DataError(f"{_PASSED} has two sites of one name. Rename one.")
         frames = [
-            alignment.renamed(frame_cells(frame, f"{_PASSED}, site '{name}'"))
-            for name, frame in source.items()
+            taken(frame_cells(frame, f"{_PASSED}, site '{name}'")) for name, frame in source.items()
         ]
         return _joined(_PASSED, names, frames, "DataFrame")
     verbatim, named = alignment.with_old_names(verbatim), alignment.with_old_names(named)
@@ -57,7 +62,7 @@ def read_cells(
 
     def read(file: Path) -> Cells:
         parts = read_file(file, verbatim, named, alignment.sheet)
-        tables = [alignment.renamed(cells) for cells in parts.values()]
+        tables = [*map(taken, parts.values())]
         if alignment.sheet and "" in parts:
             logger.info("data.sheet has no effect: %s has no sheets.", file)
         elif by_sheet:

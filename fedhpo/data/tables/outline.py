@@ -17,6 +17,7 @@ from fedhpo.data.tables.suspects import (
     is_free_text,
     looks_like_id,
     names_recurring_things,
+    unit_of,
 )
 from fedhpo.errors import DataError
 
@@ -38,6 +39,7 @@ class ColumnOutline:
     is_date: bool
     is_text: bool  # free text
     has_long_tail: bool
+    unit: str  # that its numbers are written with, which makes them texts
     stray_words: tuple[str, ...]  # among its numbers, which are then described without them
     fault: str  # why loading would refuse it
 
@@ -75,6 +77,7 @@ def _outlined(cells: Cells, name: str) -> ColumnOutline:
         is_date=is_date,
         is_text=not fault and is_free_text(column),
         has_long_tail=not is_date and has_long_tail(column),
+        unit="" if fault else unit_of(column),
         stray_words=strays,
         fault=fault,
     )

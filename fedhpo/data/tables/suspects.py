@@ -1,6 +1,7 @@
 """Columns that a model should not take as they are: identifiers, copies of the label, tails."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,8 @@ _JUDGED_ROWS = 5000
 _JUDGED_TEXTS, _LEAST_WORDS = 500, 4
 # Names have capitals and codes have digits. In scripts without spaces, two characters count.
 _SPOKEN_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{2}|(?<!\S)[^\W\dA-Z_]+(?![\w@/])")
+_MEASURE = re.compile(r"[-+]?[0-9][0-9.,]*\s?((?:[^\W\d_]|°)[^\s\d]{0,9}[23]?)")
+_MOST_LEVELS = 10  # up to here, '5 mg' and '10 mg' serve as categories
 _SKEW = 3
 _LONGEST_CYCLE = 60  # hours, weeks and minutes count up too
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key|no|nr|number)\.?$|^id[\W_])|[a-z]I[dD]$")
@@ -53,6 +56,15 @@ def has_long_tail(column: Column) -> bool:
 def is_unique_text(column: Column) -> bool:
     """Whether most rows have a text of their own, which one-hot encoding cannot use."""
     return len(column.categories or ()) > max(_LEAST_IDENTIFIERS, len(column.values) // 2)
+
+
+def unit_of(column: Column) -> str:
+    """The unit of a column whose texts are mostly like '80 kg'; empty for any other."""
+    texts = (column.categories or ())[:_JUDGED_ROWS]
+    units = Counter(found[1] for text in texts if (found := _MEASURE.fullmatch(text)))
+    if len(texts) <= _MOST_LEVELS or units.total() < 0.9 * len(texts) or len(units) > 3:
+        return ""
+    return units.most_common(1)[0][0]
 
 
 def is_free_text(column: Column) -> bool:

@@ -1,8 +1,10 @@
 """From a table's cells to the clients' inputs and labels."""
 
+import json
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from fedhpo.data.partition import Clients, Partition, partition
 from fedhpo.data.settings import PARTITION_KEYS, TABLE_KEYS, DataSettings
 from fedhpo.data.tables.aligning import Alignment
 from fedhpo.data.tables.cells import MISSING, Cells, cell_text, is_index, is_unnamed
-from fedhpo.data.tables.columns import CORRECT_OR_DROP, type_column
+from fedhpo.data.tables.columns import AS_PLAIN_NUMBERS, CORRECT_OR_DROP, type_column
 from fedhpo.data.tables.dates import looks_dated
 from fedhpo.data.tables.encoding import Column
 from fedhpo.data.tables.files import read_cells
@@ -32,10 +34,12 @@ from fedhpo.data.tables.suspects import (
     leaks_label,
     looks_like_id,
     names_recurring_things,
+    unit_of,
 )
 from fedhpo.data.tables.texts import encode_columns
 from fedhpo.errors import DataError, logger
 
+_SHOWN_SPELLINGS = 5
 _NO_LABEL = "Fill it in, remove the row, or set data.skip_unlabelled."
 _DROP = "If it is not meant as an input, list it in data.drop_columns."
 
@@ -265,16 +269,14 @@ class Table:
             if column.missing.all():
                 raise DataError(f"{self.cells.source}: the text column '{column.name}' is empty.")
             return ""
-        if column.name not in self.types and is_free_text(column):
-            fate = "has an input for each text" if is_kept else "is left out"
-            return f"holds free text, and {fate}. {_as_text(column.name)}"
-        if (
-            column.categories
-            and looks_dated(pd.Series(column.categories))
-            and column.name not in self.types
-        ):
-            fate = "has an input for each" if is_kept else "is left out"
-            return f"holds dates, and {fate}. To use it as a date, say so in data.column_types."
+        fate = "has an input for each text" if is_kept else "is left out"
+        if column.categories and column.name not in self.types:
+            if is_free_text(column):
+                return f"holds free text, and {fate}. {_as_text(column.name)}"
+            if looks_dated(pd.Series(column.categories)):
+                return f"holds dates, and {fate}. To use it as a date, say so in data.column_types."
+            if unit := unit_of(column):
+                return f"holds numbers with the unit '{unit}', and {fate}. {AS_PLAIN_NUMBERS}"
         if not is_kept:
             return (
                 f"is left out: it looks like an id, as most rows have a text of their own. {_DROP}"
@@ -306,14 +308,15 @@ def _as_text(name: str) -> str:
 
 def _warn_of_letter_case(cells: Cells, name: str, words: Iterable[str]) -> None:
     seen: dict[str, str] = {}
-    for word in words:
-        if seen.setdefault(word.casefold(), word) != word:
-            logger.warning(
-                "%s, column '%s': '%s' and '%s' count as different values. "
-                "If they mean the same, spell them alike, or use data.recode.",
-                *(cells.source, name, seen[word.casefold()], word),
-            )
-            return
+    others = {w: first for w in words if (first := seen.setdefault(w.casefold(), w)) != w}
+    if others:
+        shown = dict(islice(others.items(), _SHOWN_SPELLINGS))
+        logger.warning(
+            "%s, column '%s': %s count as different values. If they mean the same, spell them "
+            "alike, or set data.recode to %s.",
+            *(cells.source, name, ", ".join(f"'{a}' and '{b}'" for b, a in shown.items())),
+            json.dumps({name: shown}, ensure_ascii=False),
+        )
 
 
 def _words(values: pd.Series, place: Place) -> tuple[np.ndarray, Place, np.ndarray]:
