@@ -20,15 +20,26 @@ def load_data(
 ) -> dict[str, dict[str, Any]]:
     """Read, split and encode the data of `cfg` as a course would.
 
-    `cfg`, `data` and `collate` are as for `tune`. Passed to that as `data=`, the result gives the
-    same course as `cfg` alone.
+    Passed to `tune` or `train` as `data=`, the result gives the same course as `cfg` alone.
+
+    | data | its parts |
+    |---|---|
+    | Tables, arrays and images | `x` is encoded and normalised, and not augmented. |
+    | Mappings, and text for a transformer | `x` is a mapping. Empty splits are left out. |
+    | With `collate` | Each part is one batch of all its rows. |
+    | With `data.lazy` | Each part is a Dataset of rows. |
+    | Graphs | Refused, as their rows do not stand alone. |
+
+    Args:
+        cfg: A config, a mapping of its keys, or a YAML file's path.
+        data: A table or clients' parts in the place of `data.type`, as for `tune`.
+        collate: Joins a list of rows into a batch, as for `tune`.
 
     Returns:
         `{client: {"train" / "val" / "test": (x, y)}}`, as NumPy arrays. Classes are indices, and
-        regression targets are [rows, outputs] in their own unit. `x` is a mapping where the model
-        takes keywords. With `data.lazy`, each part is a Dataset of rows.
+            regression targets have the shape (rows, outputs) and their own unit.
 
-    Example:
+    Examples:
         >>> parts = fedhpo.load_data({"data.type": "wine", "federate.client_num": 2})
         >>> list(parts), parts["client_1"]["train"][0].shape
         (['client_1', 'client_2'], (71, 13))

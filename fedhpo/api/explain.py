@@ -55,9 +55,13 @@ def explain(
 
     Returns:
         What `fedhpo explain --json` prints: `metric`, its value under each way of training in
-        `overall` and `clients`, `sensitivity`, and further fields that docs/using.md lists.
+            `overall` and `clients`, their `intervals` and `leads`, `sensitivity`, and the
+            `findings` in words.
 
-    Example:
+    Raises:
+        FolderError: The search has no winner yet, or its data or model has changed.
+
+    Examples:
         >>> hpo = {"scheduler": "grid", "ss": {"train.optimizer.lr": [0.001, 0.1]}}
         >>> cfg = {"data.type": "wine", "federate": {"client_num": 3, "total_round_num": 5}}
         >>> _ = fedhpo.tune(cfg | {"hpo": hpo})

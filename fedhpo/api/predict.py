@@ -44,9 +44,17 @@ def load_model(path: str | os.PathLike[str], model: Any = None) -> "TrainedModel
 
     Args:
         path: An experiment folder, a folder of `train`, or a safetensors file that either wrote.
+            Of a search with `hpo.repeat`, it holds the winner's first repeat.
         model: As for `tune`, if the model was passed to that.
 
-    Example:
+    Returns:
+        The model, with the encoding of its training rows.
+
+    Raises:
+        FolderError: `path` holds no model.
+        ConfigError: The model's type is not registered, or `model` is missing or does not fit.
+
+    Examples:
         >>> import pandas as pd
         >>> rows = pd.DataFrame({"age": range(20, 80), "label": ["young"] * 30 + ["old"] * 30})
         >>> hpo = {"scheduler": "grid", "ss": {"train.optimizer.lr": [0.1, 1.0]}}
@@ -59,6 +67,22 @@ def load_model(path: str | os.PathLike[str], model: Any = None) -> "TrainedModel
 
 class TrainedModel:
     """A model with the encoding of its training rows. `load_model` makes one.
+
+    Rows pass through the reader and the encoding of training, so the test rows give the reported
+    score. The `rows` of each method are of the kind that the model was trained on:
+
+    | trained on | `rows` |
+    |---|---|
+    | a table | A path, a DataFrame, or a mapping of sites to DataFrames. |
+    | a table of one text column | Also a list of texts. |
+    | arrays | An array, or an npz file with `x`. |
+    | mappings | A mapping of arrays, or an npz file of their keys. |
+    | a folder of images | A folder, an image's path, or a list of paths. |
+    | a graph's nodes | `(nodes, edges)`; or the nodes of training alone. |
+    | a set of graphs | A folder of TU files. |
+
+    A table's columns go by name. Others are ignored, and a missing one is a `DataError`. A category
+    that training never saw counts as none of the known ones, with a warning.
 
     Attributes:
         module: The global `torch.nn.Module`, on the CPU and in evaluation mode. It takes what
@@ -74,22 +98,33 @@ class TrainedModel:
     def predict(self, rows: Any, client: Any = None) -> np.ndarray:
         """Each row's label as it was written, or its value in the label's own unit.
 
-        With several label columns, the result is [rows, labels], and with a label for each token
-        [rows, positions].
-
         Args:
-            rows: A table's path, a DataFrame, or an array or a mapping of arrays for a model that
-                was trained on such. Columns go by name, and others are ignored.
+            rows: The rows to predict for.
             client: Whose model to use, where clients have their own: a name, or one for each row.
-                By default the table's client column says.
+                By default the table's client column says. Rows of a client without a model of its
+                own get the global one, with a warning.
+
+        Returns:
+            An array of the shape (rows,). With several label columns it is (rows, labels), and
+                with a label for each token (rows, positions).
         """
         return self._use.apply(rows, client).predictions()
 
     def predict_proba(self, rows: Any, client: Any = None) -> np.ndarray:
-        """[rows, classes]: the probability of each of `classes_`.
+        """Each row's probability of each of `classes_`.
 
-        With a label for each token, it is [rows, positions, classes]. `rows` and `client` are as
-        for `predict`.
+        Under `criterion.class_weight` these are the weighted model's, and overstate rare classes.
+
+        Args:
+            rows: The rows to predict for.
+            client: As for `predict`.
+
+        Returns:
+            An array of the shape (rows, classes). With a label for each token it is
+                (rows, positions, classes).
+
+        Raises:
+            ConfigError: The model is one of regression.
         """
         if self.classes_ is None:
             raise ConfigError(
@@ -98,9 +133,13 @@ class TrainedModel:
         return self._use.apply(rows, client, with_probabilities=True).probabilities()
 
     def encode(self, rows: Any) -> Any:
-        """The inputs of `module` for `rows`, which are as for `predict`.
+        """The inputs of `module`, and of its ONNX export.
 
-        They are a tensor, or a mapping of tensors for a model that takes keywords.
+        Args:
+            rows: The rows to encode.
+
+        Returns:
+            A tensor, or a mapping of tensors for a model that takes keywords.
         """
         new = self._use.read(rows)
         x = torch.from_numpy(new.x)

@@ -54,13 +54,16 @@ def register_metric(
         name: Its name in `eval.metrics`, and in `hpo.metric` after a split such as `val_`.
         fn: `fn(y_true, y_pred, y_prob)`, which sees one client's NumPy arrays and returns a float,
             or NaN where the metric is undefined. With classes, `y_true` and `y_pred` are class
-            indices and `y_prob` is [rows, classes]. In regression, `y_pred` and `y_prob` are both
-            the model's outputs, shaped like `y_true`: [rows] for one target. With several yes-or-no
-            labels, all three are [rows, labels].
+            indices and `y_prob` is (rows, classes). In regression, `y_pred` and `y_prob` are both
+            the model's outputs, shaped like `y_true`: (rows,) for one target. With several
+            yes-or-no labels, all three are (rows, labels).
         larger_better: Whether a larger value is the better one.
         override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
 
-    Example:
+    Returns:
+        `fn`, or the decorator.
+
+    Examples:
         >>> @fedhpo.register_metric("confidence", larger_better=True)
         ... def confidence(y_true, y_pred, y_prob):
         ...     return float(y_prob.max(1).mean())
