@@ -5,6 +5,7 @@ import functools
 import importlib
 import logging
 import os
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -79,7 +80,7 @@ def _cause(error: Exception, part: str, is_folder: bool) -> str:
     told = " ".join(str(error).split())
     if "trust_remote_code" in told:
         return "it needs code of its own, which is never run. Build it and pass it as model=."
-    if "Weights only load failed" in f"{told} {error.__context__}":  # transformers 4 wraps it
+    if "Weights only load failed" in "".join(traceback.format_exception(error)):  # or in its cause
         return "its weights are a pickle of more than tensors. Save them as safetensors."
     way_out = (
         "Save the model and its tokenizer there with save_pretrained."
