@@ -1,4 +1,4 @@
-"""How `auto` cuts a budget into brackets. docs/schedulers/auto.md says how this was chosen."""
+"""How `auto` cuts a budget into brackets. docs/schedulers.md says how this was chosen."""
 
 import math
 from bisect import bisect_right
