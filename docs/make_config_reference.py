@@ -94,7 +94,7 @@ def _as_yaml(value: Any) -> str:
 
 
 def _listed(names: Any) -> str:
-    return ", ".join(f"`{_as_yaml(name)}`" for name in names)
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def _row(*cells: str) -> str:

@@ -15,7 +15,6 @@ from torch import nn
 
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.config import CN, global_cfg
-from fedhpo.config.defaults import built_in_part
 from fedhpo.config.kinds import plain
 from fedhpo.config.paths import require_path
 from fedhpo.config.plugins import load_plugins
@@ -87,7 +86,8 @@ def open_model(where: str | os.PathLike[str], model: Any) -> Saved:
     load_weights(path, module, str(path), "Pass the model that it was trained with as model=.")
     if is_old:
         about["model"]["outputs"] = _old_reading(about, config, module, path)
-    return Saved(path, about, module, _clients(path, about["model"], is_old), _personalized(path))
+    clients = _clients(path, about["model"], is_old)
+    return Saved(path, about, module, clients, _personalized(path, about["model"]))
 
 
 def _model_file(where: str | os.PathLike[str]) -> Path:
@@ -263,21 +263,20 @@ def _clients(path: Path, described: dict[str, Any], is_old: bool) -> ClientModel
     return found
 
 
-def _personalized(path: Path) -> ClientModels | None:
+def _personalized(path: Path, described: dict[str, Any]) -> ClientModels | None:
     file = layout.clients_file(path, "personalized")
     if file.is_file():
         found = read_client_models(file)
         if found.model == hashlib.sha256(path.read_bytes()).hexdigest():
             return found
         logger.warning("%s was saved with another model than %s, and is left out.", file, path)
-    elif path.name == layout.BEST_MODEL:
-        with suppress(FolderError, LookupError, TypeError):
-            if built_in_part(layout.read_header(path.parent))["hpo"]["personalize"]:
-                logger.warning(
-                    "%s is missing, so the shared model predicts. Run `fedhpo tune` on its config "
-                    "again, which repeats only the stage of hpo.personalize.",
-                    file,
-                )
+    elif described.get("personalized"):
+        logger.warning(
+            "%s is missing, so the shared model predicts, and not the clients' personalised ones. "
+            "Copy that file along with the model, or run `fedhpo tune` on its config again, which "
+            "repeats only the stage of hpo.personalize.",
+            file,
+        )
     return None
 
 

@@ -133,7 +133,7 @@ def _write_winner(experiment: Experiment, cfg: CN, runner: Any) -> None:
         return
     files = [experiment.path / name for name in (layout.BEST_CONFIG, layout.BEST_MODEL)]
     files += [Path(cfg.federate.save_to).expanduser()] if cfg.federate.save_to else []
-    _write_group(experiment, winner, cfg, runner, *files)
+    _write_group(experiment, winner, cfg, runner, *files, personalized=cfg.hpo.personalize)
     if not experiment.federated:
         return
     from fedhpo.api.assess import assess  # which needs torch, as only courses do

@@ -276,6 +276,7 @@ class FederatedRunner:
         checkpoint: Path,
         path: Path,
         winner: Winner | None = None,
+        personalized: bool = False,
     ) -> None:
         """Write the global model in a checkpoint to `path`, and what its clients keep beside it.
 
@@ -283,7 +284,8 @@ class FederatedRunner:
         """
         saved = winner and (winner[2], self.plan(*winner[:2]).shared.task.held.digest)
         trained, is_passed = self.trained(stages, repeat, checkpoint), self._given_model is not None
-        write_model(trained, self.weights(stages, checkpoint, repeat), is_passed, path, saved)
+        weights = self.weights(stages, checkpoint, repeat)
+        write_model(trained, weights, is_passed, path, saved, personalized)
 
 
 def _unless_it_raises(call: Callable[..., T], *arguments: Any) -> T | None:

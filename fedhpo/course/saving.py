@@ -24,14 +24,16 @@ def write_model(
     is_passed: bool,
     path: Path,
     saved: tuple[Path, str] | None = None,
+    personalized: bool = False,
 ) -> None:
     """Write `weights`, the global model's `state_dict`, to `path`, and what clients keep beside it.
 
     `saved` is another model's file, with the digest of its frozen weights. A large backbone that
-    it holds too is left out.
+    it holds too is left out. With `personalized`, the file says that it has such models beside it.
     """
     own, held = client_models(trained), trained.task.held
     about = _about(trained, is_passed, own.names if own else [])
+    about["model"] |= {"personalized": True} if personalized else {}
     is_large = sum(tensor.nbytes for tensor in held.tensors.values()) >= _LARGE_BACKBONE
     if saved and is_large and saved[1] == held.digest:
         weights = {name: w for name, w in weights.items() if name not in held.tensors}

@@ -151,9 +151,8 @@ def test_a_stranger_gets_the_global_model(caplog):
     rows = table()
     searched(rows)
     searched(rows, {"hpo.personalize": False}, "plain")
-    assert (
-        Path("hpo", layout.BEST_MODEL).read_bytes() == Path("plain", layout.BEST_MODEL).read_bytes()
-    )
+    weights = (fedhpo.load_model(folder).module.state_dict() for folder in ("hpo", "plain"))
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
     assert "personalized" not in cli_json("show", "plain")
     model, expected = fedhpo.load_model("hpo"), fedhpo.load_model("plain").predict_proba(rows)
     assert np.array_equal(model.predict_proba(rows.assign(client="west")), expected)
@@ -306,6 +305,15 @@ def test_lost_or_damaged_models_are_told_of_and_written_again(caplog):
     path.unlink()
     fedhpo.load_model("hpo")
     assert f"{path} is missing" in caplog.text
+
+
+def test_a_model_that_was_copied_alone_says_what_it_lacks(caplog):
+    searched(table())
+    Path("copy.safetensors").write_bytes(Path("hpo", layout.BEST_MODEL).read_bytes())
+    fedhpo.load_model("hpo")
+    assert "is missing" not in caplog.text
+    fedhpo.load_model("copy.safetensors")
+    assert "copy.personalized.safetensors is missing, so the shared model" in caplog.text
 
 
 def test_a_stage_that_raises_costs_no_result(monkeypatch, caplog):
