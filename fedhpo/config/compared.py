@@ -10,12 +10,14 @@ from fedhpo.config.kinds import Arms
 from fedhpo.config.loading import idle_keys, load_config, searched_space
 from fedhpo.config.merging import kind_at
 from fedhpo.config.node import CN
-from fedhpo.config.places import absolute_input, at
+from fedhpo.config.paths import absolute_input
+from fedhpo.config.places import at
 from fedhpo.config.roles import switched_on
 from fedhpo.config.searched import idle_in_space
 from fedhpo.config.sections.compare import SPACE
 from fedhpo.config.space_spec import FORBIDDEN
 from fedhpo.config.spaces import parse_space, space_entries
+from fedhpo.config.takeover import built_in_params, is_taken
 from fedhpo.config.tree import keys_of_kind, unknown_key
 from fedhpo.config.yaml_text import read_mapping
 from fedhpo.errors import logger
@@ -70,11 +72,11 @@ def method_config(cfg: CN, label: str, own: Space) -> MethodConfig:
     if not method.hpo.trainable:
         changes["eval.split"] = list(dict.fromkeys([*method.eval.split, "test"]))
     idle |= idle_keys(method)
-    method = method.with_params(changes)
+    method = method.with_params(built_in_params(method, changes))
     if _can_search(method):
         return MethodConfig(method, True, idle)
     defaults = frozen_defaults().flat()
-    changes = {key: defaults[key] for key in _OF_PROPOSALS if key in defaults}
+    changes = {key: defaults[key] for key in _OF_PROPOSALS if not is_taken(cfg, key)}
     point = {_RATE: {"type": "cate", "choices": [method.lookup(_RATE)]}}
     return MethodConfig(
         method.with_params(changes | {"hpo.scheduler": "grid", SPACE: point}), False, idle

@@ -27,6 +27,9 @@ def declare(
 ) -> None:
     """Add a key to the config, in a function given to `register_config`.
 
+    What is left out of `varies`, `affects` and `needs` is as for the rest of the key's section. In
+    a new section that is 'course' and 'data', or 'step' for a key that varies within a course.
+
     Args:
         cfg: The config that the function was given.
         key: The dotted key. Missing sections are made.
@@ -43,10 +46,7 @@ def declare(
         needs: A key without which it has no effect, or `key=value`; several are joined by ' or '.
             A user who sets it in vain is told.
 
-    What is left out is as for the rest of the section: in a new one, 'course' and 'data',
-    or 'step' for a key that varies within a course.
-
-    Example:
+    Examples:
         >>> @fedhpo.register_config("mine")
         ... def keys(cfg):
         ...     fedhpo.declare(cfg, "mine.alpha", 0.1, "A weight.", varies="client", affects="step")

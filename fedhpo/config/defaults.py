@@ -88,8 +88,8 @@ def filled_global_cfg() -> CN:
 
 def built_in_part(header: Mapping[str, Any]) -> dict[str, Any]:
     """A folder's config without its plugins' keys where this release has built their names in."""
-    config, own = header["config"], header.get("plugin_keys")
-    is_first = own is None and header.get("versions", {}).get("fedhpo") == "0.1.0"
+    config, own = header["config"], header.get("plugin_keys", ())
+    is_first = "plugin_keys" not in header and header.get("versions", {}).get("fedhpo") == "0.1.0"
     if not (own or is_first):
         return config
     defaults, config = frozen_defaults(), copy_value(config)

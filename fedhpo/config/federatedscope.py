@@ -54,7 +54,7 @@ _TABLE: dict[str, _Lacks | None] = {
             *(f"eval.{name}" for name in ("count_flops", "report", "monitoring", "save_data")),
             *("data.num_workers", "data.save_data", "model.in_channels", "model.input_shape"),
             *("dataloader.num_workers", "dataloader.pin_memory", "hpo.log_scale"),
-            *("hpo.plot_interval", "early_stop.the_smaller_the_better"),
+            *("hpo.use", "hpo.plot_interval", "early_stop.the_smaller_the_better"),
             *("expname", "expname_tag", "print_decimal_digits", "cfg_file"),
             *("distribute.", "attack.", "sgdmf.", "asyn.", "wandb.", "vertical."),
             "nbafl.",  # beside those that the algorithm declares
@@ -201,7 +201,7 @@ def method_advice(key: str, value: Any) -> str:
     return f"'{value}' is no method of its own here. For it, {keys}."
 
 
-def graph_hint(key: str, value: Any) -> str:
+def value_hint(key: str, value: Any) -> str:
     """A sentence, with a leading space, if FederatedScope knows a refused `value`."""
     for pattern, feature in _VALUES.get(key, {}).items():
         if re.fullmatch(pattern, str(value).lower()):

@@ -65,14 +65,14 @@ def _plain_member(mapping: Mapping[Any, Any], key: Any, depth: int, exact: bool)
 
 
 class Kind:
-    """Any JSON data. Subclasses narrow that."""
+    """Any JSON data. The other kinds narrow that, and so may a subclass of your own."""
 
     def convert(self, value: Any) -> Any:
-        """`value` in this kind's type."""
+        """`value` in this kind's type; a `ConfigError` if it has none."""
         return plain(value)
 
     def check(self, value: Any) -> Any:
-        """A converted `value` in its usual spelling, if it is in range."""
+        """A converted `value` in its usual spelling; a `ConfigError` if it is out of range."""
         return value
 
     def with_member(self, held: Any, name: str, value: Any) -> Any:
@@ -81,6 +81,8 @@ class Kind:
 
 
 class Flag(Kind):
+    """True or false, which may be written as yes, no, on or off."""
+
     def convert(self, value: Any) -> bool:
         found = TRUTH.get(value.strip().lower()) if isinstance(value, str) else structure(value)
         if not isinstance(found, bool):
@@ -90,7 +92,9 @@ class Flag(Kind):
 
 @dataclass(frozen=True)
 class Switch(Flag):
-    """A flag that turns a method on: its policy beside the scheduler, or else in its place.
+    """A flag that turns a registered search method on.
+
+    A method with a `policy` runs beside the scheduler, and any other replaces the scheduler.
 
     Args:
         method: The name under which the method is registered.
@@ -140,7 +144,10 @@ POSITIVE, SHARE = Number(0, open_low=True), Number(0, 1, open_low=True)
 
 
 class Whole(Number):
-    """A whole number. `low`, `high`, `open_low`, `open_high` and `off` are as for `Number`."""
+    """A whole number, as an int.
+
+    It takes the arguments of `Number`: `low`, `high`, `open_low`, `open_high` and `off`.
+    """
 
     def convert(self, value: Any) -> int:
         try:
@@ -203,7 +210,11 @@ class OutputPath(FilePath):
 
 
 class OneOf(Text):
-    """One of `names`, in any letter case."""
+    """One of some texts, in any letter case.
+
+    Args:
+        *names: The texts, spelt as the config is to hold them.
+    """
 
     def __init__(self, *names: str) -> None:
         self.names = names
@@ -231,7 +242,11 @@ class Registered(Text):
 
 @dataclass(frozen=True)
 class ListOf(Kind):
-    """A list of values of the kind `item`; a single value stands for a list of one."""
+    """A list. A single value stands for a list of one.
+
+    Args:
+        item: The kind of its values.
+    """
 
     item: Kind
 
@@ -274,7 +289,8 @@ class PathOrMapping(Kind):
 class Arms(PathOrMapping):
     """Choices among client keys: `arm0`, `arm1`, ... or a list of values for each key.
 
-    A schedule that changes them starts the course's policy afresh.
+    They may be in a file, as a space may. A schedule that changes them starts the course's
+    policy afresh.
     """
 
 

@@ -12,8 +12,8 @@ from fedhpo.config.entries import Entries, combine, read_overrides
 from fedhpo.config.kinds import Arms, PathOrMapping, refusal
 from fedhpo.config.merging import INPUT_KEYS, adopt, apply, load_named_plugins, slot
 from fedhpo.config.node import CN
-from fedhpo.config.paths import require_path
-from fedhpo.config.places import Located, absolute_input, at, find_input, looked_in
+from fedhpo.config.paths import absolute_input, find_input, looked_in, require_path
+from fedhpo.config.places import Located, at
 from fedhpo.config.roles import without_effect
 from fedhpo.config.searched import checked_arms, checked_space
 from fedhpo.config.sections.changes import Clients
@@ -36,12 +36,19 @@ def load_config(
 ) -> CN:
     """Read a config over the defaults, apply the overrides, and check the result once.
 
+    So an override can mend a file. A config that cannot be used is a `ConfigError`, which names
+    the file and the line.
+
     Args:
         path_or_dict: The path of a YAML file, a mapping with nested or dotted keys, or a `CN`.
         overrides: A list of `KEY, VALUE` pairs and `KEY=VALUE` strings, or a mapping.
         client_cfg: A file of settings for each client, which is merged into `clients`.
 
-    Example:
+    Returns:
+        The config. It holds its search spaces inline and its input paths in absolute form, so its
+            `dump()` loads again from any folder.
+
+    Examples:
         >>> cfg = fedhpo.load_config({"data": {"type": "wine"}}, ["train.optimizer.lr=0.5"])
         >>> cfg.data.type, cfg.train.optimizer.lr
         ('wine', 0.5)
@@ -174,7 +181,7 @@ def _report_taken_keys(cfg: CN) -> None:
         say(
             cfg,
             logging.WARNING,
-            f"Your own keys take the place of built-in ones, whose features stay off: "
+            "Your own keys take the place of built-in ones, whose features stay off: "
             f"{', '.join(taken)}. To set a built-in key instead, use cfg.merge_from_list.",
         )
 

@@ -10,7 +10,8 @@ from typing import Any
 from fedhpo.config import federatedscope, takeover, tree
 from fedhpo.config.entries import Entries, combine
 from fedhpo.config.kinds import Arguments, Kind, ListOf, PathOrMapping, Text
-from fedhpo.config.places import absolute_input, at, find_input, place_of
+from fedhpo.config.paths import absolute_input, find_input
+from fedhpo.config.places import at, place_of
 from fedhpo.config.plugins import load_plugins
 from fedhpo.config.tree import Node, kind_in, leaves, meta, set_leaf, set_meta, unknown_key
 from fedhpo.config.yaml_text import read_mapping

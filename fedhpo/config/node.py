@@ -4,7 +4,6 @@ import copy
 import functools
 import io
 import os
-import pickle
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from yacs.config import CfgNode
 from fedhpo.config import merging, takeover, tree
 from fedhpo.config.entries import read_overrides
 from fedhpo.config.kinds import Key, Role, kind_of, refusal
+from fedhpo.config.old_pickles import Unpickler, upgraded
 from fedhpo.config.plugins import load_plugins
 from fedhpo.config.tree import Check, Node, copy_value, leaves, meta, set_meta
 from fedhpo.config.yaml_text import dump_yaml, read_mapping
@@ -47,14 +47,15 @@ class _CallableList(list[Any]):
 class CN(Node):
     """A yacs node whose values are converted by type and checked by registered functions.
 
-    `freeze()` forbids changes. In the section `model`, `freeze` is also a key, and serves as both.
+    A key is read and set as an attribute or an item. `freeze()` forbids changes, and `defrost()`
+    allows them again. In the section `model`, `freeze` is also a key, and serves as both.
 
     Args:
         init_dict: Its keys, with values that also declare their types. A dict becomes a section.
         key_list: As in yacs: the names of the sections above it. fedhpo does not use them.
         new_allowed: Whether a merge may add keys that it does not have.
 
-    Example:
+    Examples:
         >>> cfg = fedhpo.CN({"optimizer": {"lr": 0.1, "steps": 1}})
         >>> cfg.merge_from_list(["optimizer.lr", "1e-2"])
         >>> cfg.optimizer.lr
@@ -123,14 +124,22 @@ class CN(Node):
         return _unpickle, (contents, plugins, self.source_folder())
 
     def register_cfg_check_fun(self, fn: Check) -> None:
-        """Add the check `fn`. It is given this node, and raises `ConfigError` to refuse it."""
+        """Add a check, which stays with the config when that is cloned, merged or pickled.
+
+        Args:
+            fn: It is given this node, and raises `ConfigError` to refuse it.
+        """
         if not callable(fn):
             raise ConfigError(f"A check is a function of the config, and {fn!r} is not.")
         if fn not in meta(self).checks:
             set_meta(self, checks=(*meta(self).checks, fn))
 
     def assert_cfg(self, check_cfg: bool = True) -> None:
-        """Convert and check every value, then run the checks; without `check_cfg`, do nothing."""
+        """Convert and check every value, then run the checks.
+
+        Args:
+            check_cfg: If false, nothing is done.
+        """
         if not check_cfg:
             return
         frozen = self.is_frozen()
@@ -181,6 +190,9 @@ class CN(Node):
         Args:
             params: The new values, by dotted key.
             check: Whether to check them and run the check functions, or only to convert them.
+
+        Returns:
+            The copy.
         """
         cfg = _copy(self, _share, frozen=False)
         set_meta(cfg, quiet=True)
@@ -204,7 +216,11 @@ class CN(Node):
         super().defrost()
 
     def lookup(self, key: str) -> Any:
-        """The value, or the section, at the dotted `key`."""
+        """The value, or the section, at a key.
+
+        Args:
+            key: A dotted key, such as `train.optimizer.lr`. An unknown one is a `ConfigError`.
+        """
         for built_in in (takeover.is_read_by_built_in(), False):
             try:
                 return tree.value_at(self, key, built_in)
@@ -213,11 +229,25 @@ class CN(Node):
         raise tree.unknown_key(self, key)
 
     def role_of(self, key: str) -> Role:
-        """The `varies`, `affects` and `needs` with which the dotted `key` was declared."""
+        """How a key was declared.
+
+        Args:
+            key: A dotted key.
+
+        Returns:
+            A value with the attributes `varies`, `affects` and `needs`, as in `declare`.
+        """
         return tree.role_at(self, key)
 
     def place_of(self, key: str) -> str | None:
-        """Where the user set the dotted `key`: a file's line, 'override' or ''. None if nowhere."""
+        """Where the user set a key, for an error's message.
+
+        Args:
+            key: A dotted key.
+
+        Returns:
+            A file with its line, `'override'`, or `''` if it was set in code; `None` if it was not.
+        """
         found = merging.slot(self, key)
         return found and meta(found[0]).places.get(found[1])
 
@@ -230,7 +260,11 @@ class CN(Node):
         return {key: copy_value(node[name]) for key, node, name in leaves(self)}
 
     def dump(self, **kwargs: Any) -> str:
-        """The values as YAML. `kwargs` go to `yaml.dump`."""
+        """The values as YAML, which reads back the same.
+
+        Args:
+            **kwargs: Passed to `yaml.dump`.
+        """
         return dump_yaml(self.to_dict(), **kwargs)
 
     def source_folder(self) -> Path | None:
@@ -238,12 +272,22 @@ class CN(Node):
         return meta(self).folder
 
     def register_deprecated_key(self, key: str) -> None:
-        """Have merges pass over `key`, with a warning."""
+        """Have merges pass over a key, with a warning.
+
+        Args:
+            key: A dotted key.
+        """
         self.__dict__[CfgNode.DEPRECATED_KEYS] = {*self.__dict__[CfgNode.DEPRECATED_KEYS]}
         super().register_deprecated_key(key)
 
     def register_renamed_key(self, old_name: str, new_name: str, message: Any = None) -> None:
-        """Have merges refuse `old_name`, with an error that gives `new_name` and any `message`."""
+        """Have merges refuse a key, with an error that gives its new name.
+
+        Args:
+            old_name: The dotted key to refuse.
+            new_name: The one to use.
+            message: More text for the error.
+        """
         self.__dict__[CfgNode.RENAMED_KEYS] = {**self.__dict__[CfgNode.RENAMED_KEYS]}
         super().register_renamed_key(old_name, new_name, message)
 
@@ -309,67 +353,14 @@ def _share(value: Any) -> Any:
     return value[:] if type(value) is list else value
 
 
-class _Unpickler(pickle.Unpickler):
-    """A config that an earlier release pickled may name a check that has since gone."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        try:
-            return super().find_class(module, name)
-        except AttributeError:
-            if not module.startswith("fedhpo.config."):
-                raise
-            return lambda cfg: None
-
-
-def _unpickle(contents: bytes, plugins: list[str] | None, folder: Path | None) -> CN:
+def _unpickle(contents: bytes, plugins: list[str] | None, folder: Path | None) -> Node:
     if plugins is not None:
         load_plugins(plugins, folder)
-    values, state = _Unpickler(io.BytesIO(contents)).load()
+    values, state = Unpickler(io.BytesIO(contents)).load()
     node = _blank(state.get("_meta", tree.Meta()))
     dict.update(node, values)
     # 0.1.0 kept each field of `Meta` as an attribute.
     old = {name: state.pop(f"_{name}") for name in tree.Meta._fields if f"_{name}" in state}
     node.__dict__.update(state)
     set_meta(node, **old)
-    return _upgraded(node) if "sections" in old else node
-
-
-def _upgraded(old: CN) -> CN:
-    """A config of 0.1.0 with the keys that have been built in since."""
-    cfg = CN()
-    merging.add_built_in_sections(cfg)
-    _graft(cfg, old)
-    about = meta(old)
-    own = [check for check in about.checks if not _is_built_in(check)]
-    set_meta(
-        cfg,
-        sections=tuple(dict.fromkeys((*meta(cfg).sections, *about.sections))),
-        checks=(*meta(cfg).checks, *own),
-        section_checks=(*meta(cfg).section_checks, *(c for c in own if c in about.section_checks)),
-        folder=about.folder,
-    )
-    for name in (CfgNode.DEPRECATED_KEYS, CfgNode.RENAMED_KEYS):
-        cfg.__dict__[name] = old.__dict__[name]
-    if old.is_frozen():
-        cfg.freeze()
-    return cfg
-
-
-def _is_built_in(check: Check) -> bool:
-    return str(getattr(check, "__module__", "")).startswith("fedhpo.")
-
-
-def _graft(node: CN, old: CN) -> None:
-    """Give `node` the values of `old`, and the declarations of those that are not built in."""
-    for name, value in old.items():
-        if name in meta(node).later:
-            takeover.take_over(node, name)
-        if isinstance(value, CN) and isinstance(node.get(name), CN):
-            _graft(node[name], value)
-            set_meta(node[name], checks=meta(value).checks)
-        elif isinstance(value, CN):
-            node[name] = _copy(value, copy_value, frozen=False)
-        else:
-            if name not in node and name in meta(old).keys:
-                set_meta(node, keys={**meta(node).keys, name: meta(old).keys[name]})
-            tree.set_leaf(node, name, value, meta(old).places.get(name))
+    return upgraded(node) if "sections" in old else node

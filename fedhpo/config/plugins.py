@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
-from fedhpo.config.places import find_input, looked_in
+from fedhpo.config.paths import find_input, looked_in
 from fedhpo.errors import ConfigError
 
 ENTRY_POINT_GROUP = "fedhpo.plugins"
@@ -68,6 +68,8 @@ def _loading(name: str) -> Iterator[None]:
             if frame.filename != __file__ and "importlib" not in frame.filename
         ]
         trace = "".join(report.format()).rstrip()
+        if isinstance(error, ModuleNotFoundError) and error.name == "federatedscope":
+            trace += "\nImport CN and the register_* functions from fedhpo instead."
         raise ConfigError(f"the plugin '{name}' failed to load:\n{trace}") from error
 
 

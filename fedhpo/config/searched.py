@@ -14,9 +14,10 @@ from fedhpo.config.node import CN
 from fedhpo.config.places import at, place_of
 from fedhpo.config.roles import why_not_searchable, without_effect
 from fedhpo.config.sections.changes import client_params, require_client_key
-from fedhpo.config.space_spec import FORBIDDEN, Dimension
-from fedhpo.config.spaces import HOW_TO_BRANCH, HOW_TO_FORBID, convert_freely, distinct, parse_space
-from fedhpo.config.takeover import release
+from fedhpo.config.space_rules import HOW_TO_BRANCH, HOW_TO_FORBID
+from fedhpo.config.space_spec import FORBIDDEN, Dimension, distinct
+from fedhpo.config.spaces import convert_freely, parse_space
+from fedhpo.config.takeover import plugin_keys, release
 from fedhpo.config.tree import say, unknown_key
 from fedhpo.errors import ConfigError
 from fedhpo.register import get_scheduler
@@ -112,7 +113,9 @@ def checked_space(cfg: CN, mapping: Any) -> tuple[dict[str, Any], dict[str, list
         with at(space.places[key]):
             require_searchable(key)
             if dimension.kind == "float" and isinstance(kind_at(cfg, key), Whole):
-                raise ConfigError(f"{key} takes whole numbers. Give its range 'type: int'.")
+                is_own = any(f"{key}.".startswith(f"{own}.") for own in plugin_keys(cfg))
+                hint = " For fractions, declare it with a float as its default." * is_own
+                raise ConfigError(f"{key} takes whole numbers. Give its range 'type: int'.{hint}")
             for value in values[key]:
                 next(_variants(cfg, {key: value}, values))
     if not trainable:

@@ -20,6 +20,20 @@ def same(a: Any, b: Any) -> bool:
     return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
 
 
+def identity(value: Any) -> tuple[type, Any]:
+    """Hashable, and equal for values that are the `same`."""
+    kind = float if type(value) is int else type(value)
+    return kind, repr(value) if isinstance(value, list | dict) else value
+
+
+def distinct(values: list[Any]) -> list[Any]:
+    """`values` without repeats."""
+    firsts: dict[Any, Any] = {}
+    for value in values:
+        firsts.setdefault(identity(value), value)
+    return list(firsts.values())
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 

@@ -133,7 +133,8 @@ def take_over(node: Node, name: str) -> None:
         keys={other: key for other, key in about.keys.items() if other != name},
         places={other: place for other, place in about.places.items() if other != name},
     )
-    object.__setattr__(node, "__class__", overlaid(type(node)))
+    kind: Any = type(node)
+    object.__setattr__(node, "__class__", overlaid(kind))
 
 
 def _sections(node: Node, prefix: str = "") -> Iterator[tuple[str, Node]]:
@@ -165,7 +166,7 @@ def is_taken(cfg: Node, key: str) -> bool:
 
 def hidden_defaults(cfg: Node) -> dict[str, Any]:
     """The built-in default of each dotted key that has been taken over."""
-    found = {}
+    found: dict[str, Any] = {}
     for prefix, node in _sections(cfg):
         for name, default in meta(node).taken.items():
             if isinstance(default, Node):
@@ -215,9 +216,9 @@ def extending(cfg: Node) -> Iterator[None]:
     sections = dict(_sections(cfg))
     for key, (old, about, built_in) in before.items():
         name = key.rpartition(".")[2]
-        node = sections.get(key.removesuffix(name))
-        if node is None or is_taken(cfg, key):
+        if key.removesuffix(name) not in sections or is_taken(cfg, key):
             continue
+        node = sections[key.removesuffix(name)]
         own = node.get(name, ...)
         is_declared = meta(node).keys.get(name) is not about.keys.get(name)
         is_kept = own is built_in if isinstance(built_in, Node) else own == built_in

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from yacs.config import CfgNode
 
-from fedhpo.config.federatedscope import ALIASES, graph_hint, method_advice
+from fedhpo.config.federatedscope import ALIASES, method_advice, value_hint
 from fedhpo.config.kinds import Key, Kind, Role
 from fedhpo.config.places import error_at
 from fedhpo.errors import ConfigError, did_you_mean, logger
@@ -131,7 +131,7 @@ def check_leaf(key: str, node: Node, name: str, convert: bool = False) -> None:
     try:
         node[name] = kind.check(kind.convert(value) if convert else value)
     except ConfigError as error:
-        cause = method_advice(key, value) or f"{error}{graph_hint(key, value)}"
+        cause = method_advice(key, value) or f"{error}{value_hint(key, value)}"
         raise error_at(meta(node).places.get(name), f"{key}: {cause}") from None
 
 

@@ -56,6 +56,14 @@ def test_a_plugin_keeps_its_own_keys_of_those_names():
     assert 0.3 not in cfg.train.optimizer.values() and 0.4 not in cfg.fedopt.optimizer.values()
 
 
+def test_a_float_range_for_a_plugins_whole_number_is_told_of_its_default():
+    fedhpo.register_config("mine", lambda cfg: setattr(cfg, "mine", CN({"gamma": 1})))
+    with pytest.raises(ConfigError, match="a float as its default"):
+        load_config({"hpo.ss": {"mine.gamma": LR}})
+    with pytest.raises(ConfigError, match=r"'type: int'\.$"):
+        load_config({"hpo.ss": {"model.hidden": LR}})
+
+
 def test_a_trainable_keeps_its_own_keys_of_those_names():
     def own(config):
         return {"loss": config["optimizer"]["lr"]}
@@ -64,6 +72,18 @@ def test_a_trainable_keeps_its_own_keys_of_those_names():
         own, config={"optimizer": {"lr": fedhpo.grid_search([0.5])}}, metric="loss", mode="min"
     )
     assert found.best_result["loss"] == 0.5
+
+
+def test_the_older_switch_of_a_search_is_passed_over(caplog):
+    with caplog.at_level("INFO", "fedhpo"):
+        assert load_config({"hpo": {"use": True}}) == load_config({})
+    assert "no effect here: hpo.use" in caplog.text
+
+
+def test_a_plugin_that_imports_federatedscope_is_told_what_to_import(tmp_path):
+    (tmp_path / "contrib.py").write_text("from federatedscope.register import register_model")
+    with pytest.raises(ConfigError, match=r"register_\* functions from fedhpo"):
+        load_config({"plugins": ["contrib.py"]})
 
 
 def test_max_len_among_a_loaders_arguments_is_the_length_of_texts():

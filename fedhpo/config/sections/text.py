@@ -8,7 +8,7 @@ from fedhpo import limits
 from fedhpo.config.declaring import declarer
 from fedhpo.config.kinds import Count, ListOf, Number, Text, Whole
 from fedhpo.config.node import CN
-from fedhpo.config.places import absolute_input, find_input
+from fedhpo.config.paths import absolute_input, find_input
 from fedhpo.config.tree import meta, set_meta
 
 _FAMILY = "@transformers"
