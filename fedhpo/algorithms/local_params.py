@@ -19,6 +19,8 @@ class LocalParams(Algorithm):
 
     def local_tensors(self) -> Collection[str]:
         parts, names = self.cfg.personalization.local_param, self.course.tensors
+        if not parts:  # it was named as the method
+            self.course.warn("No tensor stays local. List some in personalization.local_param.")
         for part in parts:
             if not any(part in name for name in names):
                 self.course.warn(

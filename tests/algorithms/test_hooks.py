@@ -376,3 +376,8 @@ def test_the_traceback_of_a_hook_starts_in_the_hook():
     with pytest.raises(RuntimeError) as raised:
         on_q("auto", 1, federate__add_ons=spy(apply=lambda self, round, update: 1 / 0))
     assert str(raised.value).count('File "') == 1 and __file__ in str(raised.value)
+
+
+def test_local_param_as_the_method_says_that_it_needs_its_key(caplog):
+    on_q("auto", 1, federate__method="local_param")
+    assert "No tensor stays local" in caplog.text
