@@ -59,11 +59,11 @@ class Trained:
     def held_out(self, split: str, clients: np.ndarray) -> HeldOut:
         """The labels of the clients' rows."""
         data, rows = self.task.data, rows_of(self.task, split, clients)
-        part, index = data.splits[split], slice(None) if rows.index is None else rows.index
+        part = data.splits[split]
         names = tuple(data.names[client] for client in clients.tolist())
-        groups = None if part.groups is None else part.groups[index]
+        groups = None if part.groups is None else rows.of(part.groups)
         reading = kept_reading(self.task)
-        return HeldOut(names, part.y[index], rows.offsets, groups, reading, data.targets)
+        return HeldOut(names, rows.of(part.y), rows.offsets, groups, reading, data.targets)
 
     def outputs(self, split: str, clients: np.ndarray) -> Outputs:
         """On those rows, with the models that the clients are scored with."""
@@ -96,8 +96,8 @@ class Trained:
     def constant(self, held: HeldOut) -> Outputs:
         """The same for a model that knows only the labels of the training rows."""
         task = self.task
-        index = rows_of(task, "train", self.segment.pool.trainable).index
-        y = counted(task.data.splits["train"].y[slice(None) if index is None else index])
+        rows = rows_of(task, "train", self.segment.pool.trainable)
+        y = counted(rows.of(task.data.splits["train"].y))
         if task.data.targets.positions:
             return _constant_for_tokens(task, y, held.y)
 

@@ -113,6 +113,13 @@ def test_an_extension_counts_earlier_runs_and_reuses_only_like_noise(lasts_for, 
     assert "unknown" in cli("show", "hpo").stdout
 
 
+def test_an_extension_reuses_its_trials_under_a_fixed_multiplier():
+    tune({})
+    summary = tune({"federate.total_round_num": 12}, extend=True)[1]
+    assert summary["privacy"]["search_rounds"] == 4 * 12
+    assert fedhpo.load_config("hpo/best_config.yaml").privacy.rounds == 0
+
+
 def test_under_keep_best_the_whole_course_counts():
     summary = tune({"early_stop.keep_best": True, "privacy.clip": 30})[1]
     assert summary["best"]["kept_rounds"] < [9]

@@ -46,7 +46,7 @@ def _norms_of(layer: nn.Module, prefix: str) -> list[Norm]:
 
 def singular_vectors(shared: Shared, weights: Weights) -> Weights:
     """The vectors that go with each trial's `weights`, by power iteration from its last ones."""
-    vectors = {}
+    vectors: Weights = {}
     for norm in spectral_norms(shared):
         matrix = weights[norm.weight].movedim(norm.axis + 1, 1).flatten(2)  # [trials, u, v]
         u, v = weights[norm.u][..., None], weights[norm.v][..., None]

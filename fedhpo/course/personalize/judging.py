@@ -59,7 +59,7 @@ class Judge:
         task, rows = self._trained.task, rows_of(self._trained.task, split, clients)
         if not rows.offsets[-1]:
             return
-        y = task.splits[split].y[slice(None) if rows.index is None else rows.index]
+        y = rows.of(task.splits[split].y)
         given = outputs[0].numpy(force=True), losses_of(task, outputs, y)[0].numpy(force=True)
         for part in (part for part in self._parts if part.split == split):
             theirs = np.isin(clients, part.clients).repeat(np.diff(rows.offsets))

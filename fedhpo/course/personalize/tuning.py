@@ -62,9 +62,7 @@ class Tuner:
         task, rows = self._task, rows_of(self._task, split, clients)
         sums = np.zeros((len(outputs), len(clients)))
         if (filled := np.diff(rows.offsets) > 0).any():
-            y = task.splits[split].y
-            y = y if rows.index is None else y[upload(rows.index, task.device)]
-            losses = losses_of(task, outputs, y).numpy(force=True)
+            losses = losses_of(task, outputs, rows.of(task.splits[split].y)).numpy(force=True)
             with np.errstate(all="ignore"):
                 sums[:, filled] = np.add.reduceat(losses, rows.offsets[:-1][filled], 1, np.float64)
         return sums

@@ -139,8 +139,7 @@ def _arrays(shared: Shared, rows: Rows, scored: Scored) -> tuple[np.ndarray, ...
     """The outputs, losses and labels of `rows`."""
     task, split = shared.task, rows.split
     y = task.data.splits[split].y if split in SPLITS else task.splits[split].y.numpy(force=True)
-    y = y if rows.index is None else y[rows.index]
-    return *(tensor.numpy(force=True) for tensor in scored), y
+    return *(tensor.numpy(force=True) for tensor in scored), rows.of(y)
 
 
 def _note_undefined(shared: Shared, split: str, values: dict[str, np.ndarray], trial: int) -> None:

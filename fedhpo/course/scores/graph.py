@@ -6,7 +6,6 @@ import torch
 
 from fedhpo.course.scores.scoring import Rows, Scored, losses_of, score
 from fedhpo.course.task import Task
-from fedhpo.engines.device import upload
 from fedhpo.engines.interface import Weights
 
 
@@ -16,11 +15,8 @@ def score_together(task: Task, weights: Weights, parts: Sequence[Rows]) -> list[
     sizes = [int(rows.offsets[-1]) for rows in parts]
     if not (task.is_graph and any(sizes)):
         return [score(task, weights, rows) for rows in parts]
-    x, y = [], []
-    for rows in parts:
-        index = slice(None) if rows.index is None else upload(rows.index, task.device)
-        x.append(task.splits[rows.split].x[index])
-        y.append(task.splits[rows.split].y[index])
+    x = [rows.of(task.splits[rows.split].x) for rows in parts]
+    y = [rows.of(task.splits[rows.split].y) for rows in parts]
     outputs = task.engine.predict(weights, torch.cat(x))
     losses = losses_of(task, outputs, torch.cat(y))
     return list(zip(outputs.split(sizes, 1), losses.split(sizes, 1), strict=True))

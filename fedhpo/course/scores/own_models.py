@@ -90,8 +90,7 @@ def score_own(
         rows, y = rows_of(task, split, clients), task.splits[split].y
         if parts:
             output = torch.cat(parts, 1)
-            y = y if rows.index is None else y[upload(rows.index, task.device)]
-            scored.append((output, losses_of(task, output, y)))
+            scored.append((output, losses_of(task, output, rows.of(y))))
         else:
             scored.append(score(task, weights, rows))
     return scored

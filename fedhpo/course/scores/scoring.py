@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from fedhpo.metrics.tokens import counted_offsets
 from fedhpo.models.criteria import cross_entropy
 
 Scored = tuple[torch.Tensor, torch.Tensor]  # outputs [trials, rows, outputs], losses [trials, rows]
+Values = TypeVar("Values", np.ndarray, torch.Tensor)
 
 _ELEMENTS = 1 << 22  # of the outputs held at once, and of one layer's activations
 
@@ -26,6 +28,14 @@ class Rows:
     split: str
     index: np.ndarray | None  # into the split; None where they are all of it
     offsets: np.ndarray  # [clients + 1]
+
+    def of(self, values: Values) -> Values:
+        """These rows, from `values` of the whole split."""
+        if self.index is None:
+            return values
+        if isinstance(values, torch.Tensor):
+            return values[upload(self.index, values.device)]
+        return values[self.index]
 
 
 def rows_of(task: Task, split: str, clients: np.ndarray) -> Rows:
@@ -43,8 +53,7 @@ def counts_of(task: Task, rows: Rows) -> np.ndarray:
     """What each client's mean loss is taken over: its rows, or its labelled tokens."""
     if not task.data.targets.positions:
         return np.diff(rows.offsets)
-    y = task.data.splits[rows.split].y
-    return np.diff(counted_offsets(y if rows.index is None else y[rows.index], rows.offsets))
+    return np.diff(counted_offsets(rows.of(task.data.splits[rows.split].y), rows.offsets))
 
 
 def blocks(task: Task, trials: np.ndarray, rows: int) -> Iterator[np.ndarray]:
