@@ -1,14 +1,13 @@
 """The default config: what the registered sections declare."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from fedhpo.config.merging import add_sections
 from fedhpo.config.node import CN
 from fedhpo.config.takeover import later_keys, taken_keys
-from fedhpo.config.tree import copy_value, leaves, meta, value_at
+from fedhpo.config.tree import copy_value, leaves, meta
 from fedhpo.register import CONFIGS
 
 
@@ -88,14 +87,26 @@ def filled_global_cfg() -> CN:
 
 def built_in_part(header: Mapping[str, Any]) -> dict[str, Any]:
     """A folder's config without its plugins' keys where this release has built their names in."""
-    config, own = header["config"], header.get("plugin_keys", ())
     is_first = "plugin_keys" not in header and header.get("versions", {}).get("fedhpo") == "0.1.0"
+    config, own = header["config"], header.get("plugin_keys", ())
     if not (own or is_first):
         return config
-    defaults, config = frozen_defaults(), copy_value(config)
-    for key in [*later_keys(defaults), *taken_keys(defaults)]:
-        if is_first or key in own:
-            section, _, name = key.rpartition(".")
-            with suppress(KeyError, TypeError):
-                del (value_at(config, section) if section else config)[name]
+    later = _later_names(tuple(CONFIGS.entries.values()))
+    for key in later if is_first else later.intersection(own):
+        config = _without(config, key)
     return config
+
+
+@lru_cache(maxsize=1)
+def _later_names(registered: tuple[Any, ...]) -> frozenset[str]:
+    defaults = _build(registered)
+    return frozenset([*later_keys(defaults), *taken_keys(defaults)])
+
+
+def _without(config: Any, key: str) -> Any:
+    name, _, rest = key.partition(".")
+    if not isinstance(config, dict) or name not in config:
+        return config
+    if rest:
+        return config | {name: _without(config[name], rest)}
+    return {other: value for other, value in config.items() if other != name}
