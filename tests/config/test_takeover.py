@@ -247,3 +247,31 @@ def test_a_trainable_searches_later_names_as_its_own():
     found = fedhpo.tune({"hpo": hpo, "train.schedule": [{"round": 2, "params": {"cost": 1}}]})
     assert repr(found.best_config) == repr({key: values[0] for key, values in space.items()})
     assert load_config("hpo/best_config.yaml").hpo.trainable == hpo["trainable"]
+
+
+@pytest.mark.parametrize(
+    ("key", "name"),
+    [
+        *(("model.type", name) for name in ("gcn", "mine@transformers")),
+        *(("data.type", name) for name in ("cora", "tu", "twitter", "mine@openml")),
+        ("data.splitter", "random"),
+        ("criterion.type", "NLLLoss"),
+    ],
+)
+def test_a_plugin_registers_a_later_name_as_it_does_any_other(key, name):
+    part = [[-1.0], [1.0]], [0, 1]
+    register, thing = {
+        "model.type": (fedhpo.register_model, lambda cfg, shape: torch.nn.Linear(*shape, 3)),
+        "data.type": (
+            fedhpo.register_data,
+            lambda cfg: {c: {"train": part, "val": part} for c in "abc"},
+        ),
+        "data.splitter": (
+            fedhpo.register_splitter,
+            lambda y, n, rng: [range(k, len(y), n) for k in range(n)],
+        ),
+        "criterion.type": (fedhpo.register_criterion, torch.nn.CrossEntropyLoss(reduction="none")),
+    }[key]
+    for each in (name, "other"):
+        register(each, thing)
+    assert fedhpo.train(WINE | {key: name}) == fedhpo.train(WINE | {key: "other"})
