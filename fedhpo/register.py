@@ -107,11 +107,9 @@ CONFIGS = Registry(
         "run": "config.sections.course:extend_run",
         "federate": "config.sections.course:extend_federate",
         "data": "config.sections.data:extend_data",
-        "model": "config.sections.course:extend_model",
-        **{
-            f"fedhpo.{name}": f"config.sections.{name}:extend_{name}"
-            for name in ("lazy", "text", "frozen", "graphs")
-        },
+        "model": "config.sections.model:extend_model",
+        "fedhpo.lazy": "config.sections.lazy:extend_lazy",
+        "fedhpo.text": "config.sections.text:extend_text",
         "train": "config.sections.training:extend_train",
         "algorithms": "algorithms:declare_keys",
         "personalization": "config.sections.training:extend_personalization",

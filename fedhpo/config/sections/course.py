@@ -1,6 +1,5 @@
-"""The keys of a course: the run as a whole, the server, the model and evaluation."""
+"""The keys of a course: the run as a whole, the server and evaluation."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,6 @@ from fedhpo.config.kinds import (
     Count,
     FilePath,
     Flag,
-    Kind,
     ListOf,
     Number,
     OneOf,
@@ -19,12 +17,10 @@ from fedhpo.config.kinds import (
     Text,
     Whole,
     refusal,
-    structure,
 )
 from fedhpo.config.node import CN
 from fedhpo.config.places import at
 from fedhpo.config.sections.changes import Clients
-from fedhpo.config.sections.data import ByName
 from fedhpo.errors import ConfigError
 
 NAMES = ListOf(Text())
@@ -57,18 +53,6 @@ class _Splits(ListOf):
         if not value:
             raise refusal(value, "at least one of train, val and test")
         return super().check(value)
-
-
-class _ClassWeights(Kind):
-    def convert(self, value: Any) -> Any:
-        found = structure(value)
-        if isinstance(found, Mapping):
-            return ByName(Number(0), "{yes: 5}").convert(found) or ""
-        if isinstance(found, list):
-            return ListOf(Number(0)).check(ListOf(Number(0)).convert(found)) or ""
-        if (word := Text().convert("" if found is None else found).lower()) in ("", "balanced"):
-            return word
-        raise refusal(value, "balanced, a list with a weight for each class, or a mapping")
 
 
 def extend_run(cfg: CN) -> None:
@@ -133,22 +117,6 @@ def _check_rounds(cfg: CN) -> None:
     if rounds > limits.ROUNDS.most and not cfg["hpo"]["trainable"]:
         with at(cfg.place_of(key)):
             limits.ROUNDS.require(rounds, key)
-
-
-def extend_model(cfg: CN) -> None:
-    key = declarer(cfg, "model", affects="model")
-    key("type", "lr", "A registered model.", Registered("MODELS"))
-    key("hidden", 256, "Width of the hidden layers.", Count(1, limits.UNITS))
-    key("layer", 2, "Number of linear layers of mlp, or of LSTM layers.", Count(1, limits.LAYERS))
-    key("dropout", 0.5, "Dropout probability.", Number(0, 1), varies="client", affects="step")
-    key("out_channels", 0, "Number of outputs; 0 is from the data.", Count(0, limits.UNITS))
-    key("use_bias", True, "Give the layers a bias.")
-    key("embed_size", 8, "Size of lstm's character embedding.", Count(1, limits.UNITS))
-    losses = Registered("CRITERIA", optional=True)
-    key = declarer(cfg, "criterion", affects="model")
-    key("type", "", "A registered loss; '' is from the labels.", losses)
-    text = "balanced, or a weight for each class: as a list, or by the classes' names."
-    key("class_weight", "", text, _ClassWeights())
 
 
 def extend_eval(cfg: CN) -> None:

@@ -101,6 +101,7 @@ def extend_data(cfg: CN) -> None:
     path = partial(key, kind=FilePath(), affects="nothing")
     path("root", "data", "Folder that holds the standard data sets.")
     path("file_path", "", "The data's file, or a folder or glob with one file a client.")
+    path("edges_path", "", "Edges between the rows of a table, which are then a graph's nodes.")
     _declare_table(cfg)
     key("standardize", True, "Scale numbers by the training rows' mean and deviation.")
     text = "Train on a standardised regression target. Predictions and errors keep its unit."
