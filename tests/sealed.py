@@ -47,11 +47,6 @@ def why_not_sealed():
     return _namespaces()[1]
 
 
-def ends_daemons():
-    """Whether `run_sealed` also ends processes that leave the command's session."""
-    return OWN_PROCESSES[0] in (_namespaces()[0] or ())
-
-
 def run_sealed(argv, timeout, cwd=None, env=None):
     """Run `argv` with a private home and only a loopback, and capture its output as text.
 

@@ -96,7 +96,7 @@ def parameters(thing):
 
 def mentions(text, name):
     """Whether the prose has `name` in backticks or at the head of an entry, as in `a, b: ...`."""
-    prose = text.partition("Example:")[0]
+    prose = re.split(r"Examples?:", text)[0]
     entry = rf"^ +(\w+, )*\**{name}(, \w+)*:"
     return bool(re.search(rf"`\**{name}`|{entry}", prose, re.MULTILINE))
 

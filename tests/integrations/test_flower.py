@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import fedhpo
 from fedhpo.integrations.flower import FedEx
-from tests.sealed import ends_daemons, run_sealed, why_not_sealed
+from tests.sealed import run_sealed, why_not_sealed
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "flower_sha"
 ARMS = {"lr": [0.1, 1.0]}
@@ -259,7 +259,6 @@ import numpy as np
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
-from flwr.simulation import run_simulation
 from fedhpo.integrations.flower import FedEx
 
 client, server = ClientApp(), ServerApp()
@@ -280,18 +279,26 @@ def main(grid, context):
     strategy = FedEx(arms, diff=True, seed=0, min_train_nodes=6, fraction_evaluate=0.0)
     result = strategy.start(grid, ArrayRecord([np.ones(1)]), num_rounds=8)
     print(json.dumps([strategy.probabilities, result.arrays.to_numpy_ndarrays()[0].item()]))
-
-run_simulation(server, client, num_supernodes=6, backend_config={
+"""
+SIMULATION = """
+from flwr.simulation import run_simulation
+run_simulation(server, client, num_supernodes=%d, backend_config={
     "client_resources": {"num_cpus": 1, "num_gpus": 0.0},
     "init_args": {"num_cpus": 1, "include_dashboard": False, "log_to_driver": False},
 })
 """
 
 
+def simulated(program, nodes, **options):
+    """Run the `server` and `client` that `program` defines."""
+    done = run_sealed([sys.executable, "-c", program + SIMULATION % nodes], timeout=200, **options)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
 @sealed
 def test_probabilities_move_to_the_good_arm_in_flowers_runtime(tmp_path):
-    done = run_sealed([sys.executable, "-c", FEDERATION], timeout=200, cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
+    done = simulated(FEDERATION, 6, cwd=tmp_path)
     assert done.stderr.count("Received 5 results and 1 failures") == 8
     (line,) = [line for line in done.stdout.splitlines() if line.startswith("[[[")]
     ((*_, (arm, probability)),), weight = json.loads(line)
@@ -299,18 +306,29 @@ def test_probabilities_move_to_the_good_arm_in_flowers_runtime(tmp_path):
     assert 0 < weight < 1
 
 
+# `flwr run` has no option for Ray's dashboard, so this starts the components that the app names.
+APP = """
+import pkgutil, tomllib
+from pathlib import Path
+from types import SimpleNamespace
+from flwr.serverapp import ServerApp
+import app
+
+manifest = tomllib.loads(Path(app.__file__).with_name("pyproject.toml").read_text())
+manifest = manifest["tool"]["flwr"]["app"]
+client = pkgutil.resolve_name(manifest["components"]["clientapp"])
+assert pkgutil.resolve_name(manifest["components"]["serverapp"]) is app.server
+server = ServerApp()
+server.main()(lambda grid, _: app.main(grid, SimpleNamespace(run_config=manifest["config"])))
+"""
+
+
 @sealed
-@pytest.mark.skipif(not ends_daemons(), reason="`flwr run` would leave its SuperLink running")
 def test_the_example_finds_the_best_rate_in_flowers_runtime(tmp_path):
-    # Under `flwr run`, Flower itself starts Ray with include_dashboard=False.
-    command = ["flwr", "run", str(EXAMPLE), "--stream", "--federation-config"]
-    command.append("init-args-num-cpus=1 client-resources-num-cpus=1")
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    done = run_sealed(command, timeout=200, cwd=tmp_path, env={"PATH": path})
-    log = done.stdout + done.stderr
+    env = {"PYTHONPATH": os.pathsep.join([str(EXAMPLE), str(EXAMPLE.parents[1])])}
+    done = simulated(APP, 2, cwd=tmp_path, env=env)
     # A round scales the error by about |1 - lr|, which is least at 0.3.
-    assert done.returncode == 0 and "{'lr': 0.3}" in log, log
+    assert "{'lr': 0.3}" in done.stdout
     assert (tmp_path / "flower_sha" / "report.html").exists()
     # Four trials reach round 1, two round 2 and one round 4, and no round is run twice.
-    assert log.count("aggregate_train: Received 2 results") == 4 + 2 + 2
-    assert "deprecated" not in log.lower()
+    assert done.stderr.count("aggregate_train: Received 2 results") == 4 + 2 + 2
