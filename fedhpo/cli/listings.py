@@ -16,7 +16,7 @@ from fedhpo.config.defaults import describe_keys
 from fedhpo.config.plugins import load_plugins
 from fedhpo.config.space_spec import FORBIDDEN, Dimension
 from fedhpo.data.dataset import SPLITS, FederatedData, listing
-from fedhpo.errors import ConfigError, did_you_mean
+from fedhpo.errors import ConfigError, did_you_mean, logging_only
 from fedhpo.metrics.registry import SUPPORT_METRICS
 from fedhpo.metrics.tokens import counted
 from fedhpo.search.space import Space
@@ -39,8 +39,9 @@ _NAMED_BY = {
 
 def print_plan(cfg: CN, as_json: bool) -> None:
     """Check the config, the space and the data, and print the plan."""
-    search = prepare(cfg)
-    cost = search.cost()
+    with logging_only(lambda record: as_json or not record.getMessage().startswith("Engine:")):
+        search = prepare(cfg)  # the plan names the engine
+        cost = search.cost()
     if as_json:
         counts = {name: getattr(cost, name) for name in _COUNTS}
         runner = search.runner

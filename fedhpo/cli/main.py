@@ -7,7 +7,7 @@ import typer
 
 import fedhpo
 from fedhpo.cli import collector
-from fedhpo.cli.terminal import guarded, print_json, set_verbosity
+from fedhpo.cli.terminal import guarded, print_json, set_verbosity, write_any_text
 from fedhpo.errors import ConfigError, FolderError, RunError
 
 if TYPE_CHECKING:
@@ -330,5 +330,6 @@ def _common(
 
 def main() -> None:
     """The `fedhpo` command."""
+    write_any_text()
     with collector.whole_process():
         app(prog_name="fedhpo")

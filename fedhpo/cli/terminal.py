@@ -1,5 +1,6 @@
 """The two output streams, and how errors become messages and exit statuses."""
 
+import io
 import logging
 import os
 import sys
@@ -13,6 +14,13 @@ from rich.console import Console
 from fedhpo.analysis.wording import STEERING, printable
 from fedhpo.errors import InputError, RunError, logger
 from fedhpo.output import losable_output
+
+
+def write_any_text() -> None:
+    """Let a file or a pipe get UTF-8 in any locale, and a terminal escapes for what it lacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -10,6 +10,7 @@ from fedhpo.data.parts import from_parts, is_table
 from fedhpo.data.row_source import Collate, Lazy
 from fedhpo.data.settings import DataSettings
 from fedhpo.errors import ConfigError, logger
+from fedhpo.metrics.registry import takes
 from fedhpo.register import DATA
 from fedhpo.seeding import seeded_globals
 
@@ -27,12 +28,21 @@ def load_data(cfg: Any, data: Any = None) -> FederatedData:
     return loaded
 
 
+def _registered(cfg: Any) -> Any:
+    make = DATA[cfg.data.type]
+    if not takes(make, 1):
+        raise ConfigError(
+            f"data.type: the function of '{cfg.data.type}' must take one argument, the config."
+        )
+    return make(cfg)
+
+
 def _load(cfg: Any, data: Any, collate: Collate | None) -> FederatedData:
     if cfg.data.edges_path and not collate:
         from fedhpo.data.graphs.node_table import node_table
 
         return node_table(cfg, data)
-    made = DATA[cfg.data.type](cfg) if data is None else data
+    made = _registered(cfg) if data is None else data
     if collate and (isinstance(made, FederatedData) or is_table(made)):
         what = f"data.type '{cfg.data.type}'" if data is None else "a table"
         raise ConfigError(

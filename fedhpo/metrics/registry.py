@@ -1,5 +1,6 @@
 """The table of metrics, built-in and registered alike."""
 
+import inspect
 import re
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -124,9 +125,26 @@ def needs_classes(name: str) -> bool | None:
     return fn.classification if isinstance(fn, BuiltIn) else None
 
 
+def takes(fn: Callable[..., Any], count: int) -> bool:
+    """Whether a plugin's function can be called with so many arguments, as far as it tells."""
+    try:
+        signature = inspect.signature(fn, follow_wrapped=False)
+    except (TypeError, ValueError):  # as for some that are written in C
+        return True
+    try:
+        signature.bind(*range(count))
+    except TypeError:
+        return False
+    return True
+
+
 def check_metrics(names: Iterable[str], classification: bool, several: bool = False) -> None:
     """Refuse metrics that are unknown, or that do not fit the kind of labels."""
     for name in names:
+        if not takes(lookup_metric(name)[0], 3):
+            raise ConfigError(
+                f"The function of the metric '{name}' must take (y_true, y_pred, y_prob)."
+            )
         if several and name.startswith("hits@") and needs_classes(name):
             raise ConfigError(
                 f"The metric '{name}' needs one class for a row, but there are several labels. "

@@ -7,6 +7,7 @@ import torch
 from sklearn import datasets
 from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 
+import fedhpo
 from fedhpo import ConfigError, DataError, register_data
 from fedhpo.data.sets import bundled
 
@@ -163,3 +164,12 @@ def test_the_fingerprint_sees_inputs_labels_and_names(load):
     variants = [("a", X, Y), ("b", X, Y), ("a", X + (X == 7), Y), ("a", X, Y[::-1])]
     hashes = {load(given={n: {"train": (x, y)}}).fingerprint() for n, x, y in variants * 2}
     assert len(hashes) == 4
+
+
+def test_plugins_with_federatedscopes_arguments_are_told_the_right_ones():
+    fedhpo.register_data("theirs", lambda config, client_cfgs: None)
+    with pytest.raises(fedhpo.ConfigError, match="'theirs' must take one argument, the config"):
+        fedhpo.load_data({"data.type": "theirs"})
+    fedhpo.register_metric("theirs", lambda types: 0.0, larger_better=True)
+    with pytest.raises(fedhpo.ConfigError, match=r"must take \(y_true, y_pred, y_prob\)"):
+        fedhpo.train({"data.type": "wine", "eval.metrics": ["theirs"]})

@@ -1,7 +1,10 @@
 """Tables as spreadsheets export them, and the slips of a first use."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +15,7 @@ import fedhpo
 from tests.commands import cli
 from tests.tables.made import amounts, patients, trained
 
+RELEASED = Path(__file__).parents[1] / "released/0.1.0/hb/finished"
 TOTALS = "looks like a row of totals"
 
 
@@ -76,6 +80,33 @@ def test_the_recode_that_a_warning_suggests_joins_the_spellings(caplog):
     recode = json.loads(re.search(r"set data\.recode to (.*)\.", caplog.text)[1])
     _, y = loaded(table, recode=recode)["client_1"]["train"]
     assert set(y) == {0, 1}
+
+
+def test_sites_that_differ_by_a_point_are_named(caplog):
+    table = patients().assign(site=["St Mary", "St. Mary", "Ward 1.5", "Ward 15"] * 75)
+    loaded(table, client_column="site")
+    assert "'St Mary' and 'St. Mary' count as different" in caplog.text
+    assert "Ward" not in caplog.text
+
+
+def test_short_names_of_months_are_read_if_may_comes_first():
+    days = pd.date_range("2022-05-20", periods=300)
+    short, plain = (
+        loaded(patients().assign(seen=days.strftime(form)), column_types={"seen": "date"})
+        for form in ("%d %b %Y", "%Y-%m-%d")
+    )
+    np.testing.assert_array_equal(short["client_1"]["train"][0], plain["client_1"]["train"][0])
+
+
+def test_check_names_the_engine_once():
+    init(patients())
+    assert cli("check", "tune.yaml", "hpo.budget=100").output.count("Engine:") == 1
+
+
+def test_output_is_utf8_in_any_locale():
+    command = [sys.executable, "-m", "fedhpo", "report", "-o", "Köln.html", str(RELEASED)]
+    env = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert subprocess.check_output(command, env=env).decode().strip() == "Köln.html"
 
 
 def test_init_points_to_its_warnings():

@@ -25,6 +25,7 @@ def read_dates(words: pd.Series, place: Place, usual: str = "") -> tuple[np.ndar
         warnings.simplefilter("ignore", UserWarning)  # that 13/01 cannot have its month first
         guessed = [guess_datetime_format(first, dayfirst=order) for order in (True, False)]
     guessed = guessed if any(guessed) else [*_short_year_forms(first)]
+    guessed += [form.replace("%B", "%b") for form in guessed if form]  # 'May' is long and short
     forms = [form for form in dict.fromkeys([usual, *guessed]) if form and form != _ISO]
     readings = {_ISO: days} | {form: _days(words, form) for form in forms}
     unread = {form: np.isnan(days) & filled for form, days in readings.items()}

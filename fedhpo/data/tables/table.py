@@ -1,6 +1,8 @@
 """From a table's cells to the clients' inputs and labels."""
 
 import json
+import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -142,7 +144,7 @@ class Table:
     def _spelled(self, name: str, way_out: str) -> Column:
         column = self._typed(name, way_out)
         if column.categories and not (column.is_text or is_unique_text(column)):
-            _warn_of_letter_case(self.cells, name, column.categories)
+            _warn_of_spellings(self.cells, name, column.categories)
         return column
 
     def _label_columns(self) -> list[Column]:
@@ -206,7 +208,7 @@ class Table:
         if "client" not in self.roles:
             return None
         clients = _named(*self._of_role("client"), "client")
-        _warn_of_letter_case(cells, self.roles["client"][0], clients[0])
+        _warn_of_spellings(cells, self.roles["client"][0], clients[0])
         return clients
 
     def _times(self) -> np.ndarray | None:
@@ -306,9 +308,15 @@ def _as_text(name: str) -> str:
     return f"To learn from a column's words, set data.column_types to {{{name}: text}}."
 
 
-def _warn_of_letter_case(cells: Cells, name: str, words: Iterable[str]) -> None:
+def _loosely(word: str) -> str:
+    """Equal for 'St. Mary' and 'st mary'."""
+    plain = unicodedata.normalize("NFKC", word).casefold()
+    return " ".join(re.sub(r"(?<=\w)\.(?![0-9])", " ", plain).split())
+
+
+def _warn_of_spellings(cells: Cells, name: str, words: Iterable[str]) -> None:
     seen: dict[str, str] = {}
-    others = {w: first for w in words if (first := seen.setdefault(w.casefold(), w)) != w}
+    others = {w: first for w in words if (first := seen.setdefault(_loosely(w), w)) != w}
     if others:
         shown = dict(islice(others.items(), _SHOWN_SPELLINGS))
         logger.warning(
