@@ -121,6 +121,7 @@ def test_explain_says_who_gains_and_who_loses():
         {"federate.method": "SCAFFOLD", "federate.sample_client_num": 2},
         {"federate.method": "Ditto", "aggregator.robust_rule": "median"},
         {"personalization.local_param": ["bias"], "finetune.before_eval": True},
+        {"faults.kind": "scale", "faults.clients": ["client_2"], "faults.strength": 2},
         {"hpo.metric": "client_summarized_fairness.val_acc_min", "eval.split": ["val"]},
     ],
     ids=str,

@@ -29,9 +29,11 @@ class Reached:
     def score(self, metric: str) -> float:
         return float(np.mean([as_score(outcome.scored[metric]) for outcome in self.outcomes]))
 
-    def by_client(self, metric: str) -> np.ndarray:
-        """A metric such as 'val_acc' for each scored client."""
-        return np.mean([outcome.client_table[metric] for outcome in self.outcomes], 0)
+    def by_client(self, metric: str, clients: Sequence[str]) -> np.ndarray:
+        """A metric such as 'val_acc' for each of `clients`, of which it may score more."""
+        tables = [outcome.client_table for outcome in self.outcomes]
+        is_asked = np.isin(tables[0]["client"], clients)
+        return np.mean([table[metric] for table in tables], 0)[is_asked]
 
     def models(self) -> list[Trained]:
         checkpoints = [(job, job.checkpoint) for job in self.jobs if job.checkpoint]

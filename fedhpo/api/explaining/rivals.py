@@ -162,7 +162,7 @@ class Rivals:
         for reached in every:
             score = signed(reached.score(target.full), target.larger_better) + np.zeros(len(best))
             if by_client:
-                own = reached.by_client(f"{target.split}_{target.metric}")
+                own = reached.by_client(f"{target.split}_{target.metric}", self.held.clients)
                 can_tell = (self._judging_rows >= OWN_CHOICE_ROWS) & np.isfinite(own)
                 score = np.where(can_tell, signed(own, larger_better), score)
             if outputs is None:
