@@ -28,16 +28,35 @@ TrialOrLogdir = Trial | str | os.PathLike[str]
 
 
 class ExperimentAnalysis(Plots):
-    """A snapshot of one run of a finished, running or moved experiment.
+    """The results of a search, read from its folder. `tune` and `run` return one.
+
+    Its names follow Ray Tune's. It opens a finished, running or moved folder, and needs neither
+    torch nor the data nor your code.
+
+    **Metric and mode.** A mode is `min` or `max`. Both default to the experiment's. If one is
+    needed and there is none, or no trial reported the metric, that is a `ValueError`.
+
+    - In federated training a bare name such as `val_acc` will do, and each metric has its
+      registered direction. Any other metric without a mode takes the default one, with a warning.
+    - A nested result is named `outer/inner`.
+    - NaN and infinity never win. If nothing is finite, every `best_*` and `get_best_*` is `None`.
+
+    **Trials.** A method that takes a `trial` takes the `Trial`, its `logdir` or its id.
+
+    **Snapshots.** An analysis shows one run as it was when opened, until `fetch_trial_dataframes`
+    brings it up to date. It stays with its run when a newer one starts in the folder. It can be
+    pickled, and the copy reads the same folder. Where a config holds objects such as classes,
+    the copy has their names.
+
+    **Plots.** The `plot_*` methods give the report's figures as Plotly objects. With nothing to
+    draw, a figure says so and has no traces.
 
     Args:
         path: The experiment's folder, or `previous/<n>` in it for an earlier run.
         default_metric: What to compare trials by, in place of the experiment's metric.
         default_mode: 'min' or 'max', in place of the experiment's.
 
-    A method that takes a `trial` takes the `Trial`, its folder or its id.
-
-    Example:
+    Examples:
         >>> config = {"x": fedhpo.grid_search([1, 2, 3])}
         >>> _ = fedhpo.run(lambda config: {"square": config["x"] ** 2}, config, name="squares")
         >>> analysis = fedhpo.ExperimentAnalysis("runs/squares", "square", "min")
@@ -100,7 +119,9 @@ class ExperimentAnalysis(Plots):
     ) -> StoredTrial | None:
         """The best trial; None if none has a finite value.
 
-        With the experiment's own metric and mode, 'last' gives the winner's first sound repeat.
+        With the experiment's own metric and mode, 'last' gives the first repeat of the search's
+        winner that has a finite score. Otherwise trials are compared one by one, and one that
+        raised or diverged cannot win by 'last'.
 
         Args:
             metric: What to compare by, in place of `default_metric`.
@@ -185,7 +206,12 @@ class ExperimentAnalysis(Plots):
         return frames.final_frame(self._experiment)
 
     def dataframe(self, metric: str | None = None, mode: str | None = None) -> "DataFrame":
-        """A row a trial: its last result or, with `mode`, the one in which `metric` is best."""
+        """A row for each trial, with its last result, `config/<key>` and `logdir`.
+
+        Args:
+            metric: With `mode`, each row has the result in which this metric is best.
+            mode: 'min' or 'max'.
+        """
         if check_mode(mode) and not metric:
             raise InputError("dataframe() was given a mode without a metric. Pass both, or none.")
         name = self._goals.metric(metric) if metric else None
@@ -205,7 +231,12 @@ class ExperimentAnalysis(Plots):
         return self.trial_dataframes
 
     def set_filetype(self, file_type: str) -> None:
-        """Read histories from `progress.csv` (`file_type` 'csv') or from `result.json` ('json')."""
+        """Choose the file that histories are read from.
+
+        Args:
+            file_type: 'csv' for `progress.csv`, or 'json' for `result.json`. Where the type of a
+                CSV cell is in doubt, the JSON file is read all the same.
+        """
         if file_type not in FILETYPES:
             raise InputError(f"The file type must be 'csv' or 'json', not {file_type!r}.")
         self._filetype, self._frames = file_type, None
@@ -213,7 +244,17 @@ class ExperimentAnalysis(Plots):
     def get_trial_checkpoints_paths(
         self, trial: TrialOrLogdir, metric: str | None = ITERATION
     ) -> list[tuple[str, float]]:
-        """The checkpoints of `trial`, oldest first, each with its value of `metric`, or NaN."""
+        """The checkpoints of a trial that are on disk, oldest first.
+
+        A trial with a parent begins with the parent's. `hpo.keep_checkpoints: all` keeps every one.
+
+        Args:
+            trial: The `Trial`, its `logdir` or its id.
+            metric: What to give beside each path.
+
+        Returns:
+            `(path, value)` pairs. A value that was not reported is NaN.
+        """
         checkpoints = self._trial(trial).checkpoints()
         if metric in (None, ITERATION):
             return [(path, iteration) for iteration, path in checkpoints.items()]
@@ -244,7 +285,13 @@ class ExperimentAnalysis(Plots):
         return chosen.checkpoint if chosen else None
 
     def stats(self) -> dict[str, Any]:
-        """When the run began and last wrote, in Unix time, and what it has spent."""
+        """The run's `status`, times and counts.
+
+        Returns:
+            `start_time` and the last write's `timestamp`, in Unix time; and the numbers of
+                `groups`, `trials`, `rounds`, `client_updates`, `local_steps`, and of trials that
+                `failed` or `diverged`.
+        """
         experiment = self._experiment
         start = datetime.fromisoformat(experiment.header["created"]).timestamp()
         events = read_journal(experiment.locate()).events
@@ -265,14 +312,18 @@ class ExperimentAnalysis(Plots):
 
     @property
     def groups_df(self) -> "DataFrame":
-        """A row a group, best first: n, mean, deviation and 95% interval over its repeats."""
+        """A row for each group, which is one set of params with its repeats, best first.
+
+        The columns are `group_id`, `n` (the finite repeats), `mean`, `std`, `ci_low` and `ci_high`
+        (a 95% interval; NaN for one repeat), `failed`, `rounds` and `config/<key>`.
+        """
         groups = frames.ranked_groups(self._goals)
         rows = (frames.group_row(self._experiment, group) for group in groups)
         return frames.frame(rows, frames.GROUP_COLUMNS)
 
     @property
     def best_group(self) -> dict[str, Any] | None:
-        """The first row of `groups_df`; None without a finite score."""
+        """The first row of `groups_df`; None without a winner."""
         groups = frames.ranked_groups(self._goals)
         if not groups or not groups[0].sound():
             return None
@@ -295,7 +346,14 @@ class ExperimentAnalysis(Plots):
         return importances(self._experiment)
 
     def pareto_front(self, metrics: Iterable[str] | Mapping[str, str]) -> "DataFrame":
-        """A row for each group that no other beats in `metrics`: names, or names to modes."""
+        """A row for each group that no other beats in one metric without losing in another.
+
+        Groups count by the means of their last values. Those with a failed repeat are left out.
+        Of the rest only the furthest trained take part, so after `sha` that is its last rung.
+
+        Args:
+            metrics: A list of names, or a dict of names to modes.
+        """
         names = [metrics] if isinstance(metrics, str) else list(metrics)
         if not names:
             raise InputError("pareto_front() needs metrics, such as ['val_acc', 'val_acc_std'].")
@@ -305,7 +363,7 @@ class ExperimentAnalysis(Plots):
         return frames.frame(rows, ["group_id", *modes, "rounds"])
 
     def trajectories(self) -> TrajectoryDataset:
-        """Every decision of the search's policies and schedules."""
+        """Every decision of the search's policies and schedules, as episodes."""
         self._experiment.locate()
         return decisions.trajectories(self._experiment)
 

@@ -154,7 +154,9 @@ def edges(experiment: Experiment) -> dict[str, str]:
     for key, value in (winner.params if winner else {}).items():
         if edge := _edge(experiment.dimension(key), value):
             side, bound = edge
-            if bound != _limits(experiment, key).get(side):
+            # Among a config key's choices, 0 or less means off or automatic.
+            is_off = experiment.federated and bound <= 0 and "choices" in experiment.dimension(key)
+            if not is_off and bound != _limits(experiment, key).get(side):
                 found[key] = side
     return found
 

@@ -6,7 +6,11 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint(os.PathLike[str]):
-    """A checkpoint's folder. It can be used as its `path`, and is equal to it."""
+    """A saved state of a trial. It can be used as its `path`, and is equal to it.
+
+    Attributes:
+        path: The checkpoint's folder.
+    """
 
     path: str
 

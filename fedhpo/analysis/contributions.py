@@ -49,3 +49,10 @@ def contributions(
             name = experiment.hpo["scheduler"]
             logger.warning("The %s of %s failed: %r.", hook, name, error, exc_info=True)
     return items
+
+
+def method_lines(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str, str]]:
+    """The (label, text) lines in which the methods say what they found."""
+    return contributions(
+        experiment, "summary_lines", summary, lambda some: [(str(a), str(b)) for a, b in some]
+    )

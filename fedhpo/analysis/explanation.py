@@ -138,6 +138,7 @@ def site_findings(found: dict[str, Any]) -> list[str]:
 
 def _of_site(found: dict[str, Any], site: str, scores: _Scores) -> str:
     metric, rows = metric_word(found["metric"]), found["test_rows"][site]
+    site = f"Site {site}" if site[:1].isdigit() else site  # "3 gains 5" reads as a count
     if not scores.has("alone"):
         return f"{site} has no answer: {metric} is undefined on its {rows:,} test rows."
     gain = scores.gain("alone")

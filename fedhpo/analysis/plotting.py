@@ -30,11 +30,22 @@ class Plots:
         return _figure(figures.each_param(self._experiment))
 
     def plot_heatmap(self, x: str, y: str, *, round: int | None = None) -> "Figure":
-        """The score over the params `x` and `y`. A cell shows the best of its groups.
+        """A heat map of the score over two searched params.
 
-        All scores are of one `round`: by default the one at which the most groups were scored.
+        A grid or a choice has a column or row for each value, up to 40. A range has up to 12 bins,
+        on the scale of its search, with a dot for each group. A conditional key has one more,
+        `not set`. A group whose params changed on the way, as in PBT, is left out.
 
-        Example:
+        A cell shows the best of its groups. One that lost no repeat comes first, and `*` marks a
+        score that lacks one. A cell with only diverged or failed groups has a triangle.
+
+        Args:
+            x: The param along the bottom, by its key or the key's last part.
+            y: The param up the side.
+            round: The round of all the scores. By default it is the one at which the most groups
+                were scored, so after `sha` the first rung.
+
+        Examples:
             >>> config = {"a": fedhpo.grid_search([1, 2, 3]), "b": fedhpo.grid_search([10, 20])}
             >>> analysis = fedhpo.run(lambda c: c["a"] + c["b"], config, mode="max")
             >>> analysis.plot_heatmap("a", "b").data[0].z

@@ -7,7 +7,6 @@ from typing import Any
 from fedhpo import accounting
 from fedhpo.accounting import NOISE_MULTIPLIER, Noised
 from fedhpo.analysis.experiment import Experiment
-from fedhpo.analysis.report.blocks import Remark, Section, Table
 from fedhpo.errors import FolderError
 from fedhpo.metrics.costs import EPSILON
 from fedhpo.store import layout
@@ -26,7 +25,7 @@ _OF_THE_MECHANISM = (
 
 def privacy_of(experiment: Experiment) -> dict[str, Any]:
     """Its field of `show --json`. An epsilon that is infinite, or not known, becomes null there."""
-    if not _is_private(experiment):
+    if not is_private(experiment):
         return {}
     keys = experiment.config["privacy"]
     last = experiment.winner.sound()[0].last_result if experiment.winner else {}
@@ -50,7 +49,7 @@ def privacy_of(experiment: Experiment) -> dict[str, Any]:
     return {"privacy": found}
 
 
-def _is_private(experiment: Experiment) -> bool:
+def is_private(experiment: Experiment) -> bool:
     """Otherwise a summary's `privacy` is a method's own, and a config's an old plugin's."""
     keys = experiment.config.get("privacy")
     return isinstance(keys, dict) and "accountant" in keys and bool(keys.get("use"))
@@ -107,10 +106,10 @@ def _in_words(epsilon: float | None) -> str:
     return "infinite" if epsilon is None or math.isinf(epsilon) else f"{epsilon:.4g}"
 
 
-def _rows(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def privacy_rows(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """Each epsilon, and what it is for."""
     if (noise := found["noise_multiplier"]) is not None:
-        yield _in_words(found["epsilon"]), f"the winner's course, with noise multiplier {noise:.4g}"
+        yield _in_words(found["epsilon"]), f"training the winner, with noise multiplier {noise:.4g}"
     if "selection_epsilon" in found:
         what = "releasing the winner alone, if the count of candidates stays secret"
         yield _in_words(found["selection_epsilon"]), what
@@ -121,18 +120,19 @@ def _rows(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield _in_words(found["search_epsilon"]), what
 
 
-def _withheld(found: dict[str, Any]) -> list[str]:
+def withheld(found: dict[str, Any]) -> list[str]:
+    """A sentence on why the selection has no epsilon, if it was asked for and has none."""
     cause = found.get("selection_withheld")
     return [f"No epsilon is given for the selection: {cause}."] if cause else []
 
 
 def privacy_lines(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str, str]]:
     """Its (label, text) lines in the terminal."""
-    if not _is_private(experiment):
+    if not is_private(experiment):
         return []
     found = summary["privacy"]
-    texts = [f"epsilon {epsilon} for {what}" for epsilon, what in _rows(found)]
-    texts += [*_withheld(found), f"Delta is {found['delta']:g}. {NOT_COVERED}"]
+    texts = [f"epsilon {epsilon} for {what}" for epsilon, what in privacy_rows(found)]
+    texts += [*withheld(found), f"Delta is {found['delta']:g}. {NOT_COVERED}"]
     return [("" if line else "Privacy", text) for line, text in enumerate(texts)]
 
 
@@ -142,17 +142,3 @@ def course_lines(result: dict[str, Any]) -> list[str]:
         return []
     spent = f"epsilon {_in_words(result[EPSILON])}, noise multiplier {result[NOISE_MULTIPLIER]:.4g}"
     return [f"Privacy: {spent}. {NOT_COVERED}"] if math.isfinite(result[NOISE_MULTIPLIER]) else []
-
-
-def privacy_section(experiment: Experiment, summary: dict[str, Any]) -> Section:
-    """Its part of the report."""
-    if not _is_private(experiment):
-        return Section("privacy", "Privacy")
-    found = summary["privacy"]
-    how = (
-        f"Epsilon bounds what the weights reveal of any one client, at delta {found['delta']:g}; "
-        f"smaller is more private. The accountant is {found['accountant'].upper()}."
-    )
-    blocks: list[Remark | Table] = [Remark(how), Table(["epsilon", "for"], [*_rows(found)])]
-    blocks += map(Remark, _withheld(found))
-    return Section("privacy", "Privacy", [*blocks, Remark(NOT_COVERED, "caution")])

@@ -13,10 +13,17 @@ from fedhpo.analysis.front import aims_in_words, front_of, title_of
 from fedhpo.analysis.personalized import stored_personalized
 from fedhpo.analysis.privacy import privacy_of
 from fedhpo.analysis.scoring import mean_in_words
-from fedhpo.analysis.wording import headline_scores, with_spread
+from fedhpo.analysis.wording import counted, headline_scores, with_spread
+from fedhpo.metrics.names import AVG, GLOBAL, WEIGHTED_AVG
 from fedhpo.store.encoding import as_stored, to_csv
 from fedhpo.trials.group import Group, mean_and_std
 from fedhpo.trials.window import score_rounds
+
+_SUMMARIES = {
+    WEIGHTED_AVG: "the clients' weighted mean",
+    AVG: "the clients' plain mean",
+    GLOBAL: "on all clients' data together",
+}
 
 
 def rounds_trained(group: Group) -> int:
@@ -111,10 +118,10 @@ def results_table(experiment: Experiment) -> bytes:
 def tally(experiment: Experiment, summary: dict[str, Any]) -> str:
     """How the search stands, and what it has spent: 'finished: 9 trials, 27 rounds, 1 failed'."""
     spent = summary["spent"]
-    counts = {"trials": spent["trials"], f"{experiment.unit}s": spent["rounds"]}
-    counts |= {name: summary[name] for name in ("diverged", "failed") if summary[name]}
+    counts = [counted(spent["trials"], "trial"), counted(spent["rounds"], experiment.unit)]
+    counts += [f"{summary[name]:,} {name}" for name in ("diverged", "failed") if summary[name]]
     status = summary["status"] + (f" by {summary['ended_by']}" if "ended_by" in summary else "")
-    return f"{status}: {', '.join(f'{count:,} {name}' for name, count in counts.items())}"
+    return f"{status}: {', '.join(counts)}"
 
 
 def ranked_by(experiment: Experiment) -> str:
@@ -124,7 +131,10 @@ def ranked_by(experiment: Experiment) -> str:
         window = f" The score is {title_of(experiment.metric)}{mean}." if mean else ""
         return aims_in_words(experiment.ledger.objectives) + window
     direction = "larger" if experiment.larger_better else "smaller"
-    metric = experiment.metric + mean_in_words(score_rounds(experiment.header))
+    summary, _, bare = experiment.metric.partition(".")
+    has_words = experiment.federated and summary in _SUMMARIES
+    metric = f"{bare} ({_SUMMARIES[summary]})" if has_words else experiment.metric
+    metric += mean_in_words(score_rounds(experiment.header))
     return f"Ranked by {metric}; {direction} is better." if experiment.metric else ""
 
 

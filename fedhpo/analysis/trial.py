@@ -35,7 +35,7 @@ class Trial:
 
     @property
     def config(self) -> dict[str, Any]:
-        """What the trainable was given; for a course, the params by dotted key."""
+        """What the trainable was given; in federated training, the params by dotted key."""
         return self._experiment.template.fill(self._group.params, self._state.repeat)
 
     @property
@@ -45,7 +45,11 @@ class Trial:
 
     @property
     def status(self) -> str:
-        """'TERMINATED' or 'ERROR'; in an unfinished search also 'RUNNING' or 'PAUSED'."""
+        """'TERMINATED', or 'ERROR' if it raised.
+
+        In an unfinished search it is 'RUNNING' if it last wrote in the middle of its training, and
+        'PAUSED' if it waits for the scheduler or the search was interrupted.
+        """
         state, search = self._state, self._experiment.status
         if state.status == "failed":
             return "ERROR"
@@ -68,7 +72,7 @@ class Trial:
 
     @property
     def last_result(self) -> dict[str, Any]:
-        """Its last result; empty if it has none."""
+        """Its last result, with NaN for a number that is not finite; empty if it has none."""
         result = self._state.last_result
         return with_nan(result) | {"trial_id": self.trial_id} if result else {}
 

@@ -60,6 +60,11 @@ def written(param: Any, digits: int = 4) -> str:
     return "None" if param is None else shown(param, digits)
 
 
+def counted(count: int, noun: str) -> str:
+    """'1 trial', '1,200 trials'."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def with_spread(mean: float | None, std: float | None, count: int) -> str:
     """'mean ± deviation', or only the mean where a single repeat says nothing about the spread."""
     if count < 2 or std is None or not math.isfinite(std):

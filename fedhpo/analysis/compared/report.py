@@ -12,7 +12,7 @@ from fedhpo.analysis.report.blocks import Page, Remark, Section, Table
 from fedhpo.analysis.report.drawing import Picture, Spec, axis, dots, figure, label, thinned
 from fedhpo.analysis.report.figures import MAX_CURVE_POINTS, WITHIN_CONSTRAINTS, best_so_far
 from fedhpo.analysis.report.page import html_of
-from fedhpo.analysis.wording import shown, without_folders
+from fedhpo.analysis.wording import counted, shown, without_folders
 from fedhpo.metrics.costs import BYTES_DOWN, BYTES_UP, cost_in_words
 from fedhpo.trials.group import as_score
 
@@ -43,7 +43,11 @@ def report_of(comparison: Comparison) -> bytes:
     sections = [
         Section("results", "Test scores", results, _differences(comparison, name, title)),
         Section("curves", "Learning curves", (), _curves(comparison, name, title)),
-        Section("costs", "What one course costs", [_table(costs)] if costs[0][1:] else []),
+        Section(
+            "costs",
+            "What it costs to train each winner once",
+            [_table(costs)] if costs[0][1:] else [],
+        ),
         Section(
             "tuning",
             "How each was tuned",
@@ -55,7 +59,7 @@ def report_of(comparison: Comparison) -> bytes:
     ]
     count = len(comparison.rows)
     subtitle = f"{comparison.status.capitalize()}. Each method's folder has its own report."
-    return html_of(Page(f"comparison of {count} method{'s' * (count > 1)}", subtitle, sections))
+    return html_of(Page(f"comparison of {counted(count, 'method')}", subtitle, sections))
 
 
 def _table(grid: tables.Grid) -> Table:

@@ -22,6 +22,8 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     starred: bool = False  # whether the first row is the winner's
+    notes: Sequence[str] = ()  # a line beneath each row
+    boxed: bool = False  # whether many rows scroll in a box, so that they do not fill the page
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ STAR = {"symbol": "star", "size": 15, "color": WINNER, "line": {"color": "white"
 class Picture:
     """A figure in the report, as a `Method`'s `pictures` gives them.
 
-    Args:
+    Attributes:
         title: Plain text above it.
         figure: A Plotly figure, or a dict with its `data` and `layout`. Plotly reads tags in its
             labels, so pass users' text through `html.escape`.
@@ -88,14 +88,31 @@ def score_axis(experiment: Experiment, scores: Sequence[float]) -> Spec:
         return axis(title)
     log = ordered[0] > 0 and ordered[-1] > 10 * ordered[0]
     warp = math.log10 if log else float
-    low, most, high = (warp(ordered[i]) for i in (0, len(ordered) * 3 // 4, -1))
-    span = max(most - low, 0.5) if log else most - low
-    settings: Spec = {}
-    if span > 0 and high > low + 4 * span:
-        kept = max(place for place in map(warp, ordered) if place <= low + 2 * span)
-        high = kept + 0.2 * span
-        settings["range"] = [low - 0.1 * span, high]
+    places, settings = [warp(score) for score in ordered], {}
+    low, high = places[0], places[-1]
+    if ends := without_outliers(places, 0.5 * log):
+        settings["range"], high = ends, ends[1]
     return axis(title, **settings, **(_logarithmic(10**low, 10 ** min(high, 308)) if log else {}))
+
+
+def without_outliers(losses: Sequence[float], least_span: float = 0.0) -> list[float] | None:
+    """The ends of a scale for all but the runaway ones of the sorted `losses`; None if none is."""
+    low = losses[0]
+    span = max(losses[len(losses) * 3 // 4] - low, least_span)
+    if span == 0 or losses[-1] <= low + 4 * span:
+        return None
+    kept = max(loss for loss in losses if loss <= low + 2 * span)
+    return [low - 0.1 * span, kept + 0.2 * span]
+
+
+def shared_score_axis(experiment: Experiment, scores: Sequence[float]) -> Spec:
+    """As `score_axis` with a fixed range, for figures that each show some of the `scores`."""
+    y = score_axis(experiment, scores)
+    if "range" in y or not scores:
+        return y
+    low, high = map(math.log10 if y.get("type") == "log" else float, (min(scores), max(scores)))
+    room = (high - low) * 0.08 or 1e-3
+    return y | {"range": [low - room, high + room]}
 
 
 def param_axis(experiment: Experiment, key: str, values: list[Any]) -> tuple[Spec, list[Any]]:

@@ -38,13 +38,14 @@ def sections(experiment: Experiment) -> list[Section]:
         return []
     metric = metric_word(found["metric"])
     rows = [
-        [way, shown(value), span(found["intervals"]["overall"][way]), WAYS[way].capitalize()]
+        [way, shown(value), span(found["intervals"]["overall"][way])]
         for way, value in found["overall"].items()
     ]
-    blocks: list[Remark | Table] = [Remark(text, "finding") for text in site_findings(found)]
-    blocks += [Remark(text, "finding") for text in overall_findings(found)]
-    blocks += [Table(["way of training", metric, "95% interval", "what it is"], rows)]
+    notes = [f"{WAYS[way].capitalize()}." for way in found["overall"]]
+    blocks: list[Remark | Table] = [Remark(text, "finding") for text in overall_findings(found)]
+    blocks += [Table(["way of training", metric, "95% interval"], rows, notes=notes)]
     blocks += [Remark(f"{overall_meaning(found)} {meaning_of(metric, found['larger_better'])}")]
+    blocks += [Remark(text, "finding") for text in site_findings(found)]
     tuned = found["sensitivity_metric"].rpartition(".")[2]
     note = (
         f"Each picture changes one setting and keeps the others as the winner (the star) has them. "
@@ -139,11 +140,7 @@ def _keys(experiment: Experiment, found: dict[str, Any]) -> list[Picture]:
     scores = [score for points in curves.values() for _, score in points if is_number(score)]
     if not (winner and scores):
         return []
-    # One scale for all, so that slopes can be compared.
-    y = drawing.score_axis(experiment, scores)
-    if "range" not in y and y.get("type") != "log":
-        room = (max(scores) - min(scores)) * 0.08 or 1e-3
-        y["range"] = [min(scores) - room, max(scores) + room]
+    y = drawing.shared_score_axis(experiment, scores)
     pictures = []
     for key, effect in key_effects(found, experiment.larger_better).items():
         values = [value for value, _ in curves[key]]

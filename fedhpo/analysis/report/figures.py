@@ -82,7 +82,7 @@ def progress(experiment: Experiment) -> list[Picture]:
         dots("winner", star, marker=drawing.STAR),
     ]
     y = drawing.score_axis(experiment, [point[1] for point in points + star])
-    note = "Each dot is a group's score when the scheduler asked for it."
+    note = "A dot is one group's score, at the point of the search at which it was scored."
     note += WITHIN_CONSTRAINTS * bool(ledger.objectives.constraints)
     note += _part(len(points), len(scored), "scores")
     return [
@@ -151,7 +151,8 @@ def each_param(experiment: Experiment) -> list[Picture]:
     groups = thinned(ranked, limit, first=limit // 10)
     scores = [group.score for group in groups if math.isfinite(group.score)]
     y = drawing.score_axis(experiment, scores)
-    worst = min(scores) if experiment.larger_better else max(scores)
+    best, worst = sorted((min(scores), max(scores)), reverse=experiment.larger_better)
+    worst += 0.1 * (worst - best)  # where a triangle covers no dot
     if "range" in y:
         top = y["range"][1] - 0.04 * (y["range"][1] - y["range"][0])
         worst = 10 ** min(top, 308) if y.get("type") == "log" else top
@@ -195,9 +196,9 @@ def importances(experiment: Experiment) -> list[Picture]:
     x = axis("share", tickformat=".0%", range=[0, 1.02])
     y = drawing.named_axis("", [names[key] for key in shares], range=[len(shares) - 0.4, -0.6])
     note = (
-        "Each param's share of the differences in rank that the params explain, estimated from "
+        "How much each param accounts for the order of the leaderboard, estimated from "
         f"{len(experiment.ledger.ranked()):,} groups. It holds for these ranges only."
-        + " `fedhpo explain` measures each key's effect instead."
+        + " The command fedhpo explain measures each one's effect instead."
         * experiment.federated
     )
     drawn = figure([bars], x, y | {"showgrid": False}, 70 + 32 * len(shares))

@@ -64,8 +64,9 @@ def _members(experiment: Experiment, front: list[Group]) -> list[Remark | Table]
         ]
         for group in thinned(front, MAX_ROWS)
     ]
-    text = "No other fully trained group beats one of these in one objective without losing in "
-    text += "another." + f" Listed: {len(rows)} of {len(front):,}." * (len(rows) < len(front))
+    text = "These are the best trade-offs: no other fully trained group beats one of them in one "
+    text += "objective without losing in another."
+    text += f" Listed: {len(rows)} of {len(front):,}." * (len(rows) < len(front))
     if experiment.federated and experiment.status == "finished":
         text += f" Each one's config and model are in {layout.FRONT}/<group>."
     header = [*map(title_of, names), "group", *keys.values()]

@@ -294,11 +294,10 @@ def _colours(
             "text": [[text(cell) for cell in row] for row in table],
             "texttemplate": "%{text}",
         }
-    finite = [value for row in scores for value in row if value is not None]
-    scale = drawing.score_axis(experiment, finite)
-    if "range" in scale:  # a few runaway losses would leave one colour for all the rest
-        top = 10 ** min(scale["range"][1], 308) if scale.get("type") == "log" else scale["range"][1]
-        trace |= {"zmin": min(finite), "zmax": top}
+    finite = sorted(value for row in scores for value in row if value is not None)
+    # A few runaway losses would leave one colour for all the rest.
+    if finite and not experiment.larger_better and (ends := drawing.without_outliers(finite)):
+        trace |= {"zmin": finite[0], "zmax": ends[1]}
     return trace
 
 

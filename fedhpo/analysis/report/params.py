@@ -37,7 +37,7 @@ def lineage(experiment: Experiment) -> list[Picture]:
                 line={"color": drawing.WINNER, "width": 3},
             ),
         ]
-        note = "A vertical step is a change of this param; in PBT, by a member that copies another."
+        note = "Its value over the training. A vertical step is a change of it."
         plot = figure(traces, drawing.axis(experiment.unit), y, 300)
         drawn.append(Picture(f"Lineage of {key}", plot, note, small=True))
     return drawn
@@ -67,6 +67,8 @@ def per_client(experiment: Experiment) -> list[Picture]:
     drawn = []
     for key in dict.fromkeys(key for params in table.values() for key in params):
         values = {client: params[key] for client, params in table.items() if key in params}
+        if len(values) > 1 and len(set(map(repr, values.values()))) == 1:
+            continue
         y, places = param_axis(experiment, key, list(values.values()))
         points = [
             (index, places[index], f"{label(client)}: {label(value)}")

@@ -24,7 +24,7 @@ def section(experiment: Experiment, summary: dict[str, Any]) -> Section:
     if rows := words.compared(found):
         blocks.append(Table(["metric", "personalised", "shared"], rows))
     note = (
-        "Each client fine-tuned the saved repeat of the winner, and mixes the two models' outputs: "
+        "Each client fine-tuned the winner's saved model, and mixes the two models' outputs: "
         "a mix of 1 is the fine-tuned model alone. Validation rows chose the settings. "
     )
     blocks.append(Remark(note + words.cost_in_words(found)))
@@ -47,10 +47,10 @@ def _by_site(clients: dict[str, Any], split: str) -> list[Remark | Table]:
         chosen = [shown(entry["lr"], 2), str(entry["epochs"])] if entry["mix"] else ["", ""]
         losses = [shown(loss) if is_number(loss) else "" for loss in _losses(entry, split)]
         rows.append([name, *losses, shown(entry["mix"]), *chosen])
-    header = ["site", f"{split}_avg_loss", "shared", "mix", "learning rate", "epochs"]
+    header = ["site", f"{split}_avg_loss", "shared model", "mix", "learning rate", "epochs"]
     more = len(clients) - len(rows)
     note = f"The other {more:,} sites are in {layout.PERSONALIZED}." if more else ""
-    return [Table(header, rows), Remark(note)]
+    return [Table(header, rows, boxed=True), Remark(note)]
 
 
 def _changes(clients: dict[str, Any], split: str) -> list[Picture]:
@@ -66,7 +66,7 @@ def _changes(clients: dict[str, Any], split: str) -> list[Picture]:
     level = dots("no change", [(end, end, "") for end in ends], mode="lines", line={"color": GREY})
     marks = dots("clients", thinned(sorted(points), MAX_POINTS), marker={"color": BLUE, "size": 7})
     better, worse = (sum(a < b for b, a, _ in points), sum(a > b for b, a, _ in points))
-    note = f"Below the line it is lower: for {better:,} clients, and higher for {worse:,}."
+    note = f"A client below the line gains by fine-tuning: {better:,} gain, and {worse:,} lose."
     axes = (axis(f"{split}_avg_loss, {model}") for model in ("shared", "personalised"))
     spec = figure([level, marks], next(axes), next(axes))
     return [Picture("Each client's loss with its own model", spec, note)]

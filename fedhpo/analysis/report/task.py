@@ -9,9 +9,8 @@ from fedhpo.analysis.explanation import metric_word
 from fedhpo.analysis.report.blocks import Remark, Table
 from fedhpo.analysis.report.final import final_repeats
 from fedhpo.analysis.summary import scores_on_test
-from fedhpo.analysis.wording import are_pooled, headline_scores, meaning_of, shown
+from fedhpo.analysis.wording import are_pooled, counted, headline_scores, meaning_of, shown
 from fedhpo.metrics.registry import find_metric
-from fedhpo.store import layout
 from fedhpo.trials.group import as_score, mean_and_std
 
 MOST_SITES = 30
@@ -35,9 +34,9 @@ def task(experiment: Experiment, assessment: Assessment) -> list[Remark | Table]
         kind = f"{known['classes']:,} classes: {_listed(known['class_names'], known['classes'])}"
     if known.get("per_token"):
         kind = f"for each token, one of {kind}"
-    counts = known["rows"]
+    counts, sites = known["rows"], _listed(known["client_names"], known["clients"])
     inputs = (
-        f"{known['columns']:,} column{'s' * (known['columns'] > 1)}"
+        counted(known["columns"], "column")
         if known["columns"]
         else f"{' x '.join(map(str, known['input_shape']))} inputs"
     )
@@ -47,7 +46,7 @@ def task(experiment: Experiment, assessment: Assessment) -> list[Remark | Table]
         ["data", known["data"]],
         ["to predict", f"{', '.join(known['labels'])} ({kind})" if known["labels"] else kind],
         ["from", inputs],
-        ["sites", f"{known['clients']:,}: {_listed(known['client_names'], known['clients'])}"],
+        ["sites", f"{counted(known['clients'], 'client')}: {sites}"],
         [
             "rows",
             f"{sum(counts.values()):,}: {counts['train']:,} to train on, {counts['val']:,} to "
@@ -65,7 +64,7 @@ def _listed(names: list[str], count: int) -> str:
 def scores(
     experiment: Experiment, assessment: Assessment, summary: dict[str, Any]
 ) -> list[Remark | Table]:
-    """The winner's test scores beside a constant's, by site and by final repeat, and commands."""
+    """The winner's test scores beside a constant's, by site and by final repeat."""
     best, winner = summary["best"], experiment.winner
     if best is None or winner is None:
         return []
@@ -78,28 +77,26 @@ def scores(
             columns["a constant"] = [shown(assessment.constant.get(name)) for name in names]
         if experiment.federated and len(winner.sound()) > 1:
             saved = winner.sound()[0].last_result
-            columns["the saved repeat"] = [shown(saved.get(name)) for name in names]
+            columns["saved model"] = [shown(saved.get(name)) for name in names]
         if final:
             fresh = scores_on_test(final)
             columns[f"{final['repeats'] - final['failed']} fresh repeats"] = [
                 fresh.get(s, "") for s in texts
             ]
-        if experiment.federated:
-            known = [(metric_word(name), find_metric(metric_word(name))) for name in names]
-            meanings = [meaning_of(word, own[1]) if own else "" for word, own in known]
-            columns["what it is"] = [text.replace("rows", assessment.unit) for text in meanings]
-        blocks.append(Table(list(columns), list(zip(*columns.values(), strict=True))))
+        meanings = [_meaning(name, assessment) for name in names if experiment.federated]
+        rows = list(zip(*columns.values(), strict=True))
+        blocks.append(Table(list(columns), rows, notes=meanings))
         blocks.append(Remark(_how_to_read(experiment, assessment, summary)))
     elif experiment.federated:
         blocks.append(Remark("The winner was not evaluated on test data."))
     blocks += _by_site(experiment, assessment) if texts else []
-    blocks += final_repeats(experiment)
-    if experiment.federated and experiment.status == "finished":
-        text = "To predict new rows, to see who gains by joining, or to retrain, run these in the "
-        blocks.append(Remark(f"{text}experiment's folder:"))
-        commands = "predict . NEW_ROWS -o scored.csv", "explain .", f"train {layout.BEST_CONFIG}"
-        blocks += [Remark(f"fedhpo {command}", "command") for command in commands]
-    return blocks
+    return blocks + final_repeats(experiment)
+
+
+def _meaning(name: str, assessment: Assessment) -> str:
+    word = metric_word(name)
+    known = find_metric(word)
+    return meaning_of(word, known[1]).replace("rows", assessment.unit) if known else ""
 
 
 def _how_to_read(experiment: Experiment, assessment: Assessment, summary: dict[str, Any]) -> str:
@@ -115,9 +112,9 @@ def _how_to_read(experiment: Experiment, assessment: Assessment, summary: dict[s
             "constant gives every row the same answer, so a useful model must beat it."
         )
     if best["repeats"] - best["failed"] > 1:
-        notes.append("After ± comes the deviation over repeats.")
+        notes.append("After ± comes the standard deviation over the repeats.")
     if experiment.federated and "final" not in summary:
-        notes.append("Set hpo.final_repeats for scores free of the luck that made this group win.")
+        notes.append("Set hpo.final_repeats to score the winner again on fresh seeds.")
     return " ".join(notes)
 
 
@@ -144,4 +141,4 @@ def _by_site(experiment: Experiment, assessment: Assessment) -> list[Remark | Ta
         rows.append([site, f"{count:,.0f}", *(shown(mean) for mean in means)])
     more = len(tables[0]["client"]) - len(rows)
     note = f"The other {more:,} sites are in the clients.json of each trial." if more else ""
-    return [Table(["site", f"test {assessment.unit}", *names], rows), Remark(note)]
+    return [Table(["site", f"test {assessment.unit}", *names], rows, boxed=True), Remark(note)]
