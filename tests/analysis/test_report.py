@@ -77,12 +77,14 @@ def test_a_browser_draws_the_demos_report_offline_with_its_questions_in_order(ta
     assert_drawn(tab, "runs/digits_sha/report.html", count=9)
     order = ["task", "test", "winner", "leaderboard", "progress", "curves", "params", "clients"]
     assert tab.evaluate("[...document.querySelectorAll('section')].map(s => s.id)") == order
+    heights = tab.evaluate("[...document.querySelectorAll('#test tr')].map(r => r.offsetHeight)")
+    assert max(heights) < 50  # two lines, on the narrow screen
 
 
 def test_a_browser_draws_a_thousand_trials_and_a_comparison(tab):
     run_scripted(scripted_config("sha", 9, init_cand_num=1000), ScriptedRunner(cohort_size=1000))
     cli("report", "hpo")
-    assert_drawn(tab, "hpo/report.html", count=5)
+    assert_drawn(tab, "hpo/report.html", count=4)
     run_scripted(scripted_config(init_cand_num=4, working_folder="<b>other"))
     cli("report", "hpo", "<b>other")
     assert_drawn(tab, "comparison.html", count=1)
@@ -225,6 +227,14 @@ def test_thinning_keeps_the_leaders_the_last_and_the_order(count, limit, first):
     kept = thinned(range(count), limit, first)
     assert len(kept) == min(count, limit) and kept == sorted(set(kept))
     assert kept[:first] == list(range(count))[:first] and kept[-1:] == list(range(count))[-1:]
+
+
+def test_a_search_of_one_course_says_what_its_method_found_and_ranks_nothing():
+    hpo = {"scheduler": "fedex", "fedex": {"ss": {LR: [0.01, 0.1]}}}
+    cli("tune", write_config(SMALL | {"hpo": hpo}))
+    page = text_of(Path("hpo/report.html").read_bytes())
+    assert "1 trial, 9 rounds" in page and "among 2 arms" in page
+    assert "runner-up" not in page and "Leaderboard" not in page
 
 
 def test_a_run_without_a_metric_lists_what_its_trials_reported():

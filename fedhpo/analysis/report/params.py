@@ -60,15 +60,15 @@ def _path(stages: tuple[Stage, ...], last: int, key: str) -> list[tuple[int, Any
 
 
 def per_client(experiment: Experiment) -> list[Picture]:
-    """A picture for each param, with a dot for each client."""
+    """A picture for each param, with a dot for each client; none where all have the same."""
     every = experiment.ledger.per_client or {}
+    if len(every) > 1 and len(set(map(repr, every.values()))) == 1:
+        return []
     table = dict(thinned(list(every.items()), MAX_CLIENTS))
     note = f"Drawn: {len(table):,} of {len(every):,} clients." if len(table) < len(every) else ""
     drawn = []
     for key in dict.fromkeys(key for params in table.values() for key in params):
         values = {client: params[key] for client, params in table.items() if key in params}
-        if len(values) > 1 and len(set(map(repr, values.values()))) == 1:
-            continue
         y, places = param_axis(experiment, key, list(values.values()))
         points = [
             (index, places[index], f"{label(client)}: {label(value)}")

@@ -182,7 +182,8 @@ def _opening(clause: str) -> str:
 def _leaderboard(experiment: Experiment) -> list[Remark | Table]:
     ranked, keys = experiment.ledger.ranked(), experiment.searched
     leaders = ranked[:LEADERS]
-    if not leaders or (len(experiment.groups) == 1 and experiment.winner):
+    is_alone = len(experiment.groups) == 1 and experiment.winner and not experiment.winner.failed
+    if not leaders or is_alone:
         return []
     columns = [("#", [str(place) for place in range(1, len(leaders) + 1)])]
     if experiment.metric:
