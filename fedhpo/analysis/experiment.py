@@ -28,7 +28,7 @@ from fedhpo.trials.template import Template
 class Experiment:
     """A snapshot of a finished, running or interrupted run.
 
-    A `Method`'s summary and pictures are given one; docs/plugins.md lists the members for them.
+    A `Method`'s summary and pictures are given one; docs/api.md lists the members for them.
     """
 
     path: Path  # of the header and the journal
@@ -64,7 +64,7 @@ class Experiment:
 
     def locate(self) -> Path:
         """Where this run's header and journal are, since a newer run moves them to `previous/`."""
-        for path in (self.path, self.root / layout.PREVIOUS / str(self.header["run"])):
+        for path in (self.path, layout.previous_run(self.root, self.header["run"])):
             with suppress(FolderError):
                 if layout.read_header(path)["created"] == self.header["created"]:
                     return path
@@ -72,6 +72,10 @@ class Experiment:
             f"{self.root} has been moved, damaged or overwritten since this run was opened. "
             "Open the folder again."
         )
+
+    def earlier_run(self, number: int) -> "Experiment":
+        """Another run of the same folder."""
+        return Experiment.open(layout.previous_run(self.root, number))
 
     def reopened(self) -> "Experiment":
         """A new snapshot of the same run."""

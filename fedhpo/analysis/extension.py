@@ -17,7 +17,7 @@ def extension_of(experiment: Experiment) -> dict[str, Any]:
     for number in experiment.header["extends"]:
         folder = f"{layout.PREVIOUS}/{number}"
         with suppress(FolderError):  # a user may have deleted it
-            run = Experiment.open(experiment.root / folder)
+            run = experiment.earlier_run(number)
             best = (winner := run.winner) and {
                 "group_id": winner.group_id,
                 "params": winner.params,

@@ -9,7 +9,6 @@ from fedhpo.accounting import NOISE_MULTIPLIER, Noised
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.errors import FolderError
 from fedhpo.metrics.costs import EPSILON
-from fedhpo.store import layout
 from fedhpo.store.folder import read_journal
 
 NOT_COVERED = (
@@ -36,8 +35,7 @@ def privacy_of(experiment: Experiment) -> dict[str, Any]:
         "accountant": keys["accountant"],
     }
     try:
-        earlier = (f"{layout.PREVIOUS}/{n}" for n in experiment.header.get("extends", ()))
-        runs = [experiment, *(Experiment.open(experiment.root / folder) for folder in earlier)]
+        runs = [experiment, *map(experiment.earlier_run, experiment.header.get("extends", ()))]
     except FolderError:  # a user may have deleted one
         found |= {"search_epsilon": None, "search_rounds": None}
     else:

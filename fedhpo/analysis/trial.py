@@ -55,7 +55,7 @@ class Trial:
             return "ERROR"
         if state.status != "ok" or search == "finished":
             return "TERMINATED"
-        course = self._experiment.header["config"].get("federate", {})
+        course = self._experiment.config.get("federate", {})
         if state.round >= course.get("total_round_num", math.inf):
             return "TERMINATED"
         return "RUNNING" if search == "running" and state.arrived < state.round else "PAUSED"

@@ -83,6 +83,11 @@ def function_name(func: Any) -> str:
     return getattr(func, "__self__", func).__name__ if name == "__get__" else name
 
 
+def first_sentence(error: Exception) -> str:
+    """Of what a user's model raised."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0].split(". ")[0]
+
+
 def _describe(result: object) -> str:
     if isinstance(result, torch.Tensor):
         return f"a tensor of shape {list(result.shape)}"

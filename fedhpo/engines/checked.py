@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from fedhpo.engines import Maker, candidates
+from fedhpo.engines.calling import first_sentence
 from fedhpo.engines.device import DeviceSplit
-from fedhpo.engines.fused.batchable import gist
 from fedhpo.engines.habits import Habits, habits_of
 from fedhpo.engines.interface import Criterion
 from fedhpo.engines.plain_steps import difference, engine_steps, plain_steps, sample_of
@@ -59,8 +59,8 @@ def _choose(
         except Exception:
             if raised_by_torch(error):
                 raise ConfigError(
-                    f"{place} cannot take a step in plain torch: {gist(error)}. Mend it, so that "
-                    "criterion(model(x), y).mean().backward() runs in training mode."
+                    f"{place} cannot take a step in plain torch: {first_sentence(error)}. Mend it, "
+                    "so that criterion(model(x), y).mean().backward() runs in training mode."
                 ) from error
         return make, habits
 
@@ -68,7 +68,7 @@ def _choose(
         try:
             trials = engine_steps(make(few), start, sample, plain.lr)
         except Exception as error:  # whatever the user's code raises on this engine
-            return f"a step fails ({gist(error)})"
+            return f"a step fails ({first_sentence(error)})"
         found = next(filter(None, (difference(start, plain, t, habits) for t in trials)), "")
         return found and f"after two steps, {found} than in plain torch"
 

@@ -58,6 +58,17 @@ def upload(array: np.ndarray, device: torch.device, dtype: type | None = None) -
     return torch.from_numpy(np.ascontiguousarray(array, dtype)).to(device, non_blocking=True)
 
 
+def gather(values: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
+    """`values[rows]`, by the faster route."""
+    chosen = values.index_select(0, upload(rows.ravel(), values.device))
+    return chosen.view(*rows.shape, *values.shape[1:])
+
+
+def spread_rows(values: torch.Tensor, count: int) -> torch.Tensor:
+    """`count` rows from all over `values`, to try a model on."""
+    return gather(values, np.linspace(0, len(values) - 1, count).astype(np.int64))
+
+
 def _wanted() -> list[Flag]:
     matmul: Any = torch.backends.cuda.matmul
     cudnn: Any = torch.backends.cudnn

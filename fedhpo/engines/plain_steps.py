@@ -9,9 +9,8 @@ import torch
 from torch import nn
 
 from fedhpo.engines.calling import outputs_of, row_losses
-from fedhpo.engines.device import DeviceSplit, upload
+from fedhpo.engines.device import DeviceSplit, spread_rows, upload
 from fedhpo.engines.dropout import KeyedDropout, step_seeds
-from fedhpo.engines.fused.chunks import gather
 from fedhpo.engines.habits import Habits
 from fedhpo.engines.interface import (
     ClientSettings,
@@ -36,8 +35,7 @@ _TOLERANCE, _HALF_TOLERANCE = 0.01, 0.2
 
 def sample_of(train: DeviceSplit) -> DeviceSplit:
     """One client with a few rows from all over `train`."""
-    rows = np.linspace(0, len(train.x) - 1, _ROWS).astype(np.int64)
-    x, y = gather(train.x, rows), gather(train.y, rows)
+    x, y = spread_rows(train.x, _ROWS), spread_rows(train.y, _ROWS)
     return DeviceSplit(x, y, np.array([0, _ROWS]), np.array([_ROWS]))
 
 

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
-from fedhpo.engines.device import DeviceSplit
-from fedhpo.engines.fused.chunks import gather
+from fedhpo.engines.calling import first_sentence
+from fedhpo.engines.device import DeviceSplit, spread_rows
 from fedhpo.engines.fused.vmapped import FunctionalPasses, backward
 from fedhpo.engines.interface import Criterion, Weights
 from fedhpo.models.copies import gradient_hooks
@@ -48,18 +47,15 @@ def batched_passes(
             if sizes and _depends_on_size(passes, train, sizes):
                 passes.padding = False
     except Exception as error:  # whatever the user's code raises under vmap
-        raise NotBatchable(f"its forward pass fails under torch.vmap ({gist(error)})") from error
+        raise NotBatchable(
+            f"its forward pass fails under torch.vmap ({first_sentence(error)})"
+        ) from error
     return passes
-
-
-def gist(error: Exception) -> str:
-    """The first sentence of `error`."""
-    return (str(error).strip() or type(error).__name__).splitlines()[0].split(". ")[0]
 
 
 def _inputs(train: DeviceSplit, pairs: int, rows: int) -> tuple[torch.Tensor, torch.Tensor]:
     """Rows [pairs, rows, ...] from all over `train`, and seeds [pairs] for dropout."""
-    x = gather(train.x, np.linspace(0, len(train.x) - 1, rows).astype(np.int64))
+    x = spread_rows(train.x, rows)
     seeds = torch.full((pairs,), 0x2545F491, dtype=torch.int32, device=x.device)
     return torch.stack([x] * pairs), seeds
 

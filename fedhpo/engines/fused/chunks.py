@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from fedhpo.engines.batches import BatchPlan, Pairs
-from fedhpo.engines.device import DeviceSplit, upload
+from fedhpo.engines.device import DeviceSplit, gather, upload
 from fedhpo.engines.dropout import step_seeds
 from fedhpo.engines.interface import ClientSettings
 from fedhpo.engines.streams import key, subkeys
@@ -147,12 +147,6 @@ class Chunk:
                 if not self._padding:
                     parts[:3] = [part[:, : counts[index, 0]] for part in parts[:3]]
                 yield Batch(start + index, lanes * self.members, *parts)
-
-
-def gather(values: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
-    """`values[rows]`, by the faster route."""
-    chosen = values.index_select(0, upload(rows.ravel(), values.device))
-    return chosen.view(*rows.shape, *values.shape[1:])
 
 
 def mean_weights(counts: np.ndarray, totals: np.ndarray, width: int) -> np.ndarray:

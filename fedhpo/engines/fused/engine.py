@@ -12,18 +12,17 @@ from torch import nn
 
 from fedhpo.engines.average import Average, frozen_names, unbounded_names
 from fedhpo.engines.batches import Pairs, list_pairs, steps_taken
-from fedhpo.engines.device import DeviceSplit, upload
+from fedhpo.engines.device import DeviceSplit, gather, upload
 from fedhpo.engines.fused import chunks
-from fedhpo.engines.fused.chunks import Chunk, gather
+from fedhpo.engines.fused.chunks import Chunk
 from fedhpo.engines.fused.dense import DensePasses
 from fedhpo.engines.fused.descent import CopiedLayer, CopyFreeLayer, descend, is_plain
-from fedhpo.engines.fused.optimizers import SGD, batched_form
+from fedhpo.engines.fused.optimizers import SGD, batched_form, note_unbatched
 from fedhpo.engines.fused.output_errors import pair_losses
 from fedhpo.engines.fused.own_rows import own_outputs
 from fedhpo.engines.fused.vmapped import FunctionalPasses
 from fedhpo.engines.interface import LocalWork, Optimizer, Trained, Weights
 from fedhpo.engines.loop.reference import ROWS_AT_ONCE, LoopEngine
-from fedhpo.errors import logger
 from fedhpo.models.state import carried_state
 
 
@@ -185,12 +184,7 @@ class FusedEngine:
     ) -> None:
         if optimizer.type not in self._announced:
             self._announced.add(optimizer.type)
-            arguments = f" with {dict(optimizer.arguments)}" if optimizer.arguments else ""
-            logger.info(
-                "The optimiser %s%s has no batched form, so its clients train one at a time.",
-                optimizer.type,
-                arguments,
-            )
+            note_unbatched(optimizer)
         for index in grid.reshape(-1, 1):
             pair = this.pairs.take(index)
             trained, loss = self._loop.train_pair(weights, this.work, pair)

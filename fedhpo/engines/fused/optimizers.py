@@ -8,6 +8,7 @@ import torch
 
 from fedhpo.engines.fused.chunks import Chunk, leading
 from fedhpo.engines.interface import Optimizer, Weights
+from fedhpo.errors import logger
 
 _IMPLEMENTATION_ARGUMENTS = ("foreach", "fused", "capturable", "differentiable")
 
@@ -192,6 +193,15 @@ def batched_form(optimizer: Optimizer) -> type[BatchedOptimizer] | None:
         if not known and name not in _IMPLEMENTATION_ARGUMENTS:
             return None
     return kind
+
+
+def note_unbatched(optimizer: Optimizer) -> None:
+    """Say why a search with `optimizer` is slower."""
+    arguments = f" with {dict(optimizer.arguments)}" if optimizer.arguments else ""
+    logger.info(
+        "The optimiser %s%s has no batched form, so its clients train one at a time.",
+        *(optimizer.type, arguments),
+    )
 
 
 def _in_range(name: str, value: Any) -> bool:

@@ -5,8 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from fedhpo.engines.device import DeviceSplit, upload
-from fedhpo.engines.fused.chunks import gather
+from fedhpo.engines.device import DeviceSplit, gather, upload
 from fedhpo.engines.fused.dense import DensePasses
 from fedhpo.engines.fused.vmapped import FunctionalPasses
 from fedhpo.engines.interface import Weights

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import nn
 
-from fedhpo.engines.device import DeviceSplit
-from fedhpo.engines.fused.chunks import gather
+from fedhpo.engines.device import DeviceSplit, spread_rows
 from fedhpo.engines.habits import Habits
 from fedhpo.engines.interface import Criterion, Optimizer
 from fedhpo.engines.loop.fourier import use_spectra
@@ -74,7 +72,7 @@ def _takes_channels_last(model: nn.Module, train: DeviceSplit) -> bool:
     """Whether `model` has 2-d convolutions, and gives the same outputs in either layout."""
     if not any(isinstance(layer, nn.Conv2d) for layer in model.modules()):
         return False
-    x = gather(train.x, np.linspace(0, len(train.x) - 1, _ROWS).astype(np.int64))
+    x = spread_rows(train.x, _ROWS)
     usual, changed = copy_model(model).eval(), copy_model(model).eval()
     try:
         _put_channels_last(changed)

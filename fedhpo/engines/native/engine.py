@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from fedhpo.engines.device import DeviceSplit
-from fedhpo.engines.fused.optimizers import batched_form
+from fedhpo.engines.fused.optimizers import batched_form, note_unbatched
 from fedhpo.engines.interface import Criterion, LocalWork, Trained, Weights
 from fedhpo.engines.loop.reference import LoopEngine
 from fedhpo.engines.native import jobs
@@ -29,7 +29,6 @@ from fedhpo.engines.native.library import Library
 from fedhpo.engines.native.program import Program, loss_of
 from fedhpo.engines.native.recording import NotRecordable, record
 from fedhpo.engines.threads import kernel_threads
-from fedhpo.errors import logger
 
 _SPAN_ROWS = 1024  # of a prediction, that one thread takes at a time
 _STEP_COST = 1 << 13  # what any step takes, in multiplications
@@ -79,12 +78,9 @@ class NativeEngine:
             return self._in_kernel(weights, work)
         unbatched = np.isin(work.settings.optimizer, lacking) & (work.clients >= 0)
         for index in np.unique(work.settings.optimizer[unbatched]).tolist():
-            if (name := work.settings.optimizers[index].type) not in self._announced:
-                self._announced.add(name)
-                logger.info(
-                    "The optimiser %s has no batched form, so its clients train one at a time.",
-                    name,
-                )
+            if (optimizer := work.settings.optimizers[index]).type not in self._announced:
+                self._announced.add(optimizer.type)
+                note_unbatched(optimizer)
         looped = unbatched.any(axis=1, keepdims=True)
         ours = self._in_kernel(weights, replace(work, clients=np.where(looped, -1, work.clients)))
         theirs = self._make_loop().train(
