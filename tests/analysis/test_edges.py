@@ -37,6 +37,7 @@ def test_the_edge_is_judged_on_the_scale_of_the_search(entry, value, side):
         (MOMENTUM, [0.0, 0.5, 0.9], 0.0, None),
         (MOMENTUM, [0.0, 0.5, 0.9], 0.9, "upper"),
         (MOMENTUM, [0.1, 0.5, 0.9], 0.1, "lower"),
+        ("grad.grad_clip", [-1.0, 1.0, 5.0], -1.0, None),
         (f"clients.1.{MOMENTUM}", [0.0, 0.5, 0.9], 0.0, None),
         ("model.dropout", {"type": "float", "lower": 0.0, "upper": 1.0}, 0.01, None),
         ("model.dropout", {"type": "float", "lower": 0.0, "upper": 1.0}, 0.99, None),
