@@ -1,4 +1,5 @@
 import os
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,19 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """After a long run of drawn combinations: in how many that passed each feature ran."""
+    if "FEDHPO_COMBINATIONS" not in os.environ:
+        return
+    counts = defaultdict(Counter)
+    for report in terminalreporter.getreports("passed"):
+        for topic, name in dict(report.user_properties).get("ran", ()):
+            counts[topic][name] += 1
+    for topic, names in counts.items():
+        listed = ", ".join(f"{name} {count}" for name, count in names.most_common())
+        terminalreporter.write_line(f"{topic}: {listed}")
 
 
 @pytest.fixture(scope="session")

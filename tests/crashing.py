@@ -6,6 +6,7 @@ holds at that moment. So one search, copied before each write, stands for one th
 
 import json
 import os
+import re
 import shutil
 import sys
 from collections import Counter
@@ -20,6 +21,9 @@ WRITES = {
     "os.remove": "clean-up",
     "os.rmdir": "clean-up",
 }
+OF_THE_MOMENT = re.compile(
+    rb'"crc":"\w+"|"time":[\d.]+|"created": "[^"]*"|"versions": {[^}]*}|working_folder"?: .*'
+)
 HPO = SMALL["hpo"] | {"init_cand_num": 3, "cohort_size": 2, "keep_checkpoints": "best"}
 CONFIG = SMALL | {"hpo": HPO, "fedopt": {"use": True, "optimizer": {"momentum": 0.5}}}
 
@@ -69,13 +73,22 @@ def state_of(folder):
 
 
 def kept(folder):
-    """What must not depend on a crash: all files' names, and the results' content."""
+    """What must not depend on a crash: every file, less its times and the folder's own name."""
     files = [path for path in Path(folder).rglob("*") if path.is_file()]
-    same = ("results.csv", "result.json", "progress.csv")
-    same += ("best_model.safetensors", "best_model.clients.safetensors")
-    return {
-        str(path.relative_to(folder)): path.name in same and path.read_bytes() for path in files
-    }
+    return {str(path.relative_to(folder)): timeless(path) for path in files}
+
+
+def timeless(path):
+    content = path.read_bytes()
+    return (
+        OF_THE_MOMENT.sub(b"", content) if path.suffix in (".json", ".jsonl", ".yaml") else content
+    )
+
+
+def differing(folder, expected):
+    """The files in which a folder departs from what `kept` gave for the unbroken one."""
+    ended = kept(folder)
+    return sorted(name for name in ended | expected if ended.get(name) != expected.get(name))
 
 
 if __name__ == "__main__":
@@ -89,7 +102,6 @@ if __name__ == "__main__":
         if left.exists():
             left.rename("hpo")
         tune("hpo")
-        ended = kept("hpo")
-        differing = [name for name in ended | expected if ended.get(name) != expected.get(name)]
-        assert not differing, f"after a crash at write {number}, a {kind}: {differing}"
+        wrong = differing("hpo", expected)
+        assert not wrong, f"after a crash at write {number}, a {kind}: {wrong}"
     print(json.dumps(Counter(kind for kind, _ in found)))
