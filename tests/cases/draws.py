@@ -437,7 +437,8 @@ def draw(number):
     rng = stream(number, "search")
     fitting = OF_NUMBERS if "regression" in kind.traits else OF_CLASSES
     metric = rng.choice([*LOSSES, *([] if "labels" in kind.traits else fitting)])
-    engines = rng.sample(["loop", rng.choice(kind.engines)], 2)
+    # The first runs several times, so it is seldom the slow one.
+    engines = [rng.choice(kind.engines), "loop"][:: rng.choice([1, 1, 1, 1, -1])]
     keys |= {
         "seed": number,
         "federate.total_round_num": rng.choice([3, 3, 4]),

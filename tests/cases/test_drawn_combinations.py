@@ -213,16 +213,18 @@ def check_front(drawn, folder, summary):
     losses = [signs * [member["values"][name] for name in modes] for member in front]
     assert not any((a <= b).all() and (a < b).any() for a, b in itertools.permutations(losses, 2))
     assert {path.name for path in Path(folder, "front").iterdir()} == {m["group_id"] for m in front}
-    if "hpo.repeat" not in drawn.keys:
-        result = fedhpo.train(
-            folder / "front" / front[-1]["group_id"] / "config.yaml", **drawn.arguments
+    if not drawn.has("repeats"):
+        path, metric = (
+            folder / "front" / front[-1]["group_id"] / "config.yaml",
+            drawn.keys["hpo.metric"],
         )
-        result[drawn.keys["hpo.metric"]] = result.get(
-            "performance", result[drawn.keys["hpo.metric"]]
-        )
-        assert {name: result[name] for name in modes} == pytest.approx(
-            front[-1]["values"], **ROUNDING
-        )
+        result = fedhpo.train(path, **drawn.arguments)
+        score = result.get("performance", result[metric])
+        if drawn.has("keeping the best"):  # its costs are those of the whole course
+            cfg = fedhpo.load_config(path, {"early_stop.keep_best": False})
+            result = fedhpo.train(cfg, **drawn.arguments)
+        values = {name: score if name == metric else result[name] for name in modes}
+        assert values == pytest.approx(front[-1]["values"], **ROUNDING)
 
 
 def check_constraints(summary):
