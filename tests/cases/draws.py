@@ -8,6 +8,7 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest import mock
 
 import fedhpo
 from fedhpo.register import SCHEDULERS
@@ -24,7 +25,7 @@ SAMPLING = ("rs", "sha", "hb", "bohb", "bo_", "auto", "pbt", "fedpop")  # candid
 BASE = {
     "data.splits": [0.6, 0.2, 0.2],
     "federate.client_num": 3,
-    "dataloader.batch_size": 8,
+    "dataloader.batch_size": 16,
     "model.hidden": 6,
     "eval.freq": 2,
     "eval.split": ["val"],
@@ -128,7 +129,9 @@ class Draw:
 
     def run(self, **more):
         call = fedhpo.compare if self.has("comparison") else fedhpo.tune
-        call(self.config | more, extend=self.has("extension"), **self.arguments)
+        # The noise of FTS's private mode is the system's secret. Here every run gets the same.
+        with mock.patch("random.SystemRandom", lambda: random.Random(0)):
+            call(self.config | more, extend=self.has("extension"), **self.arguments)
 
 
 class Drift(fedhpo.Algorithm):
@@ -207,7 +210,7 @@ def drawn_krum(drawn, rng):
 def drawn_space(drawn, rng):
     """A further key, which holds for a client, a round or a whole course."""
     only_if = {"type": "equal", "child": "grad.grad_clip", "parent": STEPS, "value": 2}
-    further = [{"dataloader.batch_size": [4, 8]}]
+    further = [{"dataloader.batch_size": [8, 16]}]
     if not drawn.under(*PER_CLIENT, *WITH_POLICIES, "cem"):
         further += [{"grad.grad_clip": [0.3, 3.0], "condition1": only_if}]
         if drawn.keys.get("model.type") == "mlp" and not drawn.has("starting weights"):
@@ -360,7 +363,7 @@ FEATURES = {
     ),
     "shards": Feature(
         0.08,
-        {"data.splitter": "shard", "data.split_by_client": True, "data.seed": 7},
+        {"data.splitter": "shard", "data.independent_splits": True, "data.seed": 7},
         lambda drawn: (
             {"dealt", "classes"} <= set(drawn.kind.traits) and not drawn.has("uneven clients")
         ),
@@ -400,7 +403,7 @@ FEATURES = {
     "repeats": Feature(0.15, {"hpo.repeat": 2}),
     "cohorts": Feature(0.3, {"hpo.cohort_size": (1, 2)}),
     "checkpoints": Feature(0.3, {"hpo.keep_checkpoints": ("best", "all")}),
-    "personalising": Feature(0.12, {"hpo.personalize": True}),
+    "personalising": Feature(0.1, {"hpo.personalize": True}),
     "objectives": Feature(0.25, drawn_objectives, one_setting),
     "constraints": Feature(0.2, drawn_constraints, one_setting),
     "comparison": Feature(
@@ -441,7 +444,7 @@ def draw(number):
     engines = [rng.choice(kind.engines), "loop"][:: rng.choice([1, 1, 1, 1, -1])]
     keys |= {
         "seed": number,
-        "federate.total_round_num": rng.choice([3, 3, 4]),
+        "federate.total_round_num": rng.choice([3, 3, 3, 4]),
         "federate.engine": engines[0],
         "eval.metrics": [short for short in ("acc", "f1") if f"val_{short}" in metric],
         "hpo.scheduler": name,

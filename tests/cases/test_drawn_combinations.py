@@ -4,6 +4,7 @@ FEDHPO_COMBINATIONS=1000 runs the first 1,000 draws, and 500:1000 a range. Such 
 often each feature ran.
 """
 
+import gc
 import itertools
 import json
 import math
@@ -368,6 +369,13 @@ def what_ran(drawn, folder, summary):
         *(("seen", sign) for sign, is_there in signs.items() if is_there),
         *(("a trial's status", status) for status in statuses),
     ]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def collector_passes_over_the_libraries():
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.mark.parametrize("number", numbers(os.environ.get("FEDHPO_COMBINATIONS", str(len(NAMES)))))
