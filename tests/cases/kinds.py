@@ -117,7 +117,11 @@ def write_transformer(keys):
     tokenizer.save_pretrained("tiny")
     sizes = {"hidden_size": 8, "intermediate_size": 8, "max_position_embeddings": 16}
     config = transformers.BertConfig(
-        vocab_size=len(words), num_hidden_layers=1, num_attention_heads=1, initializer_range=0.3, **sizes
+        vocab_size=len(words),
+        num_hidden_layers=1,
+        num_attention_heads=1,
+        initializer_range=0.3,
+        **sizes,
     )
     torch.manual_seed(0)
     transformers.BertModel(config).save_pretrained("tiny")

@@ -241,9 +241,9 @@ def check_privacy(drawn, folder, summary):
     found = summary["privacy"]
     assert 0 < found["epsilon"] <= drawn.keys["privacy.epsilon"]
     assert found["search_epsilon"] >= found["epsilon"]
-    assert found["search_rounds"] == sum(
-        map(rounds_of, [folder, *layout.previous_runs(folder).values()])
-    )
+    runs = [folder, *layout.previous_runs(folder).values()]
+    repeated = sum(entry.get("rebuilt", 0) for entry in entries(folder))  # to the same bits
+    assert found["search_rounds"] == sum(map(rounds_of, runs)) - repeated
 
 
 def check_one_winner(drawn, folder, summary):
@@ -268,7 +268,8 @@ def check_predictions(drawn, folder, summary):
     model = fedhpo.load_model(folder, drawn.arguments.get("model"))
     if not drawn.kind.val_rows:
         return
-    val_rows = drawn.kind.val_rows(drawn.config)
+    splits = fedhpo.load_config(folder / layout.BEST_CONFIG).data.independent_splits  # by a method
+    val_rows = drawn.kind.val_rows(drawn.config | {"data.independent_splits": splits})
     reported = fedhpo.ExperimentAnalysis(folder).client_dataframe().reset_index()
     personal = summary["personalized"]["per_client"] if drawn.has("personalising") else {}
     for client, loss in zip(reported["client"], reported["val_avg_loss"], strict=True):
