@@ -72,28 +72,36 @@ def state_of(folder):
     return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in paths}
 
 
-def kept(folder):
+def contents(folder):
     """What must not depend on a crash: every file, less its times and the folder's own name."""
     files = [path for path in Path(folder).rglob("*") if path.is_file()]
     return {str(path.relative_to(folder)): timeless(path) for path in files}
 
 
 def timeless(path):
-    content = path.read_bytes()
-    return (
-        OF_THE_MOMENT.sub(b"", content) if path.suffix in (".json", ".jsonl", ".yaml") else content
-    )
+    content, is_text = path.read_bytes(), path.suffix in (".json", ".jsonl", ".yaml")
+    return OF_THE_MOMENT.sub(b"", content) if is_text else content
 
 
-def differing(folder, expected):
-    """The files in which a folder departs from what `kept` gave for the unbroken one."""
-    ended = kept(folder)
-    return sorted(name for name in ended | expected if ended.get(name) != expected.get(name))
+def kept(folder):
+    """The same under workers, whose results reach the journal, and so the report, in any order."""
+    found = contents(folder)
+    for name, content in found.items():
+        if name.endswith("journal.jsonl"):
+            found[name] = sorted(content.splitlines())
+        elif name.endswith("report.html"):
+            found[name] = True
+    return found
+
+
+def differing(one, other):
+    """The names of the files in which two folders' contents differ."""
+    return sorted(name for name in one | other if one.get(name) != other.get(name))
 
 
 if __name__ == "__main__":
     tune("whole")
-    found, expected, before = crashes(), kept("whole"), None
+    found, expected, before = crashes(), contents("whole"), None
     for number, (kind, left) in enumerate(found):
         if (state := state_of(left)) == before:  # such as after making a folder that was there
             continue
@@ -102,6 +110,6 @@ if __name__ == "__main__":
         if left.exists():
             left.rename("hpo")
         tune("hpo")
-        wrong = differing("hpo", expected)
+        wrong = differing(contents("hpo"), expected)
         assert not wrong, f"after a crash at write {number}, a {kind}: {wrong}"
     print(json.dumps(Counter(kind for kind, _ in found)))

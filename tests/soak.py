@@ -23,7 +23,7 @@ import torch
 from fedhpo.store import layout
 from tests.cases.draws import FOLDER, draw, register_plugins, stream
 from tests.commands import in_memory
-from tests.crashing import differing, kept
+from tests.crashing import contents, differing, kept
 
 WITH_WORKERS = 60  # one search in so many, beside those that draw them: each start takes seconds
 
@@ -103,7 +103,7 @@ def soak(drawn, workers, rng):
         kills += 1
     if kills == most or workers:  # the folder's config names the workers of its last run
         drawn.run()
-    wrong = differing(FOLDER, kept("whole"))
+    wrong = differing(*map(kept if workers else contents, (FOLDER, "whole")))
     assert not wrong, f"these files differ: {wrong}"
     return kills
 

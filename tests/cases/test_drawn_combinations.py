@@ -27,7 +27,7 @@ from fedhpo.store.journal import Journal
 from tests.cases.draws import FOLDER, METRICS, NAMES, draw, numbers, register_plugins, stream
 from tests.commands import cli, cli_json, in_memory
 from tests.contract import results
-from tests.crashing import differing, kept
+from tests.crashing import contents, differing
 
 ROUNDING = {"rel": 1e-4, "abs": 1e-5, "nan_ok": True}
 # Ctrl-C at a write of the journal, of an output or of another file, or a power cut.
@@ -176,7 +176,7 @@ def check_resume(drawn, writes, moments, rng):
             cut_the_power(folder / layout.JOURNAL, share)
     writes.watch()
     drawn.run()
-    assert not differing(FOLDER, kept("whole"))
+    assert not differing(contents(FOLDER), contents("whole"))
 
 
 def check_retraining(drawn, folder):
@@ -298,9 +298,9 @@ def check_comparison(drawn):
 
 def check_explanation(drawn, folder, summary):
     """It is about the winner, changes no result, and accounts for every way."""
-    before = kept(folder)
+    before = contents(folder)
     fedhpo.explain(folder, **drawn.arguments)
-    assert differing(folder, before) == [layout.EXPLANATION, layout.REPORT]
+    assert differing(contents(folder), before) == [layout.EXPLANATION, layout.REPORT]
     found = json.loads((folder / layout.EXPLANATION).read_text())
     assert summary["best"]["group_id"] in found["winner"].values()
     assert {*found["overall"], *found["left_out"]} >= {"alone", "federated", "pooled", "constant"}
