@@ -55,11 +55,11 @@ def explain(
 
     Returns:
         What `fedhpo explain --json` prints: `metric`, its value under each way of training in
-            `overall` and `clients`, their `intervals` and `leads`, `sensitivity`, and the
+            `overall` and `clients`, their `intervals` and `lead_intervals`, `sensitivity`, and the
             `findings` in words.
 
     Raises:
-        FolderError: The search has no winner yet, or its data or model has changed.
+        ValueError: The search has no winner yet, or its data or model has changed.
 
     Examples:
         >>> hpo = {"scheduler": "grid", "ss": {"train.optimizer.lr": [0.001, 0.1]}}

@@ -51,7 +51,7 @@ def load_model(path: str | os.PathLike[str], model: Any = None) -> "TrainedModel
         The model, with the encoding of its training rows.
 
     Raises:
-        FolderError: `path` holds no model.
+        ValueError: `path` holds no model.
         ConfigError: The model's type is not registered, or `model` is missing or does not fit.
 
     Examples:
