@@ -1,5 +1,6 @@
 """The encoding of a text file."""
 
+from codecs import BOM_UTF8
 from functools import partial
 from typing import IO
 
@@ -14,11 +15,12 @@ _CODECS = {"utf_32": "utf-32", "utf_16": "utf-16", "utf_8": "utf-8-sig", "cp1252
 def encoding_of(file: IO[bytes], source: object) -> str:
     """The codec that reads all of `file`, which messages call `source`."""
     # Blocks of ASCII tell nothing, so a large table need not be held in memory.
-    telling = (block for block in iter(partial(file.read, 2**20), b"") if not block.isascii())
+    blocks = iter(partial(file.read, 2**20), b"")
+    telling = b"".join(block for block in blocks if not block.isascii())
     # No text is refused for looking odd, or taken at its word where it names an encoding.
     matches = from_bytes(
-        b"".join(telling),
-        cp_isolation=[*_CODECS],
+        telling,
+        cp_isolation=["utf_8"] if telling.startswith(BOM_UTF8) else [*_CODECS],
         threshold=float("inf"),
         preemptive_behaviour=False,
     )

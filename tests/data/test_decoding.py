@@ -17,6 +17,7 @@ def test_the_saved_text_is_read(encoding):
         assert saved.decode(encoding_of(io.BytesIO(saved), "t.csv")) == text
 
 
-def test_other_bytes_are_refused():
+@pytest.mark.parametrize("saved", ["a,、".encode("shift_jis"), b"\xef\xbb\xbfa,M\xfcller"])
+def test_other_bytes_are_refused(saved):
     with pytest.raises(DataError, match=r"t\.csv is not UTF-8"):
-        encoding_of(io.BytesIO("a,、".encode("shift_jis")), "t.csv")
+        encoding_of(io.BytesIO(saved), "t.csv")
