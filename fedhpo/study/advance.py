@@ -82,9 +82,8 @@ class Advancer:
         # The cut comes before the journal is consulted, so that a resume forms the same cohorts.
         aside = ended.keys() | reused
         cohorts = self._cut(member for name, member in members.items() if name not in aside)
-        for _, trial in members.values():
-            for entry in recorded[trial.trial_id]:
-                self._absorb(trial, entry)
+        for entry in self._replay.in_order(e for entries in recorded.values() for e in entries):
+            self._absorb(members[entry["trial"]][1], entry)
 
         for group, trial in members.values():
             if trial.arrived != to_round:

@@ -1,7 +1,7 @@
 """Resume is replay: a decision that the journal holds is checked against it, not written again."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from fedhpo.errors import FolderError
@@ -27,6 +27,7 @@ class Replay:
         self._adds: deque[Event] = deque()
         self._decisions: deque[Event] = deque()
         self._entries: dict[tuple[str, int], list[dict[str, Any]]] = defaultdict(list)
+        self._places: dict[int, int] = {}  # by an entry's id: how many come before it
         self.rounds_ahead = 0  # of the entries not yet asked for
         events = folder.journal.events if folder else []
         self.earlier = EarlierAttempt(folder.retried() if folder else [])
@@ -41,6 +42,7 @@ class Replay:
                 case "results":
                     for entry in event["trials"]:
                         self._entries[entry["trial"], entry["target"]].append(entry)
+                        self._places[id(entry)] = len(self._places)
                         self.rounds_ahead += charged(entry)
                 case "extend":
                     self._decisions.clear()
@@ -83,6 +85,10 @@ class Replay:
         """What the journal holds of a trial's way to `target`; each entry is given once."""
         self.rounds_ahead -= self.has(trial_id, target)
         return self._entries.pop((trial_id, target), [])
+
+    def in_order(self, entries: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Entries that it has given, as they came in: cohort by cohort."""
+        return sorted(entries, key=lambda entry: self._places[id(entry)])
 
     def has(self, trial_id: str, target: int) -> int:
         """How many rounds of a trial's way to `target` the journal holds."""

@@ -3,7 +3,8 @@ import os
 import subprocess
 import sys
 
-from tests.commands import ROOT, in_memory
+import fedhpo
+from tests.commands import ROOT, SMALL, files_in, in_memory
 
 
 def script(*words):
@@ -17,6 +18,14 @@ def script(*words):
 def test_a_process_that_dies_at_any_write_resumes_to_the_unbroken_folder():
     kinds = json.loads(script("tests.crashing"))
     assert set(kinds) == {"journal", "checkpoint", "file", "rename", "folder", "clean-up"}
+
+
+def test_a_replay_reports_the_scores_in_the_order_in_which_cohorts_brought_them():
+    hpo = SMALL["hpo"] | {"scheduler": "rs", "init_cand_num": 3, "repeat": 2, "cohort_size": 2}
+    fedhpo.tune(SMALL | {"hpo": hpo})
+    before = files_in("hpo")
+    fedhpo.tune(SMALL | {"hpo": hpo})
+    assert [name for name, content in files_in("hpo").items() if content != before[name]] == []
 
 
 def test_a_short_soak():
