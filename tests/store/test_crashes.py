@@ -21,10 +21,11 @@ def test_a_process_that_dies_at_any_write_resumes_to_the_unbroken_folder():
 
 
 def test_a_replay_reports_the_scores_in_the_order_in_which_cohorts_brought_them():
-    hpo = SMALL["hpo"] | {"scheduler": "rs", "init_cand_num": 3, "repeat": 2, "cohort_size": 2}
-    fedhpo.tune(SMALL | {"hpo": hpo})
+    space = {"grad.grad_clip": [0.1, 1.0], "model.hidden": [4, 6], "train.optimizer.lr": [0.1, 0.3]}
+    config = SMALL | {"model.type": "mlp", "hpo": {"scheduler": "grid", "ss": space}}
+    fedhpo.tune(config)
     before = files_in("hpo")
-    fedhpo.tune(SMALL | {"hpo": hpo})
+    fedhpo.tune(config)
     assert [name for name, content in files_in("hpo").items() if content != before[name]] == []
 
 
