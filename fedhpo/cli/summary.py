@@ -10,7 +10,7 @@ from rich.table import Table
 from fedhpo.analysis import front, personalized
 from fedhpo.analysis.assessment import span
 from fedhpo.analysis.certainty import overtraining, verdict
-from fedhpo.analysis.contributions import contributions
+from fedhpo.analysis.contributions import method_lines
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.extension import extension_lines
 from fedhpo.analysis.privacy import course_lines, privacy_lines
@@ -111,7 +111,8 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
         params = ", ".join(f"{key} {written(value)}" for key, value in best["params"].items())
         unnamed = "params for each client" if "per_client" in summary else best["group_id"]
         lines.append(("Winner" if finished else "So far", params or unnamed))
-        lines.append(("Verdict", verdict(experiment)))
+        if len(experiment.groups) > 1:
+            lines.append(("Verdict", verdict(experiment)))
         if kept := best.get("kept_rounds"):
             rounds = ", ".join(map(str, kept)) + " (by repeat)" * (len(kept) > 1)
             lines.append(("Kept", f"its best evaluation, of round {rounds}"))
@@ -121,9 +122,7 @@ def _findings(experiment: Experiment, summary: dict[str, Any]) -> list[tuple[str
             lines += _beside_constant(summary)
         lines += [("Warning", text) for text in summary.get("warnings", ())]
     lines += _front_lines(experiment)
-    lines += contributions(
-        experiment, "summary_lines", summary, lambda own: [(a, b) for a, b in own]
-    )
+    lines += method_lines(experiment, summary)
     if "final" in summary and (final := experiment.ledger.final):
         # Without test data, what the fresh repeats tell is the score itself.
         scores = _test_scores(summary["final"]) or f"score {score_of(final)}"

@@ -55,7 +55,7 @@ def test_each_step_is_counted_and_says_whose_it_was():
         peers = [step["peer"] for step in target["steps"] if step["by"] == "peer"]
         assert len({name, *peers}) - 1 == summary["fts"]["borrowed_steps"][name] > 0
         assert summary["fts"]["local_scores"][name] == min(s["score"] for s in target["steps"])
-    assert b"Whose each step was" in Path("hpo/report.html").read_bytes()
+    assert b"Where each evaluated setting came from" in Path("hpo/report.html").read_bytes()
 
 
 def test_diff_scores_the_gain_over_the_untrained_model():

@@ -73,18 +73,22 @@ def _steps(experiment: Experiment, record: dict[str, Any]) -> Picture:
         if is_number(target["score"]):
             number = [step["score"] for step in target["steps"]].index(target["score"]) + 1
             best.append((number, row, f"{label(name)}, best: {shown(target['score'])}"))
-    traces = [dots(by, points[by], marker={"color": COLOURS[by], "size": 7}) for by in points]
+    names = {"peer": "from one peer", "peers": "from all peers", "broadcast": "from the server"}
+    traces = [
+        dots(names.get(by, by), points[by], marker={"color": COLOURS[by], "size": 7})
+        for by in points
+    ]
     traces.append(
         dots("best", best, marker={"symbol": "circle-open", "size": 14, "color": "black"})
     )
     y = drawing.named_axis("client", list(targets))
     plot = figure(traces, drawing.axis("evaluation"), y, 130 + 18 * len(targets))
-    note = "A row is a target. The ring marks the evaluation whose params it keeps."
+    note = "A row is a client that was tuned. The ring marks the evaluation whose params it keeps."
     if len(targets) < len(record["targets"]):
         note += f" Drawn: {len(targets)} of {len(record['targets']):,} targets."
     if record["privacy"]:
         note += f" Privacy: {privacy_in_words(_privacy(experiment, record))}."
-    return Picture("Whose each step was", plot, note)
+    return Picture("Where each evaluated setting came from", plot, note)
 
 
 def _local_scores(experiment: Experiment, record: dict[str, Any]) -> Picture:

@@ -22,7 +22,7 @@ def pictures(experiment: Experiment) -> list[Picture]:
             text = f"{label(experiment.groups[number].group_id)}: {label(score)} at round {round}"
             paths[number].append((round, score, text))
     scores = [score for path in paths.values() for _, score, _ in path]
-    y = drawing.score_axis(experiment, scores)
+    y = drawing.shared_score_axis(experiment, scores)
     rungs = brackets[0]["rungs"]
     span = [math.log10(rungs[0]) - 0.1, math.log10(rungs[-1]) + 0.1]
     x = axis("round", type="log", tickvals=rungs, range=span)
@@ -45,11 +45,6 @@ def pictures(experiment: Experiment) -> list[Picture]:
         traces = [trace | {"cliponaxis": False} for trace in traces]
         stages = zip(bracket["sizes"], bracket["rungs"], strict=True)
         note = f"Candidates: {', '.join(f'{size} to round {rung}' for size, rung in stages)}."
-        plot = drawing.figure(traces, x, y | {"autorangeoptions": _including(y, scores)}, 300)
+        plot = drawing.figure(traces, x, y, 300)
         drawn.append(Picture(f"Bracket {index} of {len(brackets)}", plot, note, small=True))
     return drawn
-
-
-def _including(y: dict[str, Any], scores: list[float]) -> dict[str, Any]:
-    """Stretches an automatic axis over the scores of all brackets."""
-    return {} if "range" in y else {"include": [min(scores), max(scores)]}
