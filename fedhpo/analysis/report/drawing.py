@@ -69,7 +69,9 @@ def named_axis(title: str, names: Sequence[Any], **settings: Any) -> Spec:
     """An axis with a name at 0, 1, 2, ... Plotly would take some names for numbers or dates."""
     ticks = thinned(range(len(names)), 40)
     text = [label(names[tick], 24) for tick in ticks]
-    return axis(title, tickvals=ticks, ticktext=text, range=[-0.6, len(names) - 0.4]) | settings
+    # Plotly would drop a slanted last name, and not widen the margin for it.
+    look = {"range": [-0.6, len(names) - 0.4], "ticklabeloverflow": "allow"}
+    return axis(title, tickvals=ticks, ticktext=text) | look | settings
 
 
 def _logarithmic(lowest: float, highest: float) -> Spec:

@@ -69,8 +69,8 @@ def page(experiment: Experiment) -> Page:
         Section("method", "What the method found", (), figures.method(experiment)),
     ]
     subtitle = f"{tally(experiment, summary).capitalize()}. {ranked_by(experiment)}"
-    if experiment.status == "interrupted":
-        subtitle += " Run the search again to resume it."
+    if experiment.status == "interrupted" and experiment.federated:
+        subtitle += " Run the same command again to resume it."
     data = f" on {name}" if (name := assessment.task.get("data")) else ""
     return Page(f"{summary['scheduler']} search{data}", subtitle, sections)
 
@@ -168,7 +168,7 @@ def _lead(experiment: Experiment) -> Remark:
         text += "."
         if lead.verdict in ("unknown", "noise"):
             setting = "hpo.repeat" if experiment.federated else "repeat"
-            text += f" More repeats ({setting}) would tell more."
+            text += f" More repeats would tell more: raise {setting}."
     tone = "good" if lead and lead.verdict == "clear" else "caution"
     tone = tone if experiment.ledger.objectives.follow_metric else "plain"
     return Remark(text, tone, f"{_opening(words)}.")
