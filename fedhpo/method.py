@@ -46,7 +46,8 @@ class Method:
             `{key: (old, new)}`. It gives 'extend' to go on with that search, 'beside' for a new
             run that keeps `files`, or None to refuse. It is not asked under `--extend`.
         summary: `fn(experiment)`, which gives its fields of `show --json`.
-        summary_lines: `fn(summary)`, which gives its (label, text) lines in the terminal.
+        summary_lines: `fn(summary)`, which gives its (label, text) lines in the terminal
+            and the report.
         pictures: `fn(experiment)`, which gives each `Picture` of its own in the report.
         trajectories: `fn(experiment)`, which gives its part of `ExperimentAnalysis.trajectories`.
         revision: Raise it when `run` comes to decide otherwise. An interrupted search of another

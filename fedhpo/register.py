@@ -1,105 +1,51 @@
-"""The registries through which plugins and built-in parts alike are found by name."""
+"""The built-in names, and the functions by which plugins add theirs."""
 
-import pkgutil
-from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
-from fedhpo.errors import ConfigError, did_you_mean, logger
+from fedhpo.errors import ConfigError
 from fedhpo.method import Method
+from fedhpo.registry import Registry, resolve
 
-
-def same_definition(old: Any, new: Any) -> bool:
-    """Whether `new` is `old` defined once more, as when a notebook cell is run again."""
-    old, new = (thing.run if isinstance(thing, Method) else thing for thing in (old, new))
-    if old is new:
-        return True
-    name = getattr(old, "__qualname__", None)
-    if name is None or name != getattr(new, "__qualname__", None):
-        return False
-    if getattr(old, "__module__", None) != getattr(new, "__module__", None):
-        return False
-    # All lambdas have one name, so for them only the same code counts.
-    return not name.endswith("<lambda>") or old.__code__ == new.__code__
-
-
-class Registry:
-    """Things of one kind, by a name in any letter case.
-
-    Built-in things are given as 'module:attribute' under `fedhpo` and imported on first use, so
-    that listing or checking names never imports torch. A plugin that is older than one of the
-    `later` built-in names may have that name, so it takes it over without `override`. A name such
-    as '@openml' also stands for all that end in it.
-    """
-
-    def __init__(self, kind: str, built_in: dict[str, str], later: Iterable[str] = ()) -> None:
-        self.kind, self.built_in = kind, built_in
-        self._later = {name.lower() for name in later}
-        self.entries: dict[str, tuple[str, Any]] = {
-            name.lower(): (name, place) for name, place in built_in.items()
-        }
-
-    def register(self, name: str, thing: Any = None, *, override: bool = False) -> Any:
-        """Register `thing` under `name`; without a thing, return a decorator that does."""
-        if not isinstance(name, str) or not name:
-            raise ConfigError(f"A {self.kind} is registered under a name, not under {name!r}.")
-        if thing is None:
-            return lambda decorated: self.register(name, decorated, override=override)
-        if not callable(thing):
-            raise ConfigError(f"The {self.kind} '{name}' must be callable, and {thing!r} is not.")
-        taken = self.entries.get(name.lower())
-        if taken and name.lower() in self._later and isinstance(taken[1], str):
-            logger.info("A plugin's %s '%s' takes the place of the built-in one.", self.kind, name)
-        elif taken and not override and not same_definition(taken[1], thing):
-            raise ConfigError(
-                f"The {self.kind} '{name}' is already registered. "
-                "Choose another name, or pass override=True."
-            )
-        self.entries[name.lower()] = (name, thing)
-        return thing
-
-    def took_over(self, name: str) -> bool:
-        """Whether a plugin has one of the `later` names, and so may mean anything by it."""
-        return name.lower() in self._later and not isinstance(self.entries[name.lower()][1], str)
-
-    def names(self) -> list[str]:
-        """The registered names, oldest first."""
-        return [name for name, _ in self.entries.values()]
-
-    def _key(self, name: str) -> str:
-        return name.lower() if name.lower() in self.entries else _family(name)
-
-    def __contains__(self, name: str) -> bool:
-        return self._key(name) in self.entries
-
-    def spelling(self, name: str) -> str:
-        """`name` as it was registered; an unknown name is an error that lists the known ones."""
-        if name not in self:
-            known = ", ".join(sorted(self.names())) or "none"
-            hint = did_you_mean(name, self.names())
-            raise ConfigError(f"unknown {self.kind} '{name}'.{hint} Known: {known}.")
-        return self.entries.get(name.lower(), (name,))[0]
-
-    def __getitem__(self, name: str) -> Callable[..., Any]:
-        _, thing = self.entries[self._key(self.spelling(name))]
-        return _built_in(thing) if isinstance(thing, str) else thing
-
-    def original(self, name: str) -> Any:
-        """The built-in thing of that name, even if it has been overridden; None without one."""
-        place = self.built_in.get(name) or self.built_in.get(_family(name))
-        return _built_in(place) if place else None
-
-
-def _family(name: str) -> str:
-    return f"@{name.rpartition('@')[2].lower()}" if "@" in name else ""
-
-
-@cache
-def _built_in(place: str) -> Any:
-    return pkgutil.resolve_name(f"fedhpo.{place}")
-
-
+# The keys of 0.1.0, by section. To assign one of these has always been to change its default.
+FIRST_KEYS = {
+    section: names.split()
+    for section, names in {
+        "": "seed use_gpu device outdir verbose plugins clients",
+        "federate.": "client_num total_round_num sample_client_num sample_client_rate only_clients "
+        "use_diff use_ss make_global_eval ignore_weight save_to restore_from engine",
+        "data.": "type seed root file_path label_column client_column split_column drop_columns "
+        "standardize splits splitter splitter_args subsample transform",
+        "dataloader.": "batch_size shuffle drop_last",
+        "model.": "type hidden layer dropout out_channels use_bias embed_size",
+        "criterion.": "type",
+        "train.": "local_update_steps batch_or_epoch lr_decay schedule policy",
+        "train.optimizer.": "type lr momentum weight_decay",
+        "grad.": "grad_clip",
+        "fedopt.": "use",
+        "fedopt.optimizer.": "type lr momentum",
+        "fedprox.": "use mu",
+        "finetune.": "before_eval local_update_steps batch_or_epoch",
+        "finetune.optimizer.": "type lr momentum weight_decay",
+        "personalization.": "local_param",
+        "eval.": "freq metrics split sample_client_num",
+        "early_stop.": "patience delta improve_indicator_mode",
+        "hpo.": "scheduler searcher ss metric larger_better init_cand_num repeat final_repeats "
+        "trial_index budget time_budget trial_timeout trainable working_folder keep_checkpoints "
+        "tensorboard num_workers cohort_size executor",
+        "hpo.ray.": "address",
+        "hpo.sha.": "elim_rate budgets iter",
+        "hpo.pbt.": "max_stage perf_threshold",
+        "hpo.cem.": "interval generations elite",
+        "hpo.fedex.": "use ss flatten_ss eta0 sched cutoff gamma diff psn pi_lr",
+        "hpo.table.": "eps num idx",
+        "hpo.fts.": "use ss target_clients diff local_bo_max_iter local_bo_epochs fed_bo_max_iter "
+        "ls var g_var v_kernel obs_noise M M_target gp_opt_schedule allow_load_existing_info "
+        "schedule",
+        "hpo.fts.dp.": "use sample_rate clip noise_multiplier regions delta",
+        "hpo.pfedhpo.": "use ss discrete train_fl train_anchor target_fl_total_round",
+    }.items()
+}
 # Sections that came after the first release are named `fedhpo.*`, so no plugin has their names.
 CONFIGS = Registry(
     "config section",
@@ -444,7 +390,7 @@ def get_scheduler(name: str) -> Method:
     """
     if name not in SCHEDULERS:
         inner = scheduler_spelling(name).removeprefix(_WRAP)
-        return _built_in(_WRAPPED)(get_scheduler(inner), inner)
+        return resolve(_WRAPPED)(get_scheduler(inner), inner)
     thing = SCHEDULERS[name]
     if isinstance(thing, Method):
         return thing

@@ -17,46 +17,8 @@ from typing import Any
 
 from fedhpo.config.tree import Node, copy_value, leaves, meta, nodes, set_meta
 from fedhpo.errors import ConfigError
+from fedhpo.register import FIRST_KEYS
 
-# The keys of 0.1.0, by section. To assign one of these has always been to change its default.
-_FIRST = {
-    section: names.split()
-    for section, names in {
-        "": "seed use_gpu device outdir verbose plugins clients",
-        "federate.": "client_num total_round_num sample_client_num sample_client_rate only_clients "
-        "use_diff use_ss make_global_eval ignore_weight save_to restore_from engine",
-        "data.": "type seed root file_path label_column client_column split_column drop_columns "
-        "standardize splits splitter splitter_args subsample transform",
-        "dataloader.": "batch_size shuffle drop_last",
-        "model.": "type hidden layer dropout out_channels use_bias embed_size",
-        "criterion.": "type",
-        "train.": "local_update_steps batch_or_epoch lr_decay schedule policy",
-        "train.optimizer.": "type lr momentum weight_decay",
-        "grad.": "grad_clip",
-        "fedopt.": "use",
-        "fedopt.optimizer.": "type lr momentum",
-        "fedprox.": "use mu",
-        "finetune.": "before_eval local_update_steps batch_or_epoch",
-        "finetune.optimizer.": "type lr momentum weight_decay",
-        "personalization.": "local_param",
-        "eval.": "freq metrics split sample_client_num",
-        "early_stop.": "patience delta improve_indicator_mode",
-        "hpo.": "scheduler searcher ss metric larger_better init_cand_num repeat final_repeats "
-        "trial_index budget time_budget trial_timeout trainable working_folder keep_checkpoints "
-        "tensorboard num_workers cohort_size executor",
-        "hpo.ray.": "address",
-        "hpo.sha.": "elim_rate budgets iter",
-        "hpo.pbt.": "max_stage perf_threshold",
-        "hpo.cem.": "interval generations elite",
-        "hpo.fedex.": "use ss flatten_ss eta0 sched cutoff gamma diff psn pi_lr",
-        "hpo.table.": "eps num idx",
-        "hpo.fts.": "use ss target_clients diff local_bo_max_iter local_bo_epochs fed_bo_max_iter "
-        "ls var g_var v_kernel obs_noise M M_target gp_opt_schedule allow_load_existing_info "
-        "schedule",
-        "hpo.fts.dp.": "use sample_rate clip noise_multiplier regions delta",
-        "hpo.pfedhpo.": "use ss discrete train_fl train_anchor target_fl_total_round",
-    }.items()
-}
 # These move values without knowing what they mean, so they see the tree as users do.
 _PLUMBING = frozenset(
     f"fedhpo.config.{name}"
@@ -66,7 +28,7 @@ _PLUMBING = frozenset(
 
 def is_of_first_release(prefix: str, name: str) -> bool:
     """Whether 0.1.0 had the key or the section `name` in the section `prefix`, such as 'hpo.'."""
-    return name in _FIRST.get(prefix, ()) or f"{prefix}{name}." in _FIRST
+    return name in FIRST_KEYS.get(prefix, ()) or f"{prefix}{name}." in FIRST_KEYS
 
 
 def mark_later(node: Node, prefix: str = "") -> None:

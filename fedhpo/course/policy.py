@@ -41,7 +41,7 @@ class Policy:
 
     Register a `fn(cfg, client_names)` that makes one with `register_policy`. At each entry of
     `train.schedule` it is built from the config then in force, and given its old state. It starts
-    afresh if the entry has `restart_policy: true` or changes a key of arms, such as `hpo.fedex.ss`.
+    afresh if the entry has `restart_policy: true` or changes a key of the kind `Arms`.
 
     Attributes:
         drops_diverged: Whether a client that diverges is left out of the round's average.

@@ -114,9 +114,8 @@ class Algorithm:
         course: The names of the clients and of the model's tensors.
         enabled_by: A key that turns it on although it is not named, as `key` or `key=value`. It
             does so only while that key's `needs` holds.
-        chain_order: Its place in the chain, where the method has 0, faults 30, compression 40,
-            FedEx's clipping 60, FedOpt 90 and FedEx's server step 95. At equal places the method
-            comes first, then the add-ons.
+        chain_order: Its place in the chain, where the method has 0, faults 30, compression 40
+            and FedOpt 90. At equal places the method comes first, then the add-ons.
         rounds_key: If it plans by the number of rounds, its key for that number, in which 0 stands
             for `federate.total_round_num`. While that key's `needs` holds, `best_config.yaml`
             fixes it, so a winner that ended early is retrained under the same plan.

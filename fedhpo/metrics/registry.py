@@ -9,7 +9,7 @@ from typing import Any
 from fedhpo.errors import ConfigError, did_you_mean, logger
 from fedhpo.metrics import built_in, ranking
 from fedhpo.metrics.built_in import BuiltIn
-from fedhpo.register import same_definition
+from fedhpo.registry import same_definition
 
 Metric = tuple[Callable[..., float], bool]  # the function, and whether larger is better
 

@@ -15,7 +15,8 @@ from fedhpo.config.sections.objectives import named_metrics
 from fedhpo.config.takeover import hidden_defaults
 from fedhpo.errors import FolderError, logger
 from fedhpo.hooks.placing import placed_as, rounds_key
-from fedhpo.register import ALGORITHMS, POLICIES, Registry, find_scheduler, get_scheduler
+from fedhpo.register import ALGORITHMS, POLICIES, find_scheduler, get_scheduler
+from fedhpo.registry import Registry
 from fedhpo.search.space import Space
 from fedhpo.store import layout
 from fedhpo.store.changes import changed_keys
