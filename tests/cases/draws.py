@@ -292,7 +292,7 @@ FEATURES = {
     "FedProx": Feature(0.15, {"fedprox.use": True, "fedprox.mu": 0.1}),
     "clipping": Feature(0.15, {"grad.grad_clip": 0.5}),
     "decay": Feature(0.15, {"train.lr_decay": 0.9}),
-    "epochs": Feature(0.05, {"train.batch_or_epoch": "epoch", "dataloader.batch_size": 24}),
+    "epochs": Feature(0.05, {"train.batch_or_epoch": "epoch", "dataloader.batch_size": 32}),
     "batch order": Feature(
         0.1, {"dataloader.shuffle": (False, True), "dataloader.drop_last": (False, True)}
     ),
@@ -400,10 +400,10 @@ FEATURES = {
     ),
     "first candidates": Feature(0.2, {"hpo.first_candidates": ([{LR: 0.03}], [{}])}, samples),
     "warm start": Feature(0.08, {"hpo.warm_start": ["warm"]}, samples),
-    "repeats": Feature(0.15, {"hpo.repeat": 2}),
+    "repeats": Feature(0.12, {"hpo.repeat": 2}),
     "cohorts": Feature(0.3, {"hpo.cohort_size": (1, 2)}),
     "checkpoints": Feature(0.3, {"hpo.keep_checkpoints": ("best", "all")}),
-    "personalising": Feature(0.1, {"hpo.personalize": True}),
+    "personalising": Feature(0.1, {"hpo.personalize": True, "dataloader.batch_size": 32}),
     "objectives": Feature(0.25, drawn_objectives, one_setting),
     "constraints": Feature(0.2, drawn_constraints, one_setting),
     "comparison": Feature(
@@ -415,7 +415,7 @@ FEATURES = {
     "saving": Feature(
         0.1, {"federate.save_to": f"{FOLDER}/saved.safetensors"}, without("comparison")
     ),
-    "extension": Feature(0.12, drawn_earlier),
+    "extension": Feature(0.1, drawn_earlier),
     "budget": Feature(0.4, drawn_budget),
     # These set no key. They take seconds, so they are rare.
     "workers": Feature(0.008, {}),
@@ -434,17 +434,17 @@ def chosen(keys, rng):
 
 def draw(number):
     name, rng = NAMES[number % len(NAMES)], stream(number, "kind")
-    [kind_name] = rng.choices(list(KINDS), [kind.share for kind in KINDS.values()])
+    [kind_name] = rng.choices(list(KINDS), [kind.weight for kind in KINDS.values()])
     kind = KINDS[kind_name]
     keys = BASE | chosen(kind.keys, rng)
     rng = stream(number, "search")
     fitting = OF_NUMBERS if "regression" in kind.traits else OF_CLASSES
     metric = rng.choice([*LOSSES, *([] if "labels" in kind.traits else fitting)])
     # The first runs several times, so it is seldom the slow one.
-    engines = [rng.choice(kind.engines), "loop"][:: rng.choice([1, 1, 1, 1, -1])]
+    engines = [rng.choice(kind.engines), "loop"][:: rng.choice([1] * 7 + [-1])]
     keys |= {
         "seed": number,
-        "federate.total_round_num": rng.choice([3, 3, 3, 4]),
+        "federate.total_round_num": rng.choice([3] * 5 + [4]),
         "federate.engine": engines[0],
         "eval.metrics": [short for short in ("acc", "f1") if f"val_{short}" in metric],
         "hpo.scheduler": name,

@@ -18,7 +18,7 @@ SPLITS = ("train", "train", "train", "val", "test")
 
 @dataclass(frozen=True)
 class Kind:
-    share: float  # of the draws
+    weight: float  # about its share of the draws; the kinds that only the loop trains are dear
     keys: dict  # a tuple is a choice
     engines: tuple = ("auto",)  # beside the loop
     traits: tuple = ()  # what decides which features fit
@@ -289,9 +289,9 @@ AUGMENT = [["RandomHorizontalFlip"], ["RandomCrop", {"padding": 1}]]
 # buffers: it has batch norm. regression and labels: no metric of single classes fits.
 PLAIN = ("dealt", "classes", "array")
 KINDS = {
-    "dense": Kind(0.3, DENSE_MODELS | {"data.type": "wine"}, DENSE, PLAIN, val_rows=wine_val_rows),
+    "dense": Kind(0.42, DENSE_MODELS | {"data.type": "wine"}, DENSE, PLAIN, val_rows=wine_val_rows),
     "own module": Kind(
-        0.16,
+        0.12,
         {"data.type": "wine", "model.type": ("Gated", "small_conv")},
         FAST,
         PLAIN,
@@ -344,21 +344,21 @@ KINDS = {
         write_targets,
     ),
     "word counts": Kind(
-        0.03,
+        0.025,
         TEXT | {"data.text_features": 64, "model.type": "lr"},
         traits=("classes", "array"),
         write=write_text,
         val_rows=val_rows_of(text_table),
     ),
     "transformer with LoRA": Kind(
-        0.02,
+        0.015,
         TRANSFORMER | {"model.lora.rank": 2, "model.lora.alpha": 4},
         traits=("classes",),
         write=write_transformer,
         val_rows=val_rows_of(text_table),
     ),
     "transformer's head": Kind(
-        0.02,
+        0.015,
         TRANSFORMER | {"model.freeze": ["backbone"]},
         traits=("classes",),
         write=write_transformer,
@@ -371,22 +371,22 @@ KINDS = {
         write=write_speeches,
     ),
     "mapping": Kind(
-        0.03,
+        0.02,
         {"data.type": "two_parts", "model.type": "OfTwoParts"},
         traits=("classes",),
         val_rows=loaded_val_rows,
     ),
     "labels for each token": Kind(
-        0.03, {"data.type": "tagged", "model.type": "tagger"}, traits=("classes",)
+        0.02, {"data.type": "tagged", "model.type": "tagger"}, traits=("classes",)
     ),
     "lazy": Kind(
-        0.03, {"data.type": "noisy", "data.lazy": True, "model.type": "mlp"}, traits=("classes",)
+        0.015, {"data.type": "noisy", "data.lazy": True, "model.type": "mlp"}, traits=("classes",)
     ),
     "collate": Kind(
-        0.02, {"data.lazy": (False, True)}, traits=("classes",), arguments=ragged_arguments
+        0.015, {"data.lazy": (False, True)}, traits=("classes",), arguments=ragged_arguments
     ),
     "augmented images": Kind(
-        0.03,
+        0.02,
         {"data.type": "npz", "data.file_path": "images.npz", "data.augment": AUGMENT}
         | {"model.type": "normed_conv"},
         traits=(*PLAIN, "buffers"),
@@ -394,7 +394,7 @@ KINDS = {
         val_rows=loaded_val_rows,
     ),
     "folder of images": Kind(
-        0.02,
+        0.015,
         {"data.type": "imagefolder", "data.file_path": "photos", "data.lazy": (False, True)}
         | {"data.transform": [["Normalize", {"mean": [0.5], "std": [0.25]}]]}
         | {"data.augment": ([], AUGMENT), "model.type": ("lr", "normed_conv")},
@@ -402,13 +402,13 @@ KINDS = {
         write=write_images,
     ),
     "nodes": Kind(
-        0.05,
+        0.04,
         NODES | {"model.type": ("gcn", "gcn", "sage"), "data.splitter": ("louvain", "random")},
         traits=("classes",),
         write=write_nodes,
     ),
     "graphs": Kind(
-        0.02,
+        0.015,
         GRAPHS | {"model.type": ("gcn", "sage"), "model.graph_pooling": ("mean", "add", "max")},
         traits=("dealt", "classes"),
         write=write_graphs,

@@ -302,7 +302,7 @@ def check_explanation(drawn, folder, summary):
     fedhpo.explain(folder, **drawn.arguments)
     assert differing(contents(folder), before) == [layout.EXPLANATION, layout.REPORT]
     found = json.loads((folder / layout.EXPLANATION).read_text())
-    assert summary["best"]["group_id"] in found["winner"].values()
+    assert summary["best"]["group_id"] in found["winner"]
     assert {*found["overall"], *found["left_out"]} >= {"alone", "federated", "pooled", "constant"}
 
 
