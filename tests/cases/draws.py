@@ -191,11 +191,9 @@ def can_combine(drawn):
 def drawn_method(drawn, rng):
     methods = ["Ditto", "pFedMe", "drift"]
     if not drawn.has("privacy"):
-        methods += ["FedDyn", "qFedAvg", "local"]
+        methods += ["FedDyn", "qFedAvg", "local", "global"]
         if not drawn.has("other optimiser"):
             methods += ["FedNova"] + ["SCAFFOLD"] * 2 * (not drawn.has("momentum"))
-        if not drawn.under(*PER_CLIENT, *WITH_POLICIES):
-            methods += ["global"]
     method = rng.choice(methods)
     own = {"pFedMe": {"personalization.K": 2}, "FedDyn": {"feddyn.alpha": 0.1}}
     return {"federate.method": method} | own.get(method, {})
@@ -388,6 +386,11 @@ FEATURES = {
     "a mean score": Feature(0.15, {"hpo.score_rounds": (2, 3)}),
     "the clock": Feature(0.2, {"cost.rows_per_c": 8, "cost.cross_device": (False, True)}),
     "a wider space": Feature(0.2, drawn_space, lambda drawn: not drawn.under("fedex")),
+    "a diverging rate": Feature(
+        0.5,
+        {"hpo.ss": {LR: [0.03, 0.1, 1e30]}, "hpo.first_candidates": [{LR: 0.03}, {LR: 1e30}]},
+        lambda drawn: samples(drawn) and drawn.keys.get("criterion.type") == "MSELoss",
+    ),
     "searcher": Feature(
         0.3,
         {"hpo.searcher": ("sobol", "tpe", "gp", "rf")},
@@ -398,7 +401,11 @@ FEATURES = {
     "a drawn count": Feature(
         0.2, {"hpo.trial_count": "logarithmic"}, lambda drawn: drawn.under("rs")
     ),
-    "first candidates": Feature(0.2, {"hpo.first_candidates": ([{LR: 0.03}], [{}])}, samples),
+    "first candidates": Feature(
+        0.2,
+        {"hpo.first_candidates": ([{LR: 0.03}], [{}])},
+        lambda drawn: samples(drawn) and not drawn.has("a diverging rate"),
+    ),
     "warm start": Feature(0.08, {"hpo.warm_start": ["warm"]}, samples),
     "repeats": Feature(0.12, {"hpo.repeat": 2}),
     "cohorts": Feature(0.3, {"hpo.cohort_size": (1, 2)}),

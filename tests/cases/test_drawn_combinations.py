@@ -307,18 +307,22 @@ def check_explanation(drawn, folder, summary):
 
 
 def check_export(folder):
-    """The ONNX file computes what the network does."""
+    """The ONNX file computes what a client's network does."""
     reference = pytest.importorskip("onnx.reference")
-    cli("export", folder, "-o", "model.onnx")
+    client = fedhpo.ExperimentAnalysis(folder).client_dataframe()["client"].iloc[-1]
+    cli("export", folder, "--client", client, "-o", "model.onnx")
     network = reference.ReferenceEvaluator("model.onnx")
     shape = [axis.dim_value for axis in network.input_types[0].tensor_type.shape.dim[1:]]
     inputs = torch.rand(5, *shape, generator=torch.Generator().manual_seed(0))
-    expected = fedhpo.load_model(folder).module(inputs).detach().numpy()
+    expected = fedhpo.load_model(folder).module_of(client)(inputs).detach().numpy()
     assert network.run(None, {"inputs": inputs.numpy()})[0] == pytest.approx(expected, **ROUNDING)
 
 
 def check_search(drawn, folder, summary):
-    assert (summary["status"], summary["failed"]) == ("finished", 0)
+    assert summary["status"] == "finished"
+    allowed = {"ok", "stopped", *["diverged"] * drawn.has("a diverging rate")}
+    assert {entry["status"] for entry in entries(folder)} <= allowed
+    assert summary["failed"] == 0 or drawn.has("a diverging rate")
     if drawn.has("constraints"):
         check_constraints(summary)
         if summary["best"] is None:
