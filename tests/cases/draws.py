@@ -191,7 +191,7 @@ def can_combine(drawn):
 def drawn_method(drawn, rng):
     methods = ["Ditto", "pFedMe", "drift"]
     if not drawn.has("privacy"):
-        methods += ["FedDyn", "qFedAvg", "local", "global"]
+        methods += ["FedDyn", "qFedAvg", "local"] + ["global"] * (not drawn.under(*WITH_POLICIES))
         if not drawn.has("other optimiser"):
             methods += ["FedNova"] + ["SCAFFOLD"] * 2 * (not drawn.has("momentum"))
     method = rng.choice(methods)
