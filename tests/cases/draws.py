@@ -178,6 +178,10 @@ def samples(drawn):
     return drawn.keys["hpo.scheduler"].removeprefix("wrap_").startswith(SAMPLING)
 
 
+def clients_train(drawn):
+    return drawn.keys.get("federate.method") != "global"
+
+
 def can_be_private(drawn):
     return not drawn.under(*PER_CLIENT, *WITH_POLICIES) and "buffers" not in drawn.kind.traits
 
@@ -191,7 +195,9 @@ def can_combine(drawn):
 def drawn_method(drawn, rng):
     methods = ["Ditto", "pFedMe", "drift"]
     if not drawn.has("privacy"):
-        methods += ["FedDyn", "qFedAvg", "local"] + ["global"] * (not drawn.under(*WITH_POLICIES))
+        methods += ["FedDyn", "qFedAvg", "local"] + ["global"] * (
+            not drawn.under(*PER_CLIENT, *WITH_POLICIES)
+        )
         if not drawn.has("other optimiser"):
             methods += ["FedNova"] + ["SCAFFOLD"] * 2 * (not drawn.has("momentum"))
     method = rng.choice(methods)
@@ -297,9 +303,15 @@ FEATURES = {
     "schedule": Feature(
         0.1, {"train.schedule": [{"round": 2, "params": {"train.optimizer.weight_decay": 0.1}}]}
     ),
-    "a client's settings": Feature(0.1, {"clients": {"client_2": {"dataloader.batch_size": 5}}}),
+    "a client's settings": Feature(
+        0.1, {"clients": {"client_2": {"dataloader.batch_size": 5}}}, clients_train
+    ),
     "equal weights": Feature(0.1, {"federate.ignore_weight": True}),
-    "losses before and after": Feature(0.05, {"federate.use_diff": True}, without("privacy")),
+    "losses before and after": Feature(
+        0.05,
+        {"federate.use_diff": True},
+        lambda drawn: clients_train(drawn) and not drawn.has("privacy"),
+    ),
     "Krum or Bulyan": Feature(0.07, drawn_krum, can_combine),
     "robust rule": Feature(
         0.15,
