@@ -2,7 +2,7 @@
 
 Each search is started again until it ends, and every file must then be the unbroken search's. A
 kill counts only if the search held its folder's lock. No process may outlive one. To share the
-work, give each process other draws: `500 0` and `500 10000`.
+work, give each process other draws: `500 0` and `500 500`.
 """
 
 import gc

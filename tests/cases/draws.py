@@ -211,6 +211,11 @@ def drawn_krum(drawn, rng):
     return keys | {"federate.client_num": clients}
 
 
+def drawn_class_weights(drawn, rng):
+    is_private = drawn.has("privacy") or drawn.keys.get("hpo.fts.dp.use")
+    return {"criterion.class_weight": ([1.0, 2.0, 0.5], *["balanced"] * (not is_private))}
+
+
 def drawn_space(drawn, rng):
     """A further key, which holds for a client, a round or a whole course."""
     only_if = {"type": "equal", "child": "grad.grad_clip", "parent": STEPS, "value": 2}
@@ -323,7 +328,7 @@ FEATURES = {
     "secret sharing": Feature(
         0.06,
         {"federate.use_ss": True},
-        lambda drawn: can_combine(drawn) and not drawn.under(*WITH_FEDEX),
+        lambda drawn: can_combine(drawn) and not drawn.under(*WITH_POLICIES),
     ),
     "client sampling": Feature(0.25, {"federate.sample_client_num": 2}, without("Krum or Bulyan")),
     "sampling rate": Feature(
@@ -378,13 +383,7 @@ FEATURES = {
             {"dealt", "classes"} <= set(drawn.kind.traits) and not drawn.has("uneven clients")
         ),
     ),
-    "class weights": Feature(
-        0.2,
-        lambda drawn, rng: {
-            "criterion.class_weight": ([1.0, 2.0, 0.5], *["balanced"] * (not drawn.has("privacy")))
-        },
-        with_trait("classes"),
-    ),
+    "class weights": Feature(0.2, drawn_class_weights, with_trait("classes")),
     "starting weights": Feature(0.06, {"federate.restore_from": "start.safetensors"}),
     "sampled evaluation": Feature(0.1, {"eval.sample_client_num": 2}),
     "pooled evaluation": Feature(0.08, {"federate.make_global_eval": True}),

@@ -22,6 +22,8 @@ import pytest
 import torch
 
 import fedhpo
+from fedhpo.api.predict import InUse
+from fedhpo.api.saved_model import open_model
 from fedhpo.store import layout
 from fedhpo.store.journal import Journal
 from tests.cases.draws import FOLDER, METRICS, NAMES, draw, numbers, register_plugins, stream
@@ -314,7 +316,7 @@ def check_export(folder):
     network = reference.ReferenceEvaluator("model.onnx")
     shape = [axis.dim_value for axis in network.input_types[0].tensor_type.shape.dim[1:]]
     inputs = torch.rand(5, *shape, generator=torch.Generator().manual_seed(0))
-    expected = fedhpo.load_model(folder).module_of(client)(inputs).detach().numpy()
+    expected = InUse(open_model(str(folder), None)).module_of(client)(inputs).detach().numpy()
     assert network.run(None, {"inputs": inputs.numpy()})[0] == pytest.approx(expected, **ROUNDING)
 
 
