@@ -131,7 +131,9 @@ def has_flipped_tie(scores, others):
 
 def check_engines_agree(drawn):
     """Every score agrees. So does every decision, until rounding has turned the order of a tie."""
-    more = {"federate.engine": drawn.other_engine, "hpo.personalize": False}
+    more = {"federate.engine": drawn.other_engine}
+    if not drawn.has("extension"):  # whose change that may be
+        more["hpo.personalize"] = False  # it takes time, and decides nothing of the search
     drawn.run_earlier(**more)
     drawn.run(**more, **{"hpo.num_workers": 2 * drawn.has("workers")})
     os.rename(FOLDER, "other")
