@@ -4,13 +4,13 @@ from typing import Any
 
 from fedhpo.analysis.experiment import Experiment
 from fedhpo.analysis.report import drawing
-from fedhpo.analysis.report.drawing import BLUE, GREY, WINNER, Picture, dots, figure, label, thinned
+from fedhpo.analysis.report.drawing import BLUE, GREY, Picture, dots, figure, label, thinned
 from fedhpo.analysis.wording import is_number, shown
 from fedhpo.methods import untuned
 
 BORROWED = ("peer", "peers", "broadcast")
 MAX_CLIENTS, MAX_ROWS = 500, 40
-COLOURS = {"random": GREY, "own": BLUE} | dict.fromkeys(BORROWED, WINNER)
+COLOURS = {"random": GREY, "own": BLUE} | dict(zip(BORROWED, drawing.COLOURS[1:], strict=False))
 
 
 def summary(experiment: Experiment) -> dict[str, Any]:
@@ -73,7 +73,7 @@ def _steps(experiment: Experiment, record: dict[str, Any]) -> Picture:
         if is_number(target["score"]):
             number = [step["score"] for step in target["steps"]].index(target["score"]) + 1
             best.append((number, row, f"{label(name)}, best: {shown(target['score'])}"))
-    names = {"peer": "from one peer", "peers": "from all peers", "broadcast": "from the server"}
+    names = {"peer": "one peer", "peers": "all peers", "broadcast": "the server"}
     traces = [
         dots(names.get(by, by), points[by], marker={"color": COLOURS[by], "size": 7})
         for by in points
@@ -82,7 +82,7 @@ def _steps(experiment: Experiment, record: dict[str, Any]) -> Picture:
         dots("best", best, marker={"symbol": "circle-open", "size": 14, "color": "black"})
     )
     y = drawing.named_axis("client", list(targets))
-    plot = figure(traces, drawing.axis("evaluation"), y, 130 + 18 * len(targets))
+    plot = figure(traces, drawing.axis("evaluation"), y, 170 + 18 * len(targets))
     note = "A row is a client that was tuned. The ring marks the evaluation whose params it keeps."
     if len(targets) < len(record["targets"]):
         note += f" Drawn: {len(targets)} of {len(record['targets']):,} targets."
