@@ -228,7 +228,7 @@ def register_data(name: str, thing: Any = None, *, override: bool = False) -> An
     Args:
         name: Its value of `data.type`.
         thing: `fn(cfg)`, which returns `{client: {"train" / "val" / "test": part}}`. A part is
-            `(x, y)`, `{"x": x, "y": y}` or a torch `Dataset`. Nothing is scaled.
+            `(x, y)`, `{"x": x, "y": y}` or a torch `Dataset`. Only `uint8` images are scaled.
         override: Whether a taken name is replaced. Otherwise that is a `ConfigError`.
 
     Examples:

@@ -65,7 +65,7 @@ def _plain_member(mapping: Mapping[Any, Any], key: Any, depth: int, exact: bool)
 
 
 class Kind:
-    """Any JSON data. The other kinds narrow that, and so may a subclass of your own."""
+    """Any JSON data. The other kinds narrow that."""
 
     def convert(self, value: Any) -> Any:
         """`value` in this kind's type; a `ConfigError` if it has none."""
