@@ -1,6 +1,6 @@
 """The encoding of a text file."""
 
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE, BOM_UTF32_BE
 from functools import partial
 from typing import IO
 
@@ -10,6 +10,7 @@ from fedhpo.errors import DataError, logger
 
 # charset_normalizer's names, and the codecs that read them. Of those that fit, the first counts.
 _CODECS = {"utf_32": "utf-32", "utf_16": "utf-16", "utf_8": "utf-8-sig", "cp1252": "cp1252"}
+_MARKS = (BOM_UTF8, BOM_UTF16_LE, BOM_UTF16_BE, BOM_UTF32_BE)  # UTF-32 LE's starts as UTF-16 LE's
 
 
 def encoding_of(file: IO[bytes], source: object) -> str:
@@ -17,10 +18,11 @@ def encoding_of(file: IO[bytes], source: object) -> str:
     # Blocks of ASCII tell nothing, so a large table need not be held in memory.
     blocks = iter(partial(file.read, 2**20), b"")
     telling = b"".join(block for block in blocks if not block.isascii())
+    is_unicode = telling.startswith(_MARKS)
     # No text is refused for looking odd, or taken at its word where it names an encoding.
     matches = from_bytes(
         telling,
-        cp_isolation=["utf_8"] if telling.startswith(BOM_UTF8) else [*_CODECS],
+        cp_isolation=[name for name in _CODECS if name != "cp1252" or not is_unicode],
         threshold=float("inf"),
         preemptive_behaviour=False,
     )

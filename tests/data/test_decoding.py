@@ -17,7 +17,14 @@ def test_the_saved_text_is_read(encoding):
         assert saved.decode(encoding_of(io.BytesIO(saved), "t.csv")) == text
 
 
-@pytest.mark.parametrize("saved", ["a,、".encode("shift_jis"), b"\xef\xbb\xbfa,M\xfcller"])
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "a,、".encode("shift_jis"),
+        b"\xef\xbb\xbfa,M\xfcller",
+        *("\ufeffa,b".encode(f"utf-{n}-{end}")[:-1] for n in (16, 32) for end in ("le", "be")),
+    ],
+)
 def test_other_bytes_are_refused(saved):
     with pytest.raises(DataError, match=r"t\.csv is not UTF-8"):
         encoding_of(io.BytesIO(saved), "t.csv")
