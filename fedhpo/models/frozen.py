@@ -40,10 +40,13 @@ def freeze(model: nn.Module, parts: Sequence[str]) -> None:
     """
     named = dict(model.named_parameters(remove_duplicate=False))
     buffers = dict(model.named_buffers(remove_duplicate=False))
+    # A norm writes its statistics for as long as it trains, so they are frozen only with it.
+    norms = (layer for layer in model.modules() if getattr(layer, "track_running_stats", False))
+    statistics = {id(buffer) for norm in norms for buffer in norm.buffers()}
     chosen: set[int] = set()
     for part in parts:
         names = _matches(model, part, named)
-        own_buffers = {id(buffer) for name, buffer in buffers.items() if part in name}
+        own_buffers = {id(buffer) for name, buffer in buffers.items() if part in name} - statistics
         if not names and not own_buffers:
             layers = list(dict.fromkeys(name.rpartition(".")[0] or name for name in named))
             shown = layers if len(layers) <= _LISTED else [*layers[:3], "...", *layers[-3:]]

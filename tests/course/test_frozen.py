@@ -419,6 +419,14 @@ def test_model_freeze_is_refused_by_name(parts, message):
         train(made(), {"model.freeze": parts})
 
 
+def test_model_freeze_refuses_the_statistics_of_a_layer_that_goes_on_learning_them():
+    def normed(model_cfg, shape):
+        return nn.Sequential(nn.BatchNorm1d(*shape), nn.Linear(*shape, 3))
+
+    with pytest.raises(fedhpo.ConfigError, match="no parameter has 'running_mean'"):
+        fedhpo.train({"data.type": "wine", "model.freeze": ["running_mean"]}, model=normed)
+
+
 def test_model_freeze_is_read_as_a_key_and_still_makes_its_section_immutable(caplog):
     cfg = fedhpo.load_config({"model.freeze": ["fc"]}).clone()
     cfg.defrost()
