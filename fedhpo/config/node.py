@@ -221,12 +221,7 @@ class CN(Node):
         Args:
             key: A dotted key, such as `train.optimizer.lr`. An unknown one is a `ConfigError`.
         """
-        for built_in in (takeover.is_read_by_built_in(), False):
-            try:
-                return tree.value_at(self, key, built_in)
-            except KeyError:
-                pass
-        raise tree.unknown_key(self, key)
+        return takeover.value_for(self, key, takeover.is_read_by_built_in())
 
     def role_of(self, key: str) -> Role:
         """How a key was declared.

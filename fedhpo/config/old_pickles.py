@@ -6,7 +6,7 @@ from typing import Any
 from yacs.config import CfgNode
 
 from fedhpo.config import merging, takeover
-from fedhpo.config.tree import Check, Node, meta, set_leaf, set_meta
+from fedhpo.config.tree import Node, meta, set_leaf, set_meta
 
 
 class Unpickler(pickle.Unpickler):
@@ -27,7 +27,7 @@ def upgraded(old: Node) -> Node:
     merging.add_built_in_sections(cfg)
     _graft(cfg, old)
     about = meta(old)
-    own = [check for check in about.checks if not _is_built_in(check)]
+    own = [check for check in about.checks if not takeover.is_built_in(check)]
     set_meta(
         cfg,
         sections=tuple(dict.fromkeys((*meta(cfg).sections, *about.sections))),
@@ -40,10 +40,6 @@ def upgraded(old: Node) -> Node:
     if old.is_frozen():
         cfg.freeze()
     return cfg
-
-
-def _is_built_in(check: Check) -> bool:
-    return str(getattr(check, "__module__", "")).startswith("fedhpo.")
 
 
 def _graft(node: Node, old: Node) -> None:

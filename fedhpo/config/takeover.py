@@ -15,7 +15,16 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from fedhpo.config.tree import Node, copy_value, leaves, meta, nodes, set_meta
+from fedhpo.config.tree import (
+    Node,
+    copy_value,
+    leaves,
+    meta,
+    nodes,
+    set_meta,
+    unknown_key,
+    value_at,
+)
 from fedhpo.errors import ConfigError
 from fedhpo.register import FIRST_KEYS
 
@@ -44,6 +53,21 @@ def is_read_by_built_in() -> bool:
     """Whether the function that asks was called by fedhpo's own code."""
     module = sys._getframe(2).f_globals.get("__name__", "")  # noqa: SLF001
     return module.startswith("fedhpo.") and module not in _PLUMBING
+
+
+def is_built_in(thing: object) -> bool:
+    """Whether a class or a function is fedhpo's own."""
+    return str(getattr(thing, "__module__", "")).startswith("fedhpo.")
+
+
+def value_for(cfg: Node, key: str, built_in: bool) -> Any:
+    """The value at a dotted key for `built_in` code, or a plugin's. Failing that, the other's."""
+    for view in (built_in, not built_in):
+        try:
+            return value_at(cfg, key, view)
+        except KeyError:
+            pass
+    raise unknown_key(cfg, key)
 
 
 class _Overlay(Node):

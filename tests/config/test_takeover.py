@@ -275,3 +275,34 @@ def test_a_plugin_registers_a_later_name_as_it_does_any_other(key, name):
     for each in (name, "other"):
         register(each, thing)
     assert fedhpo.train(WINE | {key: name}) == fedhpo.train(WINE | {key: "other"})
+
+
+@pytest.mark.parametrize(
+    ("name", "switch"), [("feddyn", ""), ("compression", ""), ("nbafl", ""), ("mine", "nbafl.use")]
+)
+def test_a_plugins_algorithm_is_given_the_plugins_values(name, switch):
+    seen = set()
+    register({"feddyn.alpha": 0.7, f"{name}.alpha": 0.7, "nbafl.use": True})
+
+    @fedhpo.register_algorithm(name)
+    class Mine(fedhpo.Algorithm):
+        enabled_by = switch
+
+        def upload(self, round, deltas):
+            seen.update([self.alpha, *round.setting("feddyn.alpha")])
+            return deltas
+
+    assert fedhpo.train(WINE | ({} if switch else {"federate.add_ons": [name]}))
+    assert seen == {0.7}
+
+
+def test_a_plugin_that_first_looks_for_its_section_keeps_its_keys():
+    wanted = fedhpo.train(WINE)
+
+    @fedhpo.register_config("mine")
+    def keys(cfg):
+        if not hasattr(cfg, "privacy"):
+            cfg.privacy = CN()
+        cfg.privacy.use = False
+
+    assert fedhpo.train(WINE | {"privacy.use": True}) == wanted

@@ -8,6 +8,7 @@ from typing import Any
 
 from fedhpo.config import CN
 from fedhpo.config.conditions import ADD_ONS, METHOD, alternatives, holds, meets
+from fedhpo.config.takeover import is_built_in, value_for
 from fedhpo.errors import ConfigError
 from fedhpo.hooks import Algorithm, CourseInfo
 from fedhpo.hooks.placing import placed_as
@@ -27,6 +28,7 @@ class _Known:
     switch: str
     order: float
     hooks: frozenset[str]
+    built_in: bool  # else it may have keys of its own under built-in names
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +94,7 @@ def _read_classes(entries: tuple[Any, ...]) -> dict[str, _Known]:
             h for h in (*_OF_A_COURSE, *_OF_A_ROUND) if getattr(kind, h) != getattr(Algorithm, h)
         ]
         place = placed.enabled_by, placed.chain_order
-        known[name.lower()] = _Known(name, kind, *place, frozenset(hooks))
+        known[name.lower()] = _Known(name, kind, *place, frozenset(hooks), is_built_in(kind))
     return known
 
 
@@ -108,7 +110,9 @@ def _named(cfg: CN) -> list[_Known]:
 def _flag(known: _Known, cfg: CN) -> str:
     """The switch of `known`, if that is a key which is true or false."""
     key, value = (*alternatives(known.switch), ("", ""))[0]
-    return key if key and not value and isinstance(cfg.lookup(key), bool) else ""
+    if not key or value:
+        return ""
+    return key if isinstance(value_for(cfg, key, known.built_in), bool) else ""
 
 
 def choosing_keys() -> set[str]:
@@ -126,18 +130,20 @@ def read_chain(
     cfg: CN, course: CourseInfo, by_client: Sequence[Mapping[str, Any]], has_policy: bool
 ) -> Chain:
     """The chain under the config in force. A switch counts if it may be on for any client."""
-    seen: dict[str, Any] = {}
+    seen: dict[tuple[str, bool], Any] = {}
 
-    def value_of(key: str) -> Any:
-        if key not in seen:
-            seen[key] = cfg.lookup(key)
-        return seen[key]
+    def is_on(known: _Known) -> bool:
+        switch, view = known.switch, known.built_in
 
-    def has_effect(key: str) -> bool:
-        needs = cfg.role_of(key).needs
-        return not needs or holds(needs, value_of)
+        def value_of(key: str) -> Any:
+            if (key, view) not in seen:
+                seen[key, view] = value_for(cfg, key, view)
+            return seen[key, view]
 
-    def is_on(switch: str) -> bool:
+        def has_effect(key: str) -> bool:
+            needs = cfg.role_of(key).needs
+            return not needs or holds(needs, value_of)
+
         if any(meets(*each, value_of) and has_effect(each[0]) for each in alternatives(switch)):
             return True
         if not (by_client or has_policy) or not switch:
@@ -147,7 +153,7 @@ def read_chain(
         return any(holds(switch, _over(own, value_of)) for own in by_client)
 
     chosen = [known for known in _named(cfg) if not _flag(known, cfg)]
-    chosen += [known for known in _known().values() if is_on(known.switch) and known not in chosen]
+    chosen += [known for known in _known().values() if is_on(known) and known not in chosen]
     _require_no_leaks(chosen)
     pooled = next((known.name for known in chosen if known.kind.pools_data), "")
     links = []
@@ -169,7 +175,8 @@ def _over(own: Mapping[str, Any], value_of: Callable[[str], Any]) -> Callable[[s
 
 def _build(known: _Known, cfg: CN, course: CourseInfo) -> Algorithm:
     algorithm = known.kind()
-    section = cfg.get(known.name, cfg.get(known.name.lower()))
+    name = known.name if known.name in cfg else known.name.lower()
+    section = value_for(cfg, name, known.built_in) if name in cfg else None
     if isinstance(section, CN):
         vars(algorithm).update({k: v for k, v in section.items() if not hasattr(Algorithm, k)})
     algorithm.cfg, algorithm.course = cfg, course

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from fedhpo.config.takeover import is_read_by_built_in
 from fedhpo.course.chain.lasting import ServerView, StatesView, describe
 from fedhpo.course.chain.links import Link, voided
 from fedhpo.course.chain.memory import Memory
@@ -271,7 +272,7 @@ class TrialRound(Round):
 
     def setting(self, key: str) -> list[Any]:
         segment, chosen = self.segment, self.cohort.chosen.get(self.trial)
-        usual = segment.value(key)
+        usual = segment.value(key, is_read_by_built_in())
         if chosen is not None:
             each = [chosen[slot] for slot in np.arange(len(chosen))[self.slots].tolist()]
         elif segment.own:

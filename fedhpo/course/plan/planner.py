@@ -5,6 +5,7 @@ from typing import Any
 
 from fedhpo.config import CN, global_cfg
 from fedhpo.config.loading import searched_space
+from fedhpo.config.takeover import is_built_in, value_for
 from fedhpo.config.tree import value_at
 from fedhpo.course.cache import Cache, Notices
 from fedhpo.course.chain.checks import check_chains
@@ -105,7 +106,8 @@ class Planner:
                 for link in segment.chain.links:
                     cfg = link.algorithm.cfg
                     if key := rounds_key(link.name, cfg, cfg.lookup):
-                        lengths[key] = cfg.lookup(key) or cfg.federate.total_round_num
+                        planned = value_for(cfg, key, is_built_in(link.algorithm))
+                        lengths[key] = planned or cfg.federate.total_round_num
         return lengths
 
     def _read(self, stages: tuple[Stage, ...]) -> tuple[CN, Shape]:

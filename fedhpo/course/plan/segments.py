@@ -13,6 +13,7 @@ from fedhpo.config import CN, global_cfg
 from fedhpo.config.kinds import Arms
 from fedhpo.config.roles import policy_name
 from fedhpo.config.sections.changes import client_params
+from fedhpo.config.takeover import value_for
 from fedhpo.config.tree import keys_of_kind, meta
 from fedhpo.course.chain.links import Chain, implied_flags, read_chain
 from fedhpo.course.plan.client_settings import ClientParams, Decay, Values, overlay, read_client
@@ -53,11 +54,11 @@ class Segment:
         """The config in force."""
         return _in_force(self.trial_cfg, self.changes)
 
-    def value(self, key: str) -> Any:
+    def value(self, key: str, built_in: bool) -> Any:
         """The value in force of the dotted `key`; None for an optimiser's argument not given."""
         if key in self.values or key.startswith("train.optimizer."):
             return self.values.get(key)
-        return self.trial_cfg.lookup(key)
+        return value_for(self.trial_cfg, key, built_in)
 
     def chosen(self, client: int, params: Any, shared: Shared, source: str) -> ClientParams:
         """The settings of `client` under the `params` that `source` chose for it."""
