@@ -7,6 +7,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from safetensors import safe_open
@@ -16,11 +17,20 @@ import fedhpo
 from tests.commands import cli, cli_json, files_in
 
 RELEASED = Path(__file__).parent
-CASES = sorted(path.parent.relative_to(RELEASED).as_posix() for path in RELEASED.glob("*/*/*.yaml"))
 either_state = pytest.mark.parametrize("state", ["interrupted", "finished"])
 
 
-@pytest.fixture(params=CASES)
+def cases_with(name):
+    found = sorted(RELEASED.glob(f"*/*/{name}"))
+    assert found, f"no released case has {name}"
+    cases = [path.parent.relative_to(RELEASED).as_posix() for path in found]
+    return pytest.mark.parametrize("case", cases, indirect=True)
+
+
+searches = cases_with("tune.yaml")
+
+
+@pytest.fixture
 def case(request):
     """The case's files, copied to the current folder."""
     shutil.copytree(RELEASED / request.param, ".", dirs_exist_ok=True)
@@ -35,8 +45,7 @@ def history(trial, name="result.json"):
 
 
 def leaderboard(folder):
-    rows = csv.DictReader(Path(folder, "results.csv").read_text().splitlines())
-    return [{k: v if k == "group_id" else float(v or 0) for k, v in row.items()} for row in rows]
+    return pd.read_csv(Path(folder, "results.csv")).fillna(0).to_dict("records")
 
 
 def checkpoints(folder):
@@ -74,6 +83,7 @@ def test_the_first_release_has_both_kinds_and_every_scheduler():
     assert {*schedulers, "wrap_sha"} <= {header["config"]["hpo"]["scheduler"] for header in headers}
 
 
+@searches
 @either_state
 def test_a_folder_opens_whole_and_stays_as_it_is(case, state):
     before, summary = files_in(state), read(f"{state}.json")
@@ -111,6 +121,7 @@ def assert_names_the_winner(analysis, best):
         assert_holds(analysis.client_dataframe().reset_index().to_dict("list"), columns)
 
 
+@searches
 @either_state
 def test_a_resume_trains_only_what_is_left_and_ends_as_the_release_did(case, state):
     if state == "interrupted" and is_revised():
@@ -127,8 +138,13 @@ def test_a_resume_trains_only_what_is_left_and_ends_as_the_release_did(case, sta
         for name in {"result.json", "policy.jsonl"} & {path.name for path in trial.iterdir()}:
             assert_holds(history(f"hpo/{trial.name}", name), history(trial, name))
     assert_same_model("hpo/best_model.safetensors")
+    for name in ("best_model.*.safetensors", "front/*/*.safetensors"):
+        for path in Path("finished").glob(name):
+            found = load_file(Path("hpo", *path.parts[1:]))
+            torch.testing.assert_close(found, load_file(path), rtol=1e-4, atol=1e-5)
 
 
+@searches
 def test_an_interrupted_folder_whose_method_has_changed_goes_on_as_an_extension(case):
     if not is_revised():
         pytest.skip("its method decides as it did, so it resumes")
@@ -157,6 +173,7 @@ def test_a_finished_folder_whose_method_has_changed_is_left_as_it_is(case):
     assert files_in("hpo") == files_in("finished")
 
 
+@searches
 def test_the_best_config_retrains_to_its_score(case):
     best = read("finished.json")["best"]
     last = history(f"finished/{best['group_id']}_0")[-1]
@@ -164,6 +181,46 @@ def test_the_best_config_retrains_to_its_score(case):
     assert_holds(cli_json("train", "finished/best_config.yaml"), scores)
     assert history("exp/train_1")[-1]["training_iteration"] == best["rounds"]
     assert_same_model("exp/train_1/model.safetensors")
+
+
+@cases_with("predicted.csv")
+def test_the_winner_predicts_as_it_did(case):
+    cli("predict", "finished", "sites.csv", "-o", "today.csv")
+    released = pd.read_csv("predicted.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("today.csv")[released.columns], released, rtol=1e-4)
+
+
+@pytest.mark.parametrize("case", ["0.2.0/front"], indirect=True)
+def test_each_member_of_the_front_retrains_to_its_model(case):
+    members = sorted(Path("finished/front").iterdir())
+    assert len(members) > 1
+    for member in members:
+        cli("train", member / "config.yaml", "federate.save_to=again.safetensors")
+        found, released = load_file("again.safetensors"), load_file(member / "model.safetensors")
+        torch.testing.assert_close(found, released, rtol=1e-4, atol=1e-5)
+
+
+@cases_with("extended.json")
+def test_an_extended_and_explained_folder_opens_whole(case):
+    before = files_in("extended")
+    assert_holds(cli_json("show", "extended"), read("extended.json"))
+    assert_holds(cli_json("show", "extended/previous/1"), read("finished.json"))
+    cli("report", "extended", "-o", "page.html")
+    assert files_in("extended") == before
+    Path("extended/explanation.json").unlink()
+    assert_holds(cli_json("explain", "extended"), read("explained.json"))
+
+
+@cases_with("compare.yaml")
+@either_state
+def test_a_comparison_opens_whole_and_ends_as_the_release_did(case, state):
+    assert_holds(cli_json("show", state), read(f"{state}.json"))
+    cli("report", state, "-o", "page.html")
+    shutil.copytree(state, "hpo")
+    journals = {path: path.read_bytes() for path in Path("hpo").glob("*/journal.jsonl")}
+    assert_holds(cli_json("compare", "compare.yaml"), read("finished.json"))
+    assert len(journals) == 2
+    assert all(path.read_bytes().startswith(old) for path, old in journals.items())
 
 
 def test_the_released_policy_of_pfedhpo_serves_a_client():
@@ -185,6 +242,7 @@ def assert_same_model(path):
             assert_holds(*(json.loads(file.metadata()["fedhpo"]) for file in (new, old)))
 
 
+@cases_with("finished.json")
 def test_no_file_has_an_absolute_path(case):
     absolute = re.compile(rb"""[\s"']([A-Z]:\\|/\w+/)""")
     assert [name for name, content in files_in(".").items() if absolute.search(content)] == []

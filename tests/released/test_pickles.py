@@ -4,6 +4,7 @@ import pickle
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import fedhpo
@@ -42,3 +43,17 @@ def test_a_space_and_markers_are_sampled(old):
     assert old["space"].from_unit([1.0]) == {"train.optimizer.lr": 0.5}
     analysis = fedhpo.run(lambda config: config["a"], old["markers"])
     assert [trial.config["b"] for trial in analysis.trials] == [1, 2]
+
+
+def test_a_model_an_analysis_and_a_config_of_the_second_release_work():
+    release = RELEASE.with_name("0.2.0")
+    shutil.copytree(release / "table", ".", dirs_exist_ok=True)
+    old = pickle.loads((release / "objects.pickle").read_bytes())
+    today = fedhpo.ExperimentAnalysis("finished")
+    assert old["analysis"].groups_df.equals(today.groups_df)
+    assert old["trial"].config == today.best_config
+    predicted = pd.read_csv("predicted.csv")["prediction"]
+    assert list(old["model"].predict("sites.csv")) == pytest.approx(list(predicted), rel=1e-4)
+    short = {"federate.total_round_num": 2}
+    fresh = {"data.type": "wine", "federate.method": "SCAFFOLD"} | short
+    assert fedhpo.train(old["config"].with_params(short)) == fedhpo.train(fresh)
