@@ -180,7 +180,7 @@ def test_the_best_config_retrains_to_its_score(case):
     scores = {name: last[name] for name in last.keys() - {"training_iteration", "trial_id"}}
     assert_holds(cli_json("train", "finished/best_config.yaml"), scores)
     assert history("exp/train_1")[-1]["training_iteration"] == best["rounds"]
-    assert_same_model("exp/train_1/model.safetensors")
+    assert_same_model("exp/train_1/model.safetensors", by_search=False)
 
 
 @cases_with("predicted.csv")
@@ -233,13 +233,16 @@ def test_the_released_policy_of_pfedhpo_serves_a_client():
     assert_holds(params, read(case / "finished.json")["per_client"]["west"])
 
 
-def assert_same_model(path):
+def assert_same_model(path, by_search=True):
     released = Path("finished/best_model.safetensors")
     assert Path(path).exists() == released.exists()
     if released.exists():
         torch.testing.assert_close(load_file(path), load_file(released), rtol=1e-4, atol=1e-5)
         with safe_open(path, "pt") as new, safe_open(released, "pt") as old:
-            assert_holds(*(json.loads(file.metadata()["fedhpo"]) for file in (new, old)))
+            found, written = (json.loads(file.metadata()["fedhpo"]) for file in (new, old))
+        if not by_search:  # only a search ends with `hpo.personalize`
+            written.get("model", {}).pop("personalized", None)
+        assert_holds(found, written)
 
 
 @cases_with("finished.json")

@@ -1,0 +1,18 @@
+data: {type: csv, file_path: sites.csv}
+federate: {total_round_num: 4}
+dataloader: {batch_size: 4}
+train: {local_update_steps: 2}
+eval: {freq: 100}
+hpo:
+  scheduler: sha
+  init_cand_num: 2
+  sha: {elim_rate: 2}
+  metric: val_avg_loss
+  keep_checkpoints: best
+  ss:
+    train.optimizer.lr: {type: float, lower: 0.01, upper: 0.5, log: true}
+compare:
+  test_repeats: 2
+  methods:
+    FedAvg: {}
+    FedDyn (ours): {federate.method: FedDyn}

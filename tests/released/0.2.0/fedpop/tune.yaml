@@ -1,0 +1,12 @@
+data: {type: csv, file_path: sites.csv}
+federate: {total_round_num: 6}
+dataloader: {batch_size: 4}
+eval: {freq: 100, split: [val]}
+hpo:
+  scheduler: fedpop
+  init_cand_num: 2
+  pbt: {max_stage: 3}
+  metric: val_avg_loss
+  keep_checkpoints: best
+  ss:
+    train.optimizer.lr: {type: float, lower: 0.01, upper: 0.5, log: true}

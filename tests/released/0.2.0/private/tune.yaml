@@ -1,0 +1,14 @@
+data: {type: csv, file_path: sites.csv}
+federate: {total_round_num: 4, sample_client_rate: 0.7}
+dataloader: {batch_size: 4}
+train: {local_update_steps: 2}
+privacy: {use: true, noise_multiplier: 0.5, clip: 0.5, adaptive_quantile: 0.5, count_noise: 2}
+eval: {freq: 100}
+hpo:
+  scheduler: sha
+  init_cand_num: 2
+  sha: {elim_rate: 2}
+  metric: val_avg_loss
+  keep_checkpoints: best
+  ss:
+    train.optimizer.lr: {type: float, lower: 0.01, upper: 0.5, log: true}
