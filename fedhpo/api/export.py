@@ -19,7 +19,7 @@ _OF_ONE_ARRAY = (None, "imagefolder", "lazy", "words")  # readers
 
 
 class _Logits(torch.nn.Module):
-    """A model without what else it returns."""
+    """A model with one named input, and without what else it returns."""
 
     def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()
@@ -56,9 +56,8 @@ def onnx_bytes(model: InUse, client: str | None) -> bytes:
     example = model.saved.example()
     module = _without_bfloat16(model.module_of(client), example)
     with torch.no_grad():
-        result, dtype = first_outputs(module, example)
+        _, dtype = first_outputs(module, example)
     example = example.to(dtype)
-    module = module if torch.is_tensor(result) else _Logits(module).eval()
     exporter = logging.getLogger("torch.onnx")
     level = exporter.level
     exporter.setLevel(logging.ERROR)  # it tells of every library that is not installed
@@ -66,7 +65,7 @@ def onnx_bytes(model: InUse, client: str | None) -> bytes:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             program = torch.onnx.export(
-                module,
+                _Logits(module).eval(),
                 (example,),
                 input_names=["inputs"],
                 output_names=["outputs"],

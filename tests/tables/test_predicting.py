@@ -206,6 +206,24 @@ def test_the_onnx_file_gives_the_modules_outputs():
     assert str(ROOT).encode() not in Path("m.onnx").read_bytes()
 
 
+class AnyInputs(torch.nn.Linear):
+    """Its forward pass names no input, like that of a client's mix of two models."""
+
+    def forward(self, *inputs):
+        return super().forward(*inputs)
+
+
+def test_a_model_that_takes_any_inputs_is_exported():
+    runtime = pytest.importorskip("onnxruntime")
+    fedhpo.register_model("any_inputs", lambda cfg, shape: AnyInputs(shape[0], cfg.out_channels))
+    fedhpo.train({"data.type": "wine", "federate.total_round_num": 1, "model.type": "any_inputs"})
+    cli("export", "exp/train_1")
+    x = np.ones((3, 13), np.float32)
+    (outputs,) = runtime.InferenceSession("model.onnx").run(None, {"inputs": x})
+    expected = fedhpo.load_model("exp/train_1").module(torch.from_numpy(x)).detach()
+    np.testing.assert_allclose(outputs, expected, atol=1e-6)
+
+
 @pytest.mark.parametrize("kind", ["convnet2", "lstm"])
 def test_the_other_built_in_models_are_exported_for_any_number_of_rows(kind):
     runtime = pytest.importorskip("onnxruntime")
