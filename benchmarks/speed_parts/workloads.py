@@ -160,7 +160,7 @@ WORKLOADS = {
         turns=1,
     ),
     "init": Workload(
-        "as 0.1.0's `init` wrote it: MLP 28-32-2 with clipping, 4 clients, `auto`, 3 repeats",
+        "a small table: MLP 28-32-2 with clipping, 4 clients, `auto`, 3 repeats",
         lambda: clusters(28, sizes=[182, 176, 74, 120], classes=2),
         lambda params: nn.Sequential(nn.Linear(28, 32), nn.ReLU(), nn.Linear(32, 2)),
         MLP
