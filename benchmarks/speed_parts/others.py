@@ -81,11 +81,13 @@ def rates(workload, data, candidates):
     """Each tool's steps per CPU second, or None, with the reason on standard error."""
     torch.set_num_threads(1)
     scheduler = workload.overrides.get("hpo.scheduler", "")
-    no_fedex = "it has no FedEx" if scheduler.startswith("wrap_") else None
+    unfit = "it has no FedEx" if scheduler.startswith("wrap_") else None
+    if len(candidates) == 1:
+        unfit = "one course is no search for Optuna to drive"
     found = {}
     for tool, rate, reason in [
-        ("pfl", pfl_rate, no_fedex or why_not_pfl(workload.plain_model(candidates[0]))),
-        ("Flower", flower_rate, no_fedex or why_not_flower()),
+        ("pfl", pfl_rate, unfit or why_not_pfl(workload.plain_model(candidates[0]))),
+        ("Flower", flower_rate, unfit or why_not_flower()),
     ]:
         if reason:
             print(f"{workload.title}: no figure for {tool}: {reason}", file=sys.stderr)
