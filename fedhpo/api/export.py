@@ -10,9 +10,9 @@ import torch
 
 from fedhpo.api.predict import InUse
 from fedhpo.errors import ConfigError, RunError, logger
+from fedhpo.metrics.logits import logits_of
 from fedhpo.models.build import first_outputs
 from fedhpo.models.copies import copy_model
-from fedhpo.models.feeding import logits_of
 from fedhpo.models.files import METADATA_KEY
 
 _OF_ONE_ARRAY = (None, "imagefolder", "lazy", "words")  # readers

@@ -22,12 +22,12 @@ from fedhpo.data.tables.new_rows import NewRows, as_table, same_texts
 from fedhpo.engines.calling import outputs_of
 from fedhpo.engines.threads import one_torch_thread
 from fedhpo.errors import ConfigError, DataError, did_you_mean, logger
+from fedhpo.metrics.logits import logits_of
 from fedhpo.metrics.predictions import Predictions
 from fedhpo.metrics.targets import Targets
 from fedhpo.models.build import first_outputs
 from fedhpo.models.client_files import mixed
 from fedhpo.models.copies import copy_model
-from fedhpo.models.feeding import logits_of
 from fedhpo.models.state import widened
 
 _FLAT_CELLS, _DEEP_ROWS = 1 << 17, 256  # of the inputs in one forward pass

@@ -12,10 +12,10 @@ from fedhpo.data.dataset import FederatedData, listing
 from fedhpo.engines.calling import as_outputs
 from fedhpo.engines.interface import Criterion
 from fedhpo.errors import ConfigError
+from fedhpo.metrics.logits import logits_of
 from fedhpo.metrics.predictions import Reading
 from fedhpo.metrics.tokens import IGNORED, counted
 from fedhpo.models import criteria
-from fedhpo.models.feeding import logits_of
 from fedhpo.models.generators import all_seeded
 from fedhpo.models.readings import reading_of
 from fedhpo.register import CRITERIA

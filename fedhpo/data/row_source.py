@@ -16,8 +16,9 @@ from fedhpo.data import images, mappings
 from fedhpo.data.arrays import as_array, model_inputs
 from fedhpo.data.dataset import listing
 from fedhpo.data.parts import x_and_y
-from fedhpo.data.source import Source, call_with_keywords, logits_in
+from fedhpo.data.source import Source, call_with_keywords
 from fedhpo.errors import DataError, InputError, logger
+from fedhpo.metrics.logits import logits_of
 from fedhpo.metrics.tokens import IGNORED
 from fedhpo.seeding import seeded_globals
 
@@ -60,7 +61,7 @@ def _called(forward: Callable[..., Any], x: Any) -> Any:
     types = {parameter.dtype for parameter in parameters if parameter.is_floating_point()}
     if len(types) == 1:
         x = mapped(x, lambda values: values.to(*types) if values.is_floating_point() else values)
-    return logits_in(call_with_keywords(forward, x) if isinstance(x, Mapping) else forward(x))
+    return logits_of(call_with_keywords(forward, x) if isinstance(x, Mapping) else forward(x))
 
 
 class Rows(Lazy):

@@ -74,13 +74,6 @@ def call_with_keywords(forward: Callable[..., Any], inputs: Mapping[str, Any]) -
         raise
 
 
-def logits_in(result: Any) -> Any:
-    """What a model returned, or its attribute or key `logits` if it has one."""
-    if isinstance(result, Mapping):
-        return result.get("logits", result)
-    return getattr(result, "logits", result)
-
-
 def handles_of(rows: np.ndarray) -> np.ndarray:
     """The `x` of the rows with these indices."""
     return rows.astype(np.int64)[:, None]

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedhpo.data.source import Source, logits_in
+from fedhpo.data.source import Source
 from fedhpo.errors import ConfigError
+from fedhpo.metrics.logits import logits_of
 from fedhpo.store import hub
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class Tokens(Source):
             return super().outputs(forward, handles, training)
         order = np.argsort(-lengths, kind="stable")
         results = (forward(**self.inputs(handles[some], False)) for some in _runs(order, lengths))
-        return torch.cat([*map(logits_in, results)])[order.argsort()]
+        return torch.cat([*map(logits_of, results)])[order.argsort()]
 
     def fingerprint(self) -> bytes:
         digest = hashlib.sha256()

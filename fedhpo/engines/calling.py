@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from fedhpo.engines.interface import Criterion
 from fedhpo.errors import ConfigError
+from fedhpo.metrics.logits import logits_of
 from fedhpo.metrics.tokens import IGNORED
-from fedhpo.models.feeding import logits_of
 from fedhpo.models.state import widened
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from fedhpo.errors import ConfigError, logger
+from fedhpo.metrics.logits import logits_of
 
 if TYPE_CHECKING:
     from fedhpo.data.source import Source
@@ -66,12 +67,3 @@ def _forward(
     model: nn.Module, forward: Callable[..., Any], source: "Source", handles: torch.Tensor
 ) -> Any:
     return logits_of(source.outputs(forward, handles[:, 0], model.training))
-
-
-def logits_of(result: Any) -> Any:
-    """What a model returned, or its attribute or key `logits` if it has one."""
-    if isinstance(result, torch.Tensor):
-        return result
-    if isinstance(result, Mapping):
-        return result.get("logits", result)
-    return getattr(result, "logits", result)

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from fedhpo.models.feeding import is_fed, logits_of
+from fedhpo.metrics.logits import logits_of
+from fedhpo.models.feeding import is_fed
 
 # Calls by which a forward pass may branch on values, which one pass cannot follow.
 _READING = {"item", "tolist", "numpy", "__bool__", "__float__", "__int__", "__index__"}

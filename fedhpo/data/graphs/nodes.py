@@ -15,8 +15,9 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from fedhpo.data.dataset import Split
-from fedhpo.data.source import Source, logits_in
+from fedhpo.data.source import Source
 from fedhpo.errors import ConfigError
+from fedhpo.metrics.logits import logits_of
 
 SPARSE_SHARE = 0.15  # of entries that are not 0, up to which sparse products are the quicker ones
 
@@ -100,7 +101,7 @@ class Nodes(Source):
         order, parts = np.argsort(members, kind="stable"), []
         for own in np.split(rows[order], np.flatnonzero(np.diff(members[order])) + 1):
             graph, places = self.joined(own)
-            result = logits_in(self._call(forward, form, graph, device))
+            result = logits_of(self._call(forward, form, graph, device))
             if not isinstance(result, Tensor) or result.shape[:1] != graph.nodes.shape:
                 raise ConfigError(
                     f"model.type: for a graph of {len(graph.nodes):,} nodes, the model's forward "

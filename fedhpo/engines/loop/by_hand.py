@@ -17,7 +17,7 @@ from fedhpo.engines.dropout import step_seeds
 from fedhpo.engines.interface import ClientSettings, LocalWork, Weights
 from fedhpo.engines.loop.reference import LoopEngine, Stepper, make_optimizer
 from fedhpo.engines.loop.tuned import PlainSGD
-from fedhpo.models.feeding import logits_of
+from fedhpo.metrics.logits import logits_of
 from fedhpo.models.state import ModelState
 
 Steps = Callable[..., None]  # fn(pair's trial, model, batches, loss)
