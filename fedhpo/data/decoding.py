@@ -2,6 +2,7 @@
 
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE, BOM_UTF32_BE
 from functools import partial
+from io import BytesIO
 from typing import IO
 
 from charset_normalizer import from_bytes
@@ -32,3 +33,8 @@ def encoding_of(file: IO[bytes], source: object) -> str:
     if codecs[0] == "cp1252":
         logger.info("%s is not UTF-8, so it is read as Windows-1252.", source)
     return codecs[0]
+
+
+def text_of(content: bytes, source: object) -> str:
+    """The text of a file that has been read whole."""
+    return content.decode(encoding_of(BytesIO(content), source))

@@ -24,7 +24,7 @@ _CHECKPOINTING = str(Path(torch.__file__).parent / "utils" / "checkpoint.py")
 _MUCH_LATER = 1_000_003  # added to a counter, to see whether it ever matters
 _SIZE_QUERIES = {"size", "shape", "numel", "nelement", "__len__"}
 _BATCH_SIZES = (*range(1, 17), 20, 24, 25, 30, 32, 40, 48, 50, 64, 96, 100, 128, 200, 256, 512)
-_MOST_ROWS = 1024
+LARGEST_TRIED_BATCH = 1024
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class Habits:
 
     def batch_sizes(self, most_rows: int) -> list[int]:
         """Those to try the module at, if the largest client has `most_rows`."""
-        return sorted({*_BATCH_SIZES, min(most_rows, _MOST_ROWS)}) if self.reads_sizes else []
+        largest = min(most_rows, LARGEST_TRIED_BATCH)
+        return sorted({*_BATCH_SIZES, largest}) if self.reads_sizes else []
 
     def needs_loop(self) -> str:
         """Why the module cannot be batched; empty if nothing here says so."""

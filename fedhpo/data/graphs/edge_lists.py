@@ -18,7 +18,7 @@ import pandas as pd
 from fedhpo.config.paths import require_path
 from fedhpo.data.arrays import tidy
 from fedhpo.data.dataset import listing
-from fedhpo.data.decoding import encoding_of
+from fedhpo.data.decoding import text_of
 from fedhpo.data.graphs.nodes import Subgraph, undirected
 from fedhpo.data.tables.cells import Cells, cell_text, folded
 from fedhpo.data.tables.file import read_file
@@ -178,7 +178,7 @@ def _read_file(path: Path) -> EdgeList:
         if raw.startswith((b"PAR1", b"PK\x03\x04")):
             (cells,) = read_file(path, ()).values()
             return _of_array(pd.DataFrame(cells.columns), str(path))
-        return _of_text(str(path), raw.decode(encoding_of(io.BytesIO(raw), path)))
+        return _of_text(str(path), text_of(raw, path))
     except DataError:
         raise
     except (OSError, EOFError, ValueError, zlib.error, csv.Error) as error:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from fedhpo.data.dataset import listing
-from fedhpo.data.decoding import encoding_of
+from fedhpo.data.decoding import text_of
 from fedhpo.errors import DataError
 
 _INDICATOR = "_graph_indicator.txt"
@@ -35,7 +35,7 @@ class Files:
             content = self.path(part).read_bytes()
         except OSError as error:
             raise DataError(f"{self.path(part)} cannot be read: {error.strerror}.") from None
-        text = content.decode(encoding_of(io.BytesIO(content), self.path(part)))
+        text = text_of(content, self.path(part))
         return [line.rstrip("\n") for line in io.StringIO(text.rstrip(), newline=None)]
 
     def place(self, part: str, row: int) -> str:

@@ -11,12 +11,13 @@ from torch.overrides import TorchFunctionMode
 
 from fedhpo.engines.calling import function_name, outputs_of
 from fedhpo.engines.dropout import dropout_layers
+from fedhpo.engines.habits import LARGEST_TRIED_BATCH
 from fedhpo.engines.native.jobs import Kind
 from fedhpo.models.copies import copy_model, gradient_hooks
 from fedhpo.models.generators import all_seeded
 
 # A pass must be the same for these batch sizes, and for the largest client's rows up to a bound.
-_ROWS, _MOST_ROWS = (3, 1, 40), 1024
+_ROWS = (3, 1, 40)
 
 
 class NotRecordable(Exception):
@@ -134,7 +135,7 @@ def record(model: nn.Module, x: Tensor, most_rows: int, sizes: Sequence[int] = (
     """
     _require_plain_parameters(model)
     model, passes = copy_model(model), []
-    for rows in (*_ROWS, min(most_rows, _MOST_ROWS), *sizes):
+    for rows in (*_ROWS, min(most_rows, LARGEST_TRIED_BATCH), *sizes):
         sample = x[torch.arange(rows) % len(x)]
         passes += [_record_pass(model.train(mode), sample.clone()) for mode in (True, False)]
     steps = passes[0]
