@@ -17,8 +17,8 @@ ANCHOR = {"hpo.pfedhpo.train_fl": True, "hpo.pfedhpo.train_anchor": True}
 
 
 @pytest.mark.parametrize("method", [FTS, PFEDHPO])
-@pytest.mark.parametrize("rate", [0.001, 1e38])
-def test_params_that_lose_give_way_to_the_best_shared_setting(method, rate, monkeypatch):
+@pytest.mark.parametrize("rate", [0.001, 1e38, 0.3000001, 0.2999999])  # two tie, up to rounding
+def test_params_that_gain_nothing_give_way_to_the_best_shared_setting(method, rate, monkeypatch):
     lr = "train.optimizer.lr"
     with_table = per_client.with_table
     monkeypatch.setattr(
