@@ -1,5 +1,6 @@
 """What several methods ask of a search."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -11,10 +12,12 @@ from fedhpo.method import Method
 from fedhpo.register import get_scheduler
 from fedhpo.search.space import Space
 from fedhpo.study.study import Study
+from fedhpo.trials.group import TrialGroup
 from fedhpo.trials.work import ENDLESS
 
 # So many are added even beyond the budget, so that a usual search lists all its candidates.
 _SPARE_TRIALS = 1000
+_ROUNDING = 1e-6  # of a score: a lead below this is no gain in float32
 
 over_a_space = partial(Method, needs_space=True, dry_run_first=True)
 
@@ -38,6 +41,12 @@ def require_trials(study: Study, candidates: int, keys: str, *, at_once: bool = 
     if get_scheduler(hpo.scheduler).overrides and hpo.fedex.use:
         arms = max(values_of(study, "hpo.table.num"))
         limits.ALL_ARMS.require(candidates * arms, f"{keys} with hpo.table.num")
+
+
+def better_of(study: Study, one: TrialGroup, other: TrialGroup) -> TrialGroup:
+    """The one that ranks first, with scores that differ only by rounding taken as a tie."""
+    is_tie = math.isclose(one.score, other.score, rel_tol=_ROUNDING)
+    return study.rank([one, other], {other: one.score} if is_tie else None)[0]
 
 
 def values_of(study: Study, key: str) -> Sequence[Any]:

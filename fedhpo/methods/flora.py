@@ -17,7 +17,7 @@ from fedhpo.analysis.report.drawing import GREY, WINNER, Picture, dots, figure, 
 from fedhpo.analysis.wording import is_number, shown
 from fedhpo.errors import ConfigError, RunError, logger
 from fedhpo.methods import per_client, untuned
-from fedhpo.methods.common import over_a_space
+from fedhpo.methods.common import better_of, over_a_space
 from fedhpo.search.space import Space
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup
@@ -92,7 +92,7 @@ def _finish(study: Study, tuned: TrialGroup, plain: TrialGroup) -> None:
     if tuned.failed > plain.failed:
         logger.warning("The course with the tuned params diverged, so the untuned one is kept.")
         return
-    if study.rank([tuned, plain])[0] is plain and plain.round == tuned.round:
+    if better_of(study, tuned, plain) is plain and plain.round == tuned.round:
         logger.warning(
             "The untuned course scored better than the tuned one: %.4g against %.4g.",
             *(plain.score, tuned.score),

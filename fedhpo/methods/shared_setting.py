@@ -1,17 +1,15 @@
 """The best setting that all clients share, which params for each client have to beat."""
 
-import math
 from collections.abc import Mapping
 
 from fedhpo.errors import logger
-from fedhpo.methods.common import require_trials
+from fedhpo.methods.common import better_of, require_trials
 from fedhpo.methods.per_client import untuned_params
 from fedhpo.study.study import Study
 from fedhpo.trials.group import TrialGroup
 from fedhpo.trials.work import Params
 
 BUDGET_PARTS = 3  # where the budget is short, shared settings get one of so many
-_ROUNDING = 1e-6  # of a score: a lead below this is no gain in float32
 
 
 def affordable(study: Study, length: int, spare: int, wanted: int, beside: int = 0) -> int:
@@ -58,9 +56,7 @@ def finish(
     if study.dry_run:  # scripted scores are not worth a warning
         return
     shared = study.rank([shared, untuned])[0]
-    is_tie = math.isclose(tuned.score, shared.score, rel_tol=_ROUNDING)
-    # The older one, which is shared, wins a tie.
-    winner = study.rank([shared, tuned], {tuned: shared.score} if is_tie else None)[0]
+    winner = better_of(study, shared, tuned)  # the older one, which is shared, wins a tie
     study.record("untuned", {"tuned": tuned.number, "untuned": untuned.number})
     compared = {"tuned": tuned.number, "shared": shared.number, "fell_back": winner is shared}
     study.record("shared", compared | {"per_client": per_client})

@@ -5,7 +5,7 @@ import pytest
 
 import fedhpo
 from fedhpo.methods.flora import best_of_surfaces
-from tests.commands import cli, cli_json, recorded, write_config
+from tests.commands import SMALL, cli, cli_json, recorded, write_config
 
 FLORA = ["hpo.scheduler=flora", "train.optimizer.lr=0.001"]
 
@@ -57,3 +57,12 @@ def test_with_fedex_the_clients_score_the_candidates_as_they_are():
 
     arms = "hpo.fedex.ss={train.local_update_steps: [1, 5]}"
     assert scores("fedex", "hpo.fedex.use=true", "federate.use_diff=true", arms) == scores("plain")
+
+
+@pytest.mark.parametrize("rate", [0.001, 0.3000001, 0.2999999])  # two tie, up to rounding
+def test_the_untuned_course_is_called_better_only_beyond_rounding(rate, monkeypatch):
+    lr = "train.optimizer.lr"
+    monkeypatch.setattr("fedhpo.methods.flora.best_of_surfaces", lambda *_: {lr: rate})
+    config = write_config(SMALL | {"hpo": SMALL["hpo"] | {"ss": {lr: [rate, 0.3]}}})
+    said = cli("tune", config, "hpo.scheduler=flora", f"{lr}=0.3").stderr
+    assert ("untuned course scored better" in " ".join(said.split())) == (rate == 0.001)
