@@ -12,12 +12,11 @@ from fedhpo.method import Method
 from fedhpo.register import get_scheduler
 from fedhpo.search.space import Space
 from fedhpo.study.study import Study
-from fedhpo.trials.group import TrialGroup
+from fedhpo.trials.group import SCORE_ROUNDING, TrialGroup
 from fedhpo.trials.work import ENDLESS
 
 # So many are added even beyond the budget, so that a usual search lists all its candidates.
 _SPARE_TRIALS = 1000
-_ROUNDING = 1e-6  # of a score: a lead below this is no gain in float32
 
 over_a_space = partial(Method, needs_space=True, dry_run_first=True)
 
@@ -45,7 +44,7 @@ def require_trials(study: Study, candidates: int, keys: str, *, at_once: bool = 
 
 def better_of(study: Study, one: TrialGroup, other: TrialGroup) -> TrialGroup:
     """The one that ranks first, with scores that differ only by rounding taken as a tie."""
-    is_tie = math.isclose(one.score, other.score, rel_tol=_ROUNDING)
+    is_tie = math.isclose(one.score, other.score, rel_tol=SCORE_ROUNDING)
     return study.rank([one, other], {other: one.score} if is_tie else None)[0]
 
 

@@ -11,6 +11,7 @@ from fedhpo.store.encoding import flattened
 from fedhpo.trials.work import Params, Stage, Status
 
 G = TypeVar("G", bound="TrialGroup")
+SCORE_ROUNDING = 1e-6  # of a score: equal courses differ by less in float32, which is no lead
 
 
 def as_score(value: Any) -> float:

@@ -13,11 +13,11 @@ from fedhpo.analysis.wording import headline_scores, short_names, written
 from fedhpo.metrics import costs
 from fedhpo.metrics.names import WEIGHTED_AVG
 from fedhpo.store.encoding import to_csv
+from fedhpo.trials.group import SCORE_ROUNDING
 
 Grid = list[list[str]]  # the header, and then a row for each method
 EDGE, UNLIKE, CLEAR = "†", "‡", "*"
 _UNEVEN = 1.1  # the ratio of rounds spent from which methods count as tuned unequally
-_ROUNDING = 1e-6  # of a score: equal methods differ by less in float32, which earns no mark
 _COST_TITLES = {
     costs.BYTES_UP: "sent up",
     costs.BYTES_DOWN: "sent down",
@@ -108,7 +108,7 @@ def score_grid(comparison: Comparison, name: str, title: str) -> Grid:
         if score.count:
             cells[0] = number(score.mean) + f" ± {number(score.std)}" * (score.count > 1)
         if row is not comparison.baseline and gap.count:
-            if abs(gap.mean) + gap.std < _ROUNDING * abs(score.mean):
+            if abs(gap.mean) + gap.std < SCORE_ROUNDING * abs(score.mean):
                 gap = Estimate(0.0, 0.0, gap.count)
             low, high = gap.interval
             cells[1] = number(gap.mean, "+") + CLEAR * (low > 0 or high < 0)
